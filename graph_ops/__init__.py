@@ -1,0 +1,31 @@
+"""Graphs whose edges say "same object or not": build them, score them with a GNN, and cut them.
+
+Every function takes a ``DGLGraph``, an `EdgeList` or a `Grid` first, then tensors. Edges are undirected.
+"""
+
+from graph_ops.geodesic import geodesic_lift
+from graph_ops.graphs import explicit_graph, grid_graph, lifted_graph, region_graph
+from graph_ops.loss import affinity_loss
+from graph_ops.mpgnn import MPGNN, Scores
+from graph_ops.passing import EdgeList, Graph, Grid, primitives
+from graph_ops.rays import ray_lift
+from graph_ops.solvers import cut_costs, lifted_multicut, multicut
+
+__all__ = [
+    "MPGNN",
+    "EdgeList",
+    "Graph",
+    "Grid",
+    "Scores",
+    "affinity_loss",
+    "cut_costs",
+    "explicit_graph",
+    "geodesic_lift",
+    "grid_graph",
+    "lifted_graph",
+    "lifted_multicut",
+    "multicut",
+    "primitives",
+    "ray_lift",
+    "region_graph",
+]

@@ -1,0 +1,18 @@
+"""The one place that imports DGL."""
+
+import os
+from functools import cache
+from importlib.util import find_spec
+from types import ModuleType
+
+
+@cache
+def load_dgl() -> ModuleType | None:
+    """The ``dgl`` module, or None where it is not installed (it has no wheel past Python 3.11)."""
+    if find_spec("dgl") is None:
+        return None
+    # Without this DGL prints a notice, and fails if it cannot write to the home folder.
+    os.environ.setdefault("DGLBACKEND", "pytorch")
+    import dgl
+
+    return dgl

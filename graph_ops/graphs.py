@@ -1,0 +1,110 @@
+"""Pixel, lifted and region graphs. Each pair of nodes is stored once, and counts in both directions."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from scipy import sparse
+from torch import Tensor
+
+from graph_ops.engine import load_dgl
+from graph_ops.passing import EdgeList, Graph, Grid
+
+
+def explicit_graph(u: Tensor, v: Tensor, num_nodes: int) -> Graph:
+    """The graph with edges ``(u, v)`` in that order: a ``DGLGraph``, or an `EdgeList` without DGL."""
+    dgl = load_dgl()
+    if dgl is None:
+        return EdgeList(u, v, num_nodes)
+    return dgl.graph((u.cpu(), v.cpu()), num_nodes=num_nodes)
+
+
+def grid_graph(shape: Sequence[int], *, offsets: Sequence[Sequence[int]] | None = None) -> Graph:
+    """One node per pixel or voxel, joined to its 4 or 6 neighbours, or to those at ``offsets``.
+
+    Nodes and edges are in the order of ``Grid(shape, offsets)``, so the two share their tensors.
+
+    Examples
+    --------
+    >>> grid_graph((2, 2)).edges()
+    (tensor([0, 1, 0, 2]), tensor([2, 3, 1, 3]))
+    """
+    grid = Grid(shape, offsets)
+    return explicit_graph(*grid.edges(), grid.num_nodes())
+
+
+def lifted_graph(graph: Graph, radius: int) -> Graph:
+    """The pairs of nodes that are 2 to ``radius`` hops apart in ``graph``, sorted, each as ``u < v``.
+
+    Examples
+    --------
+    >>> lifted_graph(grid_graph((4,)), 2).edges()
+    (tensor([0, 1]), tensor([2, 3]))
+    """
+    if radius < 1:
+        raise ValueError(f"radius is {radius}. Pass 1 or more.")
+    step = adjacency(graph)
+    reach = step
+    for _ in range(radius - 1):
+        reach = reach @ step
+    far = sparse.triu(reach != step, format="csr")
+    far.sort_indices()
+    u, v = (torch.from_numpy(ids).long() for ids in far.nonzero())
+    return explicit_graph(u, v, graph.num_nodes())
+
+
+def adjacency(graph: Graph) -> sparse.csr_array:
+    """The symmetric boolean matrix of nodes that are at most one hop apart."""
+    u, v = (ids.cpu().numpy() for ids in graph.edges())
+    nodes = np.arange(graph.num_nodes())
+    rows, columns = np.concatenate([u, v, nodes]), np.concatenate([v, u, nodes])
+    return sparse.csr_array((np.ones(len(rows), bool), (rows, columns)), shape=(len(nodes), len(nodes)))
+
+
+def region_graph(labels: ArrayLike) -> Graph:
+    """One node per label from 0 to the largest, joined to the labels that it touches.
+
+    A ``DGLGraph`` carries each region's number of pixels in ``ndata["size"]``, and each contact's number of
+    pixel pairs in ``edata["size"]``.
+
+    Examples
+    --------
+    >>> region_graph([[0, 0, 1], [2, 2, 1]]).edges()
+    (tensor([0, 0, 1]), tensor([1, 2, 2]))
+    """
+    labels = np.asarray(labels)
+    if labels.dtype.kind not in "iu" or labels.size == 0 or labels.min() < 0:
+        raise ValueError(f"labels are {labels.dtype} of shape {labels.shape}. Pass integers from 0 upward.")
+    pairs, sums = contacts(labels, np.broadcast_to(1.0, (labels.ndim, *labels.shape, 1)))
+    graph = explicit_graph(*torch.from_numpy(pairs), int(labels.max()) + 1)
+    if hasattr(graph, "ndata") and hasattr(graph, "edata"):
+        graph.ndata["size"] = torch.from_numpy(np.bincount(labels.ravel().astype(np.intp))).float()
+        graph.edata["size"] = torch.from_numpy(sums[:, 0]).float()
+    return graph
+
+
+def contacts(labels: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The pairs of labels that touch (2, E), and the sums of ``values`` over each contact (E, K).
+
+    ``values[axis][pixel]`` holds K numbers for the edge from that pixel to the next one along the axis.
+    """
+    found = []
+    for axis in range(labels.ndim):
+        before, after = ((slice(None),) * axis + (part,) for part in (slice(-1), slice(1, None)))
+        differ = labels[before] != labels[after]
+        found.append((labels[before][differ], labels[after][differ], values[axis][before][differ]))
+    return merge_edges(*map(np.concatenate, zip(*found, strict=True)))
+
+
+def merge_edges(u: np.ndarray, v: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct pairs ``u < v``, sorted (2, E), and each one's sum of ``values`` (E, K). Drops loops."""
+    keep = u != v
+    keys, which = np.unique(pair_keys(u[keep], v[keep]), return_inverse=True)
+    sums = np.stack([np.bincount(which, column[keep], len(keys)) for column in values.T], axis=1)
+    return np.stack([keys >> 32, keys & 0xFFFFFFFF]), sums
+
+
+def pair_keys(u: np.ndarray, v: np.ndarray) -> np.ndarray:
+    """One integer per unordered pair of nodes, which sorts as ``(min, max)`` does."""
+    return np.minimum(u, v).astype(np.int64) << 32 | np.maximum(u, v).astype(np.int64)

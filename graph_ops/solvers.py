@@ -1,0 +1,110 @@
+"""Multicuts, solved by elf."""
+
+import math
+from typing import Literal
+
+import bioimage_cpp as bic
+import numpy as np
+import torch
+from torch import Tensor
+
+from graph_ops.graphs import merge_edges
+from graph_ops.passing import Graph
+
+Solver = Literal["gaec", "kernighan-lin"]
+_ELF_NAMES = {"gaec": "greedy-additive", "kernighan-lin": "kernighan-lin"}
+
+
+def cut_costs(probability: Tensor, *, prior: float = 0.5) -> Tensor:
+    """Cost of cutting each edge, ``logit(1 - p) + logit(1 - prior)``. Positive attracts.
+
+    Parameters
+    ----------
+    probability : tensor
+        The probability ``p`` that each edge is cut: 1 minus its affinity.
+    prior : float
+        Between 0 and 1. A higher prior gives more segments.
+    """
+    if not 0 < prior < 1:
+        raise ValueError(f"prior is {prior}. Pass a number strictly between 0 and 1.")
+    check_probability(probability)
+    # Clipped, because the solvers refuse infinite costs.
+    return torch.logit(1 - probability, eps=1e-3) + math.log((1 - prior) / prior)
+
+
+def check_probability(probability: Tensor) -> None:
+    if not ((probability >= 0) & (probability <= 1)).all():
+        raise ValueError("probability has values that are NaN or outside 0 to 1. Apply a sigmoid to logits.")
+
+
+def multicut(graph: Graph, costs: Tensor, *, solver: Solver = "gaec") -> Tensor:
+    """Partition ``graph`` into connected segments so that the summed cost of the cut edges is small.
+
+    Parameters
+    ----------
+    graph : Graph
+        The costs of parallel and reversed edges add up, and self-loops are ignored.
+    costs : (E,) tensor
+        See `cut_costs`.
+    solver : {"gaec", "kernighan-lin"}
+        Greedy additive edge contraction, alone or followed by Kernighan-Lin, which lowers the cost a little
+        and can take 30 times as long.
+
+    Returns
+    -------
+    (N,) int64 tensor
+        Each node's segment, numbered from 0 without gaps.
+
+    Examples
+    --------
+    >>> import torch, graph_ops
+    >>> multicut(graph_ops.grid_graph((4,)), torch.tensor([2.0, -1.0, 3.0]))
+    tensor([0, 0, 1, 1])
+    """
+    from elf.segmentation.multicut import get_multicut_solver
+
+    solve = get_multicut_solver(_elf_name(solver))
+    pairs, summed = _simple_edges(graph, costs, "costs")
+    base = bic.graph.UndirectedGraph.from_unique_edges(graph.num_nodes(), pairs)
+    return _connected(base, pairs, solve(base, summed)).to(costs.device)
+
+
+def lifted_multicut(
+    graph: Graph, costs: Tensor, lifted: Graph, lifted_costs: Tensor, *, solver: Solver = "gaec"
+) -> Tensor:
+    """A `multicut` in which the edges of ``lifted`` add ``lifted_costs``, but cannot connect a segment.
+
+    The solvers are greedy: a lifted edge of any finite cost may still end up cut.
+    """
+    from elf.segmentation.lifted_multicut import get_lifted_multicut_solver
+
+    solve = get_lifted_multicut_solver(_elf_name(solver))
+    if lifted.num_nodes() != graph.num_nodes():
+        raise ValueError(f"lifted has {lifted.num_nodes()} nodes, but must share graph's {graph.num_nodes()}.")
+    pairs, summed = _simple_edges(graph, costs, "costs")
+    base = bic.graph.UndirectedGraph.from_unique_edges(graph.num_nodes(), pairs)
+    labels = solve(base, summed, *_simple_edges(lifted, lifted_costs, "lifted_costs"))
+    return _connected(base, pairs, labels).to(costs.device)
+
+
+def _elf_name(solver: str) -> str:
+    if solver not in _ELF_NAMES:
+        raise ValueError(f'solver is {solver!r}. Pass "gaec" or "kernighan-lin".')
+    return _ELF_NAMES[solver]
+
+
+def _simple_edges(graph: Graph, costs: Tensor, name: str) -> tuple[np.ndarray, np.ndarray]:
+    if costs.shape != (graph.num_edges(),):
+        raise ValueError(f"{name} has shape {tuple(costs.shape)}. Pass one per edge: ({graph.num_edges()},).")
+    values = costs.detach().cpu().double().numpy()
+    if not np.isfinite(values).all():
+        raise ValueError(f"{name} has NaN or infinite values. Use large finite costs for hard constraints.")
+    u, v = (ids.cpu().numpy() for ids in graph.edges())
+    pairs, sums = merge_edges(u, v, values[:, None])
+    return np.ascontiguousarray(pairs.T, np.uint64), sums[:, 0]
+
+
+def _connected(base: bic.graph.UndirectedGraph, pairs: np.ndarray, labels: np.ndarray) -> Tensor:
+    # Kernighan-Lin can leave one label on pieces that do not touch.
+    pieces = bic.graph.connected_components(base, labels[pairs[:, 0]] == labels[pairs[:, 1]])
+    return torch.from_numpy(pieces.astype(np.int64))
