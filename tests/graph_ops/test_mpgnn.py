@@ -1,0 +1,91 @@
+import pytest
+import torch
+
+from graph_ops import MPGNN, Grid, affinity_loss, grid_graph, multicut, cut_costs, explicit_graph
+
+CONFIGURATIONS = [
+    {},
+    {"message": "linear", "edge_update": "cosine"},
+    {"edge_channels": 2},
+    {"edge_channels": 2, "edge_state": True, "log_attention": True, "residual": True},
+    {"rounds": 0, "edge_state": True},
+]
+
+
+def inputs(network, graph):
+    return torch.randn(graph.num_nodes(), 6).double(), torch.randn(graph.num_edges(), network.edge_channels).double()
+
+
+@pytest.mark.parametrize("options", CONFIGURATIONS, ids=str)
+def test_implementations_agree_in_values_and_gradients(make_grid, options):
+    network, reference = MPGNN(6, **options).double(), Grid((2, 3, 4))
+    features = inputs(network, reference)
+    outcomes = []
+    for graph in (reference, make_grid((2, 3, 4))):
+        logits = network(graph, *features).logits
+        outcomes.append((logits, torch.autograd.grad(logits.sin().sum(), list(network.parameters()))))
+    torch.testing.assert_close(*outcomes)
+
+
+@pytest.mark.parametrize("options", CONFIGURATIONS, ids=str)
+def test_an_edge_scores_the_same_from_either_end(options):
+    network, graph = MPGNN(6, **options).double(), grid_graph((3, 4))
+    features = inputs(network, graph)
+    reverse = explicit_graph(*graph.edges()[::-1], 12)
+    torch.testing.assert_close(network(graph, *features), network(reverse, *features))
+
+
+def test_a_round_is_the_published_formula():
+    network = MPGNN(2, rounds=1, message="linear", edge_update="cosine")
+    x = torch.tensor([[1.0, 0.0], [0.0, 2.0]])
+    scores = network(grid_graph((2,)), x)
+    own, other = torch.tensor([1.0, 0.5]).softmax(0)
+    sent = network.node_updates[0].message(x)
+    expected = own * sent + other * sent.flip(0)
+    torch.testing.assert_close(scores.features, expected)
+    torch.testing.assert_close(scores.affinities[0], torch.tensor([0.5]))
+    torch.testing.assert_close(scores.affinities[1, 0], (1 + torch.cosine_similarity(*expected, dim=0)) / 2)
+
+
+def test_each_round_reaches_one_hop_further():
+    x = torch.randn(10, 8, dtype=torch.float64, requires_grad=True)
+    logits = MPGNN(8, rounds=3, message="linear", edge_update="cosine").double()(grid_graph((10,)), x).logits
+    for rounds, stage in enumerate(logits):
+        (gradient,) = torch.autograd.grad(stage[0], x, retain_graph=True)
+        assert gradient.any(1).sum() == 2 + rounds
+
+
+def test_rounds_learn_to_see_through_noise():
+    graph, truth = grid_graph((16, 16)), (torch.arange(256) % 16 < 8).long()
+    target = torch.eq(*(truth[ids] for ids in graph.edges()))
+    network = MPGNN(8, rounds=3)
+    optimiser = torch.optim.Adam(network.parameters(), 1e-2)
+
+    def affinities():
+        return network(graph, 0.7 * truth[:, None] - 0.35 + 0.5 * torch.randn(256, 8)).affinities
+
+    for _ in range(200):
+        optimiser.zero_grad()
+        affinity_loss(affinities(), target, beta=3).backward()
+        optimiser.step()
+    first, *_, last = affinities()
+    assert affinity_loss(last, target) < 0.5 * affinity_loss(first, target)
+    labels = multicut(graph, cut_costs(1 - last))
+    assert labels[truth == 0].mode().values != labels[truth == 1].mode().values
+
+
+def test_loss_balances_the_classes_and_sums_the_stages():
+    target = torch.tensor([0, 1, 1, 1])
+    stages = torch.tensor([[0.5, 1.0, 1.0, 0.4], [0.1, 1.0, 1.0, 1.0]])
+    assert affinity_loss(stages, target, beta=5).item() == pytest.approx(0.5**2 + 5 * 0.6**2 / 3 + 0.1**2)
+
+
+def test_loss_without_cut_edges_is_finite():
+    assert affinity_loss(torch.full((3,), 0.5), torch.ones(3)).item() == pytest.approx(0.25)
+
+
+def test_wrong_shapes_are_named():
+    with pytest.raises(ValueError, match=r"features has shape \(5, 4\).*\(4, 4\)"):
+        MPGNN(4)(grid_graph((2, 2)), torch.zeros(5, 4))
+    with pytest.raises(ValueError, match="edge_features"):
+        MPGNN(4, edge_channels=2)(grid_graph((2, 2)), torch.zeros(4, 4))
