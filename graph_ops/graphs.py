@@ -77,7 +77,8 @@ def region_graph(labels: ArrayLike) -> Graph:
     if labels.dtype.kind not in "iu" or labels.size == 0 or labels.min() < 0:
         raise ValueError(f"labels are {labels.dtype} of shape {labels.shape}. Pass integers from 0 upward.")
     pairs, sums = contacts(labels, np.broadcast_to(1.0, (labels.ndim, *labels.shape, 1)))
-    graph = explicit_graph(*torch.from_numpy(pairs), int(labels.max()) + 1)
+    u, v = torch.from_numpy(pairs)
+    graph = explicit_graph(u, v, int(labels.max()) + 1)
     if hasattr(graph, "ndata") and hasattr(graph, "edata"):
         graph.ndata["size"] = torch.from_numpy(np.bincount(labels.ravel().astype(np.intp))).float()
         graph.edata["size"] = torch.from_numpy(sums[:, 0]).float()
