@@ -1,0 +1,31 @@
+"""Find the objects in an image without being told how many there are.
+
+The names load on first use, so importing the package loads neither torch nor DGL.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from napari_gnnseg.api import build_graph, segment
+    from napari_gnnseg.graph import SegmentationGraph
+    from napari_gnnseg.models.model import Model, load_model
+
+__all__ = ["Model", "SegmentationGraph", "build_graph", "load_model", "segment"]
+_MODULES = {
+    "Model": "models.model",
+    "SegmentationGraph": "graph",
+    "build_graph": "api",
+    "load_model": "models.model",
+    "segment": "api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

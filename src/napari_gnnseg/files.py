@@ -1,0 +1,163 @@
+"""Reading images and writing results."""
+
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import imagecodecs
+import numpy as np
+import tifffile
+from PIL import ExifTags, Image, UnidentifiedImageError
+
+from napari_gnnseg.axes import SPATIAL
+from napari_gnnseg.options import MAX_PIXELS
+
+TIFF_SUFFIXES = (".tif", ".tiff")
+LABEL_SUFFIXES = (*TIFF_SUFFIXES, ".png")
+_PICTURE_FORMATS = ("PNG", "JPEG", "BMP", "WEBP")
+_MICROMETRES = {
+    tifffile.RESUNIT.CENTIMETER: 1e4,
+    tifffile.RESUNIT.MILLIMETER: 1e3,
+    tifffile.RESUNIT.MICROMETER: 1,
+}
+
+
+@dataclass(frozen=True)
+class ImageFile:
+    """A file's pixels in their stored order, and what it says about them."""
+
+    data: np.ndarray
+    axes: str | None = None
+    """None if the file does not say, or if it is a plain grey, RGB or RGBA picture."""
+    spacing: dict[str, float] | None = None
+    """By axis letter."""
+    unit: str | None = None
+    orientation: int = 1
+    """The EXIF code by which a camera says how to turn the picture upright."""
+
+
+def read_image(path: Path) -> ImageFile:
+    """Read a TIFF, PNG, JPEG, BMP or WebP file."""
+    try:
+        return _read_tiff(path) if path.suffix.lower() in TIFF_SUFFIXES else _read_picture(path)
+    except UnidentifiedImageError:
+        raise ValueError(
+            f"cannot read {path}: it is not a PNG, JPEG, BMP or WebP image, and a TIFF's name must end in .tif"
+        ) from None
+    except Exception as error:  # Each decoder has its own kinds of error for a damaged file.
+        raise ValueError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
+
+
+def _read_picture(path: Path) -> ImageFile:
+    with Image.open(path, formats=_PICTURE_FORMATS) as picture:
+        # A phone's JPEG may have a preview or a depth map as a second frame.
+        if getattr(picture, "is_animated", False) and picture.format != "MPO":
+            raise ValueError("it is an animation; save one frame of it")
+        picture.load()
+        if picture.format == "PNG":  # Pillow would keep only 8 bits of 16-bit colour.
+            data = imagecodecs.png_decode(path.read_bytes())
+        else:
+            data = np.asarray(picture if picture.mode in ("L", "RGB", "RGBA") else picture.convert("RGB"))
+        if data.shape[2:] == (2,):  # Grey and opacity.
+            data = data[..., [0, 0, 0, 1]]
+        return ImageFile(data, orientation=picture.getexif().get(ExifTags.Base.Orientation, 1))
+
+
+def _read_tiff(path: Path) -> ImageFile:
+    with tifffile.TiffFile(path) as tiff:
+        if not tiff.series:
+            raise ValueError("it holds no image, so it may be truncated")
+        if len(tiff.series) > 1:
+            raise ValueError(f"it holds {len(tiff.series)} separate images; save the one that you want by itself")
+        series = tiff.series[0]
+        page, axes = series.keyframe, series.axes.replace("S", "C")
+        pixels = int(np.prod([size for size, letter in zip(series.shape, axes, strict=True) if letter != "C"]))
+        if pixels > MAX_PIXELS:
+            raise ValueError(f"it has {pixels:,} pixels, and the limit is {MAX_PIXELS:,}")
+        data = series.asarray()
+        plain = series.axes in ("YX", "YXS") and page.photometric != tifffile.PHOTOMETRIC.MINISBLACK
+        if page.photometric == tifffile.PHOTOMETRIC.PALETTE and plain and not tiff.is_imagej:
+            data = page.colormap.T[data]
+        elif page.photometric == tifffile.PHOTOMETRIC.SEPARATED and data.shape[2:] == (4,):
+            data = np.asarray(Image.fromarray(data, "CMYK").convert("RGB"))
+        # tifffile calls a plain stack of pages I or Q, which says nothing of what they are.
+        named = not plain and set(axes) <= set("XYZTC") and len(set(axes)) == len(axes)
+        spacing, unit = _calibration(tiff)
+        return ImageFile(data, axes if named else None, spacing, unit, page.tags.valueof("Orientation", 1))
+
+
+def _calibration(tiff: tifffile.TiffFile) -> tuple[dict[str, float] | None, str | None]:
+    page = tiff.series[0].keyframe
+    if tiff.is_ome:
+        image = tifffile.xml2dict(tiff.ome_metadata)["OME"]["Image"]
+        pixels = (image[0] if isinstance(image, list) else image)["Pixels"]
+        sizes = {axis: float(pixels[key]) for axis in SPATIAL if (key := f"PhysicalSize{axis}") in pixels}
+        return (sizes, pixels.get("PhysicalSizeXUnit", "µm")) if sizes else (None, None)
+    if min(page.resolution) <= 0:
+        return None, None
+    sizes = {"X": 1 / page.resolution[0], "Y": 1 / page.resolution[1]}
+    if tiff.is_imagej and "unit" in (notes := tiff.imagej_metadata):
+        unit = "µm" if notes["unit"] in ("micron", "microns", "um", "\\u00B5m") else notes["unit"]
+        return {**sizes, "Z": notes.get("spacing", 1.0)}, unit
+    # Dots per inch describe a print, not the specimen.
+    if factor := _MICROMETRES.get(page.resolutionunit):
+        return {axis: size * factor for axis, size in sizes.items()}, "µm"
+    return (sizes, None) if page.resolutionunit == tifffile.RESUNIT.NONE else (None, None)
+
+
+def write_labels(path: Path, labels: ImageFile) -> None:
+    """Write 32-bit TIFF with the axes and spacing, or 16-bit PNG."""
+    if path.suffix.lower() not in TIFF_SUFFIXES:
+        if labels.data.ndim != 2 or labels.data.max() > np.iinfo(np.uint16).max:
+            raise ValueError(f"cannot write {path}: a PNG holds one plane and 65,535 ids; use .tif")
+        write_picture(path, labels.data.astype(np.uint16), labels.orientation)
+        return
+    axes, spacing = labels.axes or "YX", labels.spacing or {}
+    metadata: dict[str, object] = {"axes": axes}
+    ome = labels.unit is not None and axes.endswith("YX") and "I" not in axes
+    for axis, size in spacing.items():
+        metadata |= {f"PhysicalSize{axis}": size, f"PhysicalSize{axis}Unit": labels.unit}
+    with atomic(path) as partial:
+        tifffile.imwrite(
+            partial,
+            labels.data,
+            photometric="minisblack",
+            compression="zlib",
+            ome=ome,
+            metadata=metadata,
+            resolution=[1 / spacing.get(axis, 1) for axis in "XY"],
+            resolutionunit="none",
+            extratags=[(ExifTags.Base.Orientation, "H", 1, labels.orientation, False)],
+        )
+
+
+def write_picture(path: Path, picture: np.ndarray, orientation: int = 1) -> None:
+    exif = Image.Exif()
+    if orientation != 1:
+        exif[ExifTags.Base.Orientation] = orientation
+    with atomic(path) as partial:
+        Image.fromarray(picture).save(partial, exif=exif, compress_level=1, quality=90)
+
+
+def upright(picture: np.ndarray, orientation: int, *, undo: bool = False) -> np.ndarray:
+    """A view of ``picture`` (Y, X, ...) as its EXIF ``orientation`` says to show it, or the reverse of that."""
+    flipped = {2: (1,), 3: (0, 1), 4: (0,), 6: (1,), 7: (0, 1), 8: (0,)}.get(orientation, ())
+    order = (1, 0) if orientation in (5, 6, 7, 8) else (0, 0)
+    return np.flip(picture, flipped).swapaxes(*order) if undo else np.flip(picture.swapaxes(*order), flipped)
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """A path to write to, which replaces ``path`` only once the block has finished."""
+    partial = path.with_name(f".{secrets.token_hex(4)}.partial{path.suffix}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield partial
+        partial.replace(path)
+    except OSError as error:
+        raise OSError(f"cannot write {path}: {error.strerror or error}") from error
+    finally:
+        with suppress(OSError):
+            partial.unlink()

@@ -1,0 +1,30 @@
+"""What a napari layer says about its array. Imports neither napari nor Qt."""
+
+from typing import Any
+
+from napari_gnnseg.axes import SPATIAL
+
+_NAMES = {"x": "X", "y": "Y", "z": "Z", "t": "T", "time": "T", "c": "C", "channel": "C", "i": "I"}
+
+
+def is_layer(image: object) -> bool:
+    return all(hasattr(image, name) for name in ("data", "multiscale", "axis_labels"))
+
+
+def layer_data(layer: Any, level: int = 0) -> Any:
+    # Converting a whole pyramid to an array would give its coarsest level.
+    return layer.data[level] if layer.multiscale else layer.data
+
+
+def layer_axes(layer: Any) -> str | None:
+    """The axes that the layer's labels name, or None if they leave any in doubt. The last two default to YX."""
+    defaults = ["?"] * (layer.ndim - 2) + ["Y", "X"]
+    axes = "".join(_NAMES.get(str(name).lower(), d) for name, d in zip(layer.axis_labels, defaults, strict=True))
+    return None if "?" in axes else axes + "C" * getattr(layer, "rgb", False)
+
+
+def layer_spacing(layer: Any, axes: str, level: int = 0) -> list[float]:
+    """The size of a pixel along each spatial axis of ``axes``."""
+    steps = abs(layer.scale) * (layer.downsample_factors[level] if level else 1)
+    # An RGB layer has no scale for its last axis.
+    return [float(step) for letter, step in zip(axes, [*steps, 1], strict=False) if letter in SPATIAL]

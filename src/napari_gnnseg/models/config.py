@@ -1,0 +1,48 @@
+"""Everything about a model but its weights."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from napari_gnnseg.options import METHODS
+
+
+@dataclass(frozen=True)
+class Config:
+    """A model's architecture, scale and calibration, as stored in ``config.json``."""
+
+    encoder: str
+    area: int = 320 * 480
+    """Images are resized to about this many pixels, unless the caller gives a ``diameter``."""
+    diameter: float = 120.0
+    """The typical object's diameter, in pixels at that size."""
+    decoder_channels: Sequence[int] = (16, 32, 64, 96)
+    """At strides 2, 4, 8 and 16. The first is also the width of the pixel MPGNN."""
+    pixel_rounds: int = 1
+    region_channels: int = 32
+    region_rounds: int = 3
+    method: str = "regions"
+    priors: dict[str, float] = field(default_factory=lambda: dict.fromkeys(METHODS, 0.5))
+    """Each method's cut prior at ``detail=0.5``."""
+
+    def __post_init__(self) -> None:
+        # A config may come from a stranger, and is acted on before the weights can be checked against it.
+        _check("area", [self.area], int, 1 << 10, 1 << 22)
+        _check("diameter", [self.diameter], int | float, 1, 1 << 11)
+        _check("decoder_channels", self.decoder_channels, int, 1, 1024)
+        _check("region_channels", [self.region_channels], int, 1, 1024)
+        _check("pixel_rounds", [self.pixel_rounds], int, 0, 32)
+        _check("region_rounds", [self.region_rounds], int, 0, 32)
+        if len(self.decoder_channels) != 4:
+            raise ValueError(f"decoder_channels is {self.decoder_channels}, and must have four values")
+        if self.method not in METHODS:
+            raise ValueError(f"method is {self.method!r}, and must be one of {', '.join(METHODS)}")
+        if not isinstance(self.priors, dict) or set(self.priors) != set(METHODS):
+            raise ValueError(f"priors is {self.priors}, and must have a value for each of {', '.join(METHODS)}")
+        _check("priors", self.priors.values(), float, 1e-4, 1 - 1e-4)
+
+
+def _check(name: str, values: Iterable[Any], kind: Any, least: float, most: float) -> None:
+    for value in values:
+        if not (isinstance(value, kind) and least <= value <= most):
+            raise ValueError(f"{name} has the value {value!r}, and must be a number from {least} to {most}")

@@ -1,0 +1,60 @@
+"""The frozen encoder of the large models: SAM 2.1 tiny for edges and parts, DINOv2 small for meaning."""
+
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from napari_gnnseg.devices import fast_dtype
+
+# Pinned, because the trained heads fit these very weights.
+SAM = ("facebook/sam2.1-hiera-tiny", "de431c4043854a71d8101e17995dfe596bf101a5")
+DINO = ("facebook/dinov2-small", "ed25f3a31f01632728cabb09d1542f84ab7b0056")
+# SAM learned on large pictures, and finds finer edges in an enlarged one.
+_SAM_ZOOM = 1.1
+_DINO_PATCH = 14
+
+
+class SamAndDino(nn.Module):
+    """Holds no parameters: the two networks are fetched on first use, and shared by all models."""
+
+    channels = (96, 192, 256, 384)
+    strides = (4, 8, 16, 16)
+
+    def forward(self, x: Tensor) -> list[Tensor]:
+        sam, dino = load_networks(x.device)
+
+        def resized(zoom: float, multiple: int) -> Tensor:
+            size = [max(round(side * zoom / multiple), 1) * multiple for side in x.shape[2:]]
+            return F.interpolate(x, size, mode="bilinear").to(fast_dtype(x.device))
+
+        with torch.no_grad(), torch.autocast("cuda" if x.is_cuda else "cpu", enabled=False):
+            stages = sam.backbone(resized(_SAM_ZOOM, 32)).intermediate_hidden_states
+            fine, middle, coarse, coarsest = (stage.permute(0, 3, 1, 2) for stage in stages)
+            # Only the neck's coarsest output is worth its time: the others are linear in one stage each.
+            top = F.interpolate(sam.neck.convs[0](coarsest), scale_factor=2)
+            patches = resized(1, _DINO_PATCH)
+            tokens = dino(patches).last_hidden_state[:, 1:]
+            meaning = tokens.unflatten(1, [side // _DINO_PATCH for side in patches.shape[2:]])
+            return [fine, middle, sam.neck.convs[1](coarse) + top, meaning.permute(0, 3, 1, 2)]
+
+
+@cache
+def load_networks(device: torch.device) -> tuple[Any, Any]:
+    """SAM's image encoder and DINOv2, from the Hugging Face cache or, the first time, from the hub."""
+    from transformers import Dinov2Model, Sam2VideoModel
+
+    def fetch(kind: Any, name: str, revision: str) -> Any:
+        try:
+            return kind.from_pretrained(name, revision=revision, use_safetensors=True, use_kernels=False)
+        except OSError as error:
+            raise OSError(
+                f"This model needs {SAM[0]} and {DINO[0]} from huggingface.co (245 MB, once), and {name} "
+                'could not be fetched. Connect to the internet, or use the bundled model "photo".'
+            ) from error
+
+    networks = fetch(Sam2VideoModel, *SAM).vision_encoder, fetch(Dinov2Model, *DINO)
+    sam, dino = (network.to(device, fast_dtype(device)).eval().requires_grad_(False) for network in networks)
+    return sam, dino

@@ -1,0 +1,92 @@
+"""A model: an encoder, a config and the trained weights of the two stages."""
+
+import copy
+from functools import cache
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from graph_ops import Graph
+from napari_gnnseg.models.config import Config
+from napari_gnnseg.models.efficientnet import EfficientNetB0
+from napari_gnnseg.models.foundation import SamAndDino
+from napari_gnnseg.models.pixel_net import PixelNet
+from napari_gnnseg.models.region_net import RegionNet
+from napari_gnnseg.models.store import find_folder, read_folder, write_folder
+from napari_gnnseg.options import shipped_models
+
+ENCODERS: dict[str, type[EfficientNetB0 | SamAndDino]] = {
+    "efficientnet-b0": EfficientNetB0,
+    "sam2.1-tiny+dinov2-small": SamAndDino,
+}
+ALIGNMENT = 32
+"""The encoders take images whose sides are multiples of this."""
+_IMAGENET_MEAN, _IMAGENET_SPREAD = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
+
+
+class Model(nn.Module):
+    """A segmentation model. Get one from `load_model`."""
+
+    def __init__(self, config: Config) -> None:
+        super().__init__()
+        if config.encoder not in ENCODERS:
+            raise ValueError(f"model has the encoder {config.encoder!r}, and this release knows {', '.join(ENCODERS)}.")
+        self.config = config
+        self.encoder = encoder = ENCODERS[config.encoder]()
+        self.pixels = PixelNet(encoder.channels, encoder.strides, config.decoder_channels, config.pixel_rounds)
+        self.regions = RegionNet(self.pixels.descriptors, config.region_channels, config.region_rounds)
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    @property
+    def device(self) -> torch.device:
+        return self.pixels.colours.weight.device
+
+    def save(self, folder: str | PathLike[str]) -> None:
+        """Write the model into ``folder``, from which `load_model` reads it."""
+        write_folder(Path(folder), self.config, self.state_dict())
+
+    def prepare(self, picture: np.ndarray) -> Tensor:
+        """A uint8 RGB ``picture`` as the encoder's input: standardised, and padded after its end."""
+        x = torch.from_numpy(np.ascontiguousarray(picture)).to(self.device).float()
+        x = ((x - x.new_tensor(_IMAGENET_MEAN)) / x.new_tensor(_IMAGENET_SPREAD))[None].permute(0, 3, 1, 2)
+        below, right = (-side % ALIGNMENT for side in picture.shape[:2])
+        return F.pad(x, (0, right, 0, below), mode="replicate") if below or right else x
+
+    def score_cells(self, graph: Graph, cells: Tensor, shape: tuple[int, ...]) -> Tensor:
+        """Affinity logits (rounds + 1, E) of the pixel ``graph`` over the first ``shape`` of ``cells``."""
+        features = cells[0, :, : shape[0], : shape[1]].permute(1, 2, 0).flatten(0, 1).float()
+        return self.pixels.gnn(graph, features).logits
+
+
+def load_model(name_or_folder: str | PathLike[str]) -> Model:
+    """A shipped model by its name, or the model saved in a folder."""
+    if not isinstance(name_or_folder, str | PathLike):
+        raise TypeError(f"model is a {type(name_or_folder).__name__}. Pass a name, a folder or a Model.")
+    folder = find_folder(name_or_folder if isinstance(name_or_folder, str) else Path(name_or_folder))
+    config, state = read_folder(folder)
+    # Forked, so that drawing the initial weights leaves the caller's random numbers alone.
+    with torch.random.fork_rng(devices=[]):
+        model = Model(config)
+    try:
+        model.load_state_dict(state)
+    except RuntimeError as error:
+        raise ValueError(f"model: the weights in {folder} do not fit its config.") from error
+    return model.eval()
+
+
+def ready_model(model: str | PathLike[str] | Model, device: torch.device) -> Model:
+    """``model`` on ``device``, for inference. Shipped models load once, and a caller's object is never changed."""
+    if isinstance(model, Model):
+        return model if model.device == device and not model.training else copy.deepcopy(model).to(device).eval()
+    if isinstance(model, str) and model in shipped_models():
+        return _shipped(model, device)
+    return load_model(model).to(device)
+
+
+@cache
+def _shipped(name: str, device: torch.device) -> Model:
+    return load_model(name).to(device)

@@ -1,0 +1,118 @@
+"""The region stage: an MPGNN that scores the base and lifted edges of the graph of superpixels."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from graph_ops import MPGNN, EdgeList, explicit_graph, ray_lift
+from napari_gnnseg.models.pixel_net import DESCRIPTOR
+
+APPEARANCE = 5
+CONTACT = 4
+_ANGLES = torch.arange(4) * math.pi / 4
+_DIRECTIONS = torch.stack([_ANGLES.sin(), _ANGLES.cos()], dim=1)
+_DOUBLINGS = 4
+_TYPICAL_CONTACT = 6
+
+
+class Regions(NamedTuple):
+    """N superpixels and their E contacts. Lengths and areas are in cells."""
+
+    pairs: Tensor
+    """(2, E)"""
+    sizes: Tensor
+    centres: Tensor
+    appearance: Tensor
+    """(N, APPEARANCE): the means of Lab colour, of texture and of the cut probability."""
+    descriptors: Tensor
+    """(N, a multiple of DESCRIPTOR): the means of the embedding and of the sketches."""
+    contact_lengths: Tensor
+    contacts: Tensor
+    """(E, CONTACT): the means of the cut probability, its square, its logarithm and its local average."""
+
+
+class Problem(NamedTuple):
+    """The input of a `RegionNet`: the base edges, followed by the lifted ones."""
+
+    pairs: Tensor
+    base_count: int
+    nodes: Tensor
+    edges: Tensor
+    weights: Tensor
+    """Each edge's weight in the loss and in the multicut."""
+
+
+def pose(regions: Regions) -> Problem:
+    """Choose the lifted edges, and describe every node and edge."""
+    count, base_count = len(regions.sizes), regions.pairs.shape[1]
+    lengths = -(1 - regions.contacts[:, 0]).clamp(min=1e-3).log()
+    base = EdgeList(regions.pairs[0], regions.pairs[1], count)
+    rays = ray_lift(base, lengths, regions.centres, directions=_DIRECTIONS, doublings=_DOUBLINGS)
+    pairs = torch.cat([regions.pairs, torch.stack([rays.u, rays.v])], dim=1)
+    ends = EdgeList(pairs[0], pairs[1], count).ends
+
+    contact = torch.column_stack(
+        [
+            torch.ones(base_count),
+            regions.contact_lengths.log() / 2,
+            regions.contacts[:, [0, 1, 3]].sqrt() * 2,
+            regions.contacts[:, 2] / 3,
+        ]
+    )
+    path = torch.column_stack(
+        [
+            torch.cat([torch.ones(base_count), rays.hops]),
+            torch.cat([lengths, rays.length]),
+            torch.cat([lengths, rays.longest]),
+        ]
+    )
+    u, v = ends(F.normalize(regions.descriptors.unflatten(1, (-1, DESCRIPTOR)), dim=2))
+    cosines = torch.einsum("egc,egc->eg", u, v)
+    log_size = regions.sizes.log()[:, None] / 2 - 2
+    size_u, size_v = ends(log_size)
+    apart = torch.sub(*ends(regions.centres)).abs()
+    edges = torch.column_stack(
+        [
+            F.pad(contact, (0, 0, 0, len(rays.u))),
+            (path + 1e-3).log() / 2,
+            path[:, 1:].clamp(max=2),
+            cosines,
+            (1.001 - cosines).log() / 2,
+            torch.sub(*ends(regions.appearance)).abs().sqrt(),
+            apart.log1p() / 2 - 1,
+            torch.minimum(size_u, size_v),
+            torch.maximum(size_u, size_v),
+        ]
+    )
+    nodes = torch.column_stack([regions.descriptors * 3, regions.appearance, log_size])
+    # Scores count pixels, so large superpixels matter more. Far pairs are many and less sure, so they fade.
+    reach = torch.cat([(regions.contact_lengths / _TYPICAL_CONTACT).sqrt(), rays.hops.float() ** -2])
+    return Problem(pairs, base_count, nodes, edges, torch.mul(*ends(regions.sizes)).sqrt() * reach)
+
+
+class RegionNet(nn.Module):
+    def __init__(self, descriptors: int, channels: int, rounds: int) -> None:
+        super().__init__()
+        self.nodes = nn.Sequential(
+            nn.Dropout(0.2),
+            nn.Linear(descriptors * DESCRIPTOR + APPEARANCE + 1, channels),
+            nn.LayerNorm(channels),
+        )
+        self.gnn = MPGNN(
+            channels,
+            rounds=rounds,
+            message="linear",
+            edge_channels=CONTACT + 2 * descriptors + APPEARANCE + 11,
+            edge_state=True,
+            log_attention=True,
+            residual=True,
+        )
+
+    def forward(self, problem: Problem) -> Tensor:
+        """Affinity logits (rounds + 1, edges)."""
+        device = next(self.parameters()).device
+        graph = explicit_graph(problem.pairs[0], problem.pairs[1], len(problem.nodes))
+        return self.gnn(graph, self.nodes(problem.nodes.to(device)), problem.edges.to(device)).logits

@@ -1,0 +1,35 @@
+"""The choices and limits that the API, the command line and the widgets share. Quick to import."""
+
+import math
+from numbers import Real
+from pathlib import Path
+
+METHODS = ("regions", "pixels", "lifted")
+DEFAULT_MODEL = "photo"
+MAX_PIXELS = 1 << 28
+
+# A wheel has the weights inside the package, and a checkout has them at its top.
+_PACKAGE = Path(__file__).parent
+WEIGHTS = _PACKAGE / "weights" if (_PACKAGE / "weights").is_dir() else _PACKAGE.parents[1] / "weights"
+
+
+def shipped_models() -> list[str]:
+    return sorted(config.parent.name for config in WEIGHTS.glob("*/config.json"))
+
+
+def check_detail(detail: object) -> float:
+    if not 0 <= (value := _number("detail", detail)) <= 1:
+        raise ValueError(f"detail is {detail}. Pass a number from 0 (few objects) to 1 (many).")
+    return value
+
+
+def check_positive(name: str, length: object) -> float:
+    if not 0 < (value := _number(name, length)) < math.inf:
+        raise ValueError(f"{name} has the value {length}. Pass a finite number above 0.")
+    return value
+
+
+def _number(name: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real):
+        raise TypeError(f"{name} has the value {value!r}. Pass a number.")
+    return float(value)

@@ -1,0 +1,72 @@
+"""From any pixel values and channels to the 8-bit RGB picture that the networks see."""
+
+import math
+
+import cv2
+import numpy as np
+
+_CLIPPED_PERCENT = 0.1
+_SAMPLE = 1 << 16
+_ROWS_AT_ONCE = 1 << 18
+
+
+def to_picture(image: np.ndarray, missing: np.ndarray | None = None) -> np.ndarray:
+    """Stretch ``image`` (Y, X, C) to (Y, X, 3) uint8, by statistics of all its pixels that are not ``missing``.
+
+    Any positive gain and offset of the values gives the same picture, so the dtype does not matter. Three
+    channels are RGB and are stretched together. Any other number are stretched one by one and given a hue each.
+    """
+    step = max(math.isqrt(image.shape[0] * image.shape[1] // _SAMPLE), 1)
+    low, high = _range(image, missing, step, together=image.shape[2] == 3)
+    gain = 255 / np.where(high > low, high - low, np.inf)
+    hues = None if image.shape[2] == 3 else _hues(high > low)
+    picture = np.empty((*image.shape[:2], 3), np.uint8)
+    rows = max(_ROWS_AT_ONCE // image.shape[1], 1)
+    for start in range(0, len(image), rows):
+        part = np.subtract(image[start : start + rows], low, dtype=np.float64)
+        if missing is not None:
+            part[missing[start : start + rows]] = 0
+        part *= gain
+        np.clip(part, 0, 255, out=part)
+        # Just over a half, so that no 8-bit value falls on a tie that its float copy would round the other way.
+        picture[start : start + rows] = (part if hues is None else part @ hues) + 0.501
+    if missing is not None:
+        # The nearest known colour, so that the rim of a hole does not look like an object's.
+        _, nearest = cv2.distanceTransformWithLabels(
+            missing.astype(np.uint8), cv2.DIST_L2, 5, labelType=cv2.DIST_LABEL_PIXEL
+        )
+        picture[missing] = picture[~missing][nearest[missing] - 1]
+    return picture
+
+
+def _range(
+    image: np.ndarray, missing: np.ndarray | None, step: int, *, together: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """The values that become black and white: one pair, or one per channel."""
+
+    def known(step: int) -> np.ndarray:
+        pixels = image[::step, ::step] if missing is None else image[::step, ::step][~missing[::step, ::step]]
+        return pixels.reshape(-1, 1 if together else image.shape[2])
+
+    sample = known(step)
+    if len(sample) == 0:
+        sample = known(1)
+    # This method ignores repetition, so grey saved as RGB has the range of the grey image.
+    percents = [_CLIPPED_PERCENT, 100 - _CLIPPED_PERCENT]
+    low, high = np.percentile(sample, percents, axis=0, method="inverted_cdf").astype(np.float64)
+    flat = low == high
+    if flat.any():  # A few small objects on an even ground.
+        every = known(1)
+        low, high = np.where(flat, every.min(0), low), np.where(flat, every.max(0), high)
+    return low, high
+
+
+def _hues(varies: np.ndarray) -> np.ndarray:
+    """(C, 3) weights that spread the channels that vary from red to blue. A single one becomes grey."""
+    count = int(varies.sum())
+    weights = np.zeros((len(varies), 3))
+    if count:
+        distance = np.abs(np.linspace(0, 2, count)[:, None] - np.arange(3))
+        share = np.clip(1 - distance, 0, None) if count > 2 else np.exp(-2 * distance)
+        weights[varies] = share / share.sum(0)
+    return weights

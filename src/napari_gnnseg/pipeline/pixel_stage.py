@@ -1,0 +1,46 @@
+"""Running the encoder and the pixel MPGNN on one block."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from graph_ops import Graph, Grid
+from napari_gnnseg.devices import fast_precision
+from napari_gnnseg.models.model import Model
+from napari_gnnseg.models.pixel_net import STRIDE
+
+
+class Evidence(NamedTuple):
+    """What the pixel stage found in a block of (Y, X) cells."""
+
+    picture: np.ndarray
+    """(2 Y, 2 X, 3) uint8: what it looked at."""
+    cut: np.ndarray
+    """(2, Y, X): the probability of a boundary between a cell and the next along each axis."""
+    descriptors: np.ndarray
+    """(at least Y / 2, at least X / 2, C): one row for every two cells along each axis."""
+
+
+def run_pixel_stage(
+    model: Model,
+    picture: np.ndarray,
+    *,
+    graph_of: Callable[[tuple[int, ...]], Graph] = Grid,
+    levels: list[Tensor] | None = None,
+) -> Evidence:
+    """Score the graph that ``graph_of`` makes of the cells of ``picture``, encoding it unless ``levels`` are given."""
+    shape = tuple(side // STRIDE for side in picture.shape[:2])
+    with torch.inference_mode():
+        image = model.prepare(picture)
+        with fast_precision(model.device):
+            levels = model.encoder(image) if levels is None else levels
+            cells, embedding = model.pixels(image, levels)
+            descriptors = model.pixels.describe(embedding, levels)
+        cut = (-model.score_cells(graph_of(shape), cells, shape)[-1]).sigmoid().cpu()
+        down, across = Grid(shape).by_offset(cut)
+        padded = torch.stack([F.pad(down, (0, 0, 0, 1)), F.pad(across, (0, 1))])
+        return Evidence(picture, padded.numpy(), descriptors[0].permute(1, 2, 0).float().cpu().numpy())

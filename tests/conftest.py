@@ -1,0 +1,57 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+import skimage.data
+from skimage.transform import resize
+
+
+@pytest.fixture(scope="session")
+def photo():
+    """A small real photograph."""
+    small = (resize(skimage.data.coffee(), (120, 180)) * 255).astype(np.uint8)
+    small.flags.writeable = False
+    return small
+
+
+@pytest.fixture(scope="session")
+def draw_disc():
+    """Draws a red disc on a blue ground. Returns the picture and the disc's mask."""
+
+    def draw(shape, centre, radius):
+        rows, columns = np.ogrid[: shape[0], : shape[1]]
+        inside = (rows - centre[0]) ** 2 + (columns - centre[1]) ** 2 < radius**2
+        noise = np.random.default_rng(0).integers(12, size=(*shape, 3), dtype=np.uint8)
+        return np.where(inside[..., None], np.uint8([220, 60, 30]), np.uint8([40, 90, 170])) + noise, inside
+
+    return draw
+
+
+@pytest.fixture(scope="session")
+def bsds():
+    folder = Path(os.environ.get("GNNSEG_BSDS", ""))
+    if not (folder / "groundTruth").is_dir():
+        pytest.skip("GNNSEG_BSDS does not name a BSDS500 folder")
+    return folder
+
+
+@pytest.fixture
+def tiny_bsds(tmp_path, draw_disc):
+    """A folder in the layout of BSDS500, with two discs in each split."""
+    from PIL import Image
+    from scipy.io import savemat
+
+    from napari_gnnseg.metrics.boundaries import boundary_map
+
+    root = tmp_path / "data"
+    for offset, split in enumerate(("train", "val", "test")):
+        for kind in ("images", "groundTruth"):
+            (root / kind / split).mkdir(parents=True)
+        for index in range(2):
+            picture, inside = draw_disc((48, 64), (22 + offset, 25 + 10 * index), 15)
+            Image.fromarray(picture).save(root / "images" / split / f"{index}.jpg", quality=95)
+            annotators = np.empty((1, 2), object)
+            annotators[:] = {"Segmentation": inside.astype(np.uint16) + 1, "Boundaries": boundary_map(inside)}
+            savemat(root / "groundTruth" / split / f"{index}.mat", {"groundTruth": annotators})
+    return root
