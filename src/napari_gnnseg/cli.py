@@ -1,0 +1,69 @@
+"""The ``gnnseg`` command: its options, and how it reports errors."""
+
+import argparse
+import logging
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.metadata import version
+from pathlib import Path
+
+from napari_gnnseg.options import DEFAULT_MODEL, METHODS, shipped_models
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = vars(_parser().parse_args(arguments))
+    command = options.pop("command")
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("napari_gnnseg").setLevel(logging.INFO)
+    # What tifffile logs about a damaged file, the error that follows says too.
+    logging.getLogger("tifffile").setLevel(logging.CRITICAL)
+    try:
+        import_module(f"napari_gnnseg.commands.{command}").run(**options)
+    except (ValueError, TypeError, OSError) as error:
+        print(f"gnnseg {command}: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="gnnseg", description="Find the objects in an image.")
+    parser.add_argument("--version", action="version", version=version("napari-gnnseg"))
+    commands = parser.add_subparsers(dest="command", required=True)
+    models = shipped_models()
+
+    def command(name: str, summary: str) -> argparse.ArgumentParser:
+        sub = commands.add_parser(name, help=summary, description=summary)
+        sub.add_argument("--device", default="auto", help="auto (CUDA, then MPS, then the CPU), cpu, cuda or mps")
+        return sub
+
+    segment = command("segment", "Segment an image file.")
+    train = command("train", "Train a model on a BSDS500 folder. Run it again to resume.")
+    evaluate = command("evaluate", "Score a model, or saved results, on a BSDS500 folder.")
+    for sub in (segment, evaluate):
+        sub.add_argument("--model", help=f"{', '.join(models)} or a folder (default: {DEFAULT_MODEL})")
+        sub.add_argument("--method", choices=METHODS, help="the graph that is cut (default: the model's own)")
+    for sub in (train, evaluate):
+        sub.add_argument("data", type=Path, metavar="DATA", help="the folder that holds images and groundTruth")
+    for sub in (segment, train):
+        sub.add_argument("--overwrite", action="store_true", help="replace an output that exists")
+
+    segment.add_argument("source", type=Path, metavar="IN", help="a TIFF, PNG, JPEG, BMP or WebP file")
+    segment.add_argument("-o", "--out", type=Path, required=True, help="the labels: .tif, or 16-bit .png")
+    segment.add_argument("--overlay", type=Path, metavar="PICTURE", help="also write a .png or .jpg to look at")
+    segment.add_argument("--detail", type=float, default=0.5, help="0 (few objects) to 1 (many); default 0.5")
+    segment.add_argument("--diameter", type=float, help="a typical object's size, in the unit of the spacing")
+    segment.add_argument("--axes", help="one letter per axis, such as CYX (default: the file's)")
+    segment.add_argument("--spacing", type=float, nargs="+", help="per spatial axis (default: the file's)")
+
+    train.add_argument("-o", "--out", type=Path, required=True, help="the model's folder")
+    train.add_argument("--recipe", choices=models, default=DEFAULT_MODEL, help="the shipped model to train anew")
+    train.add_argument("--seed", type=int, default=0)
+    train.add_argument("--budget", type=float, default=1.0, help="a factor on the recipe's steps and views")
+
+    evaluate.add_argument("--split", default="test", help="train, val or test (the default)")
+    evaluate.add_argument("--detail", type=float, nargs="+", default=[0.5], help="one row of scores for each")
+    evaluate.add_argument("--results", type=Path, help="score this folder's .mat, .png or .tif files, not a model")
+    return parser

@@ -1,0 +1,78 @@
+"""``gnnseg segment``."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from napari_gnnseg.axes import SPATIAL, check_axes
+from napari_gnnseg.files import LABEL_SUFFIXES, ImageFile, read_image, upright, write_labels, write_picture
+from napari_gnnseg.options import MAX_PIXELS
+
+log = logging.getLogger(__name__)
+
+
+def run(
+    source: Path,
+    out: Path,
+    *,
+    overlay: Path | None,
+    overwrite: bool,
+    axes: str | None,
+    spacing: Sequence[float] | None,
+    **options: Any,
+) -> None:
+    _check_output(out, LABEL_SUFFIXES, [source], overwrite)
+    if overlay is not None:
+        _check_output(overlay, (".png", ".jpg", ".jpeg"), [source, out], overwrite)
+    Image.MAX_IMAGE_PIXELS = MAX_PIXELS
+    image = read_image(source)
+    given = axes or image.axes
+    try:
+        axes = check_axes(image.data.shape, given)
+    except ValueError as error:
+        raise ValueError(f"{source}: {error}") from error
+    spatial = [letter for letter in axes if letter in SPATIAL]
+    if spacing is None:
+        spacing = [(image.spacing or {}).get(letter, 1.0) for letter in spatial]
+    else:
+        image = replace(image, unit=None)
+    known = dict(zip(spatial, spacing, strict=False))
+
+    # Only now, so that a mistake above is reported before torch has loaded.
+    from napari_gnnseg.api import segment
+
+    # The networks know upright scenes. The labels go back to the stored order, and get the same EXIF code.
+    turn = image.orientation if axes in ("YX", "YXC") else 1
+    if turn in (5, 6, 7, 8):
+        spacing = spacing[::-1]
+    labels = upright(segment(upright(image.data, turn), axes=given, spacing=spacing, **options), turn, undo=True)
+    result = replace(image, data=labels, axes=axes.replace("C", ""), spacing=known)
+    write_labels(out, result)
+    if overlay is not None:
+        _write_overlay(overlay, replace(image, axes=given), result)
+    log.info(f"{out}: {labels.max()} objects")
+
+
+def _check_output(path: Path, suffixes: Sequence[str], others: Sequence[Path], overwrite: bool) -> None:
+    if path.suffix.lower() not in suffixes:
+        raise ValueError(f"cannot write {path}: its name must end in one of {', '.join(suffixes)}")
+    for other in others:
+        if path.resolve() == other.resolve() or (path.exists() and other.exists() and path.samefile(other)):
+            raise ValueError(f"cannot write {path}: the same file is named twice")
+    if path.exists() and not overwrite:
+        raise ValueError(f"{path} exists. Pass --overwrite to replace it.")
+
+
+def _write_overlay(path: Path, image: ImageFile, labels: ImageFile) -> None:
+    """Shows the first plane."""
+    from napari_gnnseg.inputs import Source
+    from napari_gnnseg.overlay import overlay
+    from napari_gnnseg.pipeline.intensities import to_picture
+
+    source = Source(image.data, image.axes, None)
+    picture = to_picture(*next(source.planes()))
+    write_picture(path, overlay(picture, source.layout.planes_of(labels.data)[0]), image.orientation)

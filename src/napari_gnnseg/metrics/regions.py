@@ -1,0 +1,46 @@
+"""Covering, Rand index and variation of information, as the BSDS500 benchmark defines them."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+
+class RegionScores(NamedTuple):
+    covering: float
+    rand_index: float
+    variation_of_information: float
+    """In bits."""
+    weight: int
+    """The number of annotated pixels, by which covering is pooled over images."""
+
+
+def region_scores(labels: np.ndarray, truths: np.ndarray) -> RegionScores:
+    """Scores of one image's ``labels`` against ``truths`` (annotators, Y, X), averaged over annotators."""
+    covering, rand, information = np.mean([_scores(overlaps(labels, truth)) for truth in truths], axis=0).tolist()
+    return RegionScores(covering, rand, information, truths.size)
+
+
+def pool(images: Iterable[RegionScores]) -> RegionScores:
+    """The scores of a data set."""
+    covering, rand, information, weight = np.array(list(images)).T
+    pooled = float(np.average(covering, weights=weight))
+    return RegionScores(pooled, float(rand.mean()), float(information.mean()), int(weight.sum()))
+
+
+def overlaps(labels: np.ndarray, truth: np.ndarray) -> sparse.coo_array:
+    """The number of pixels with each pair of ids, as (labels, true labels)."""
+    columns = int(truth.max()) + 1
+    keys, counts = np.unique(labels.astype(np.int64) * columns + truth, return_counts=True)
+    return sparse.coo_array((counts.astype(float), np.divmod(keys, columns)))
+
+
+def _scores(table: sparse.coo_array) -> tuple[float, float, float]:
+    both, total = table.data, table.data.sum()
+    found, true = np.bincount(table.row, both), np.bincount(table.col, both)
+    best = np.zeros(len(true))
+    np.maximum.at(best, table.col, both / (found[table.row] + true[table.col] - both))
+    disagreeing = found @ found + true @ true - 2 * both @ both
+    information = both @ np.log2(found[table.row] * true[table.col] / both**2)
+    return best @ true / total, 1 - disagreeing / max(total * (total - 1), 1), information / total

@@ -1,0 +1,133 @@
+"""Training the pixel stage."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.nn.utils import parametrize
+
+from graph_ops import Grid
+from napari_gnnseg.devices import fast_precision
+from napari_gnnseg.models.model import Model
+from napari_gnnseg.models.pixel_net import CUT_WEIGHT
+from napari_gnnseg.progress import Report
+from napari_gnnseg.training.distillation import Distillation
+from napari_gnnseg.training.features import EncodedViews
+from napari_gnnseg.training.loop import fit
+from napari_gnnseg.training.recipes import Recipe
+from napari_gnnseg.training.views import View
+
+_PAIRS = 6000
+_STATISTICS_VIEWS = 100
+
+
+def train_pixels(
+    views: EncodedViews, teacher: EncodedViews | None, recipe: Recipe, checkpoint: Path, report: Report
+) -> None:
+    """Fit the decoder, the pixel MPGNN and the encoder's stages that the recipe leaves free.
+
+    A step has two views. With a ``teacher``, which has the same views under its own encoder, the first of them
+    is one that the teacher has cached.
+    """
+    model = views.model
+    _fit_statistics(views)
+    stage = nn.ModuleList([model.encoder, model.pixels])
+    distillation = None
+    if teacher is not None:
+        _fit_statistics(teacher)
+        distillation = Distillation(model, teacher).to(model.device)
+        stage.append(distillation)
+
+    def loss_at(step: int, rng: np.random.Generator) -> Tensor:
+        with parametrize.cached():
+            if distillation is None:
+                batch = [views[2 * step], views[2 * step + 1]]
+            else:
+                cached = distillation.teacher.cached
+                batch = [views[step % cached], views[cached + step]]
+            loss = torch.stack([pixel_losses(model, *one, rng) for one in batch]).sum(1).mean()
+        return loss if distillation is None else loss + distillation(step, batch[0][2])
+
+    with _fine_tuning(model.encoder, recipe.frozen_stages) as tuned:
+        groups = [
+            {"params": [p for p in stage[1:].parameters() if p.requires_grad], "lr": 2e-3, "weight_decay": 0.05},
+            # This rate is relative to each filter's size.
+            {"params": tuned, "lr": 4e-3, "weight_decay": 0.0},
+        ]
+        fit(stage, groups, loss_at, steps=recipe.pixel_steps, seed=recipe.seed, checkpoint=checkpoint, report=report)
+    _fit_statistics(views, sketches_only=True)
+
+
+def pixel_losses(model: Model, view: View, image: Tensor, levels: list[Tensor], rng: np.random.Generator) -> Tensor:
+    """Cross-entropy against the annotators' mean affinity: of neighbouring cells, and of far pairs."""
+    with fast_precision(image.device):
+        cells, embedding = model.pixels(image, levels)
+    truths = torch.from_numpy(view.truths.astype(np.int32)).to(image.device).permute(1, 2, 0)
+    grid = Grid(truths.shape[:2])
+    same = torch.eq(*grid.ends(truths.flatten(0, 1))).float().mean(1)
+    logits = model.score_cells(grid, cells, grid.shape)
+    stages = -(same * F.logsigmoid(logits) + CUT_WEIGHT * (1 - same) * F.logsigmoid(-logits)).mean(1)
+    near = stages[-1] + 0.2 * stages[:-1].sum()
+    return torch.stack([3 * near, _far_loss(embedding[0].float(), truths[::2, ::2], rng)])
+
+
+def _far_loss(embedding: Tensor, truths: Tensor, rng: np.random.Generator) -> Tensor:
+    shape = np.array(truths.shape[:2])
+    first = rng.integers(shape, size=(_PAIRS, 2))
+    offsets = rng.normal(size=(_PAIRS, 2)) * np.exp(rng.uniform(np.log(2), np.log(50), (_PAIRS, 1)))
+    second = np.clip(first + offsets.round().astype(int), 0, shape - 1)
+    u, v = (torch.from_numpy(at @ [shape[1], 1]).to(truths.device) for at in (first, second))
+    unit, labels = F.normalize(embedding.permute(1, 2, 0).flatten(0, 1)), truths.flatten(0, 1)
+    cosine = (unit.index_select(0, u) * unit.index_select(0, v)).sum(1)
+    return F.binary_cross_entropy_with_logits(10 * (cosine - 0.55), (labels[u] == labels[v]).float().mean(1))
+
+
+@torch.no_grad()
+def _fit_statistics(views: EncodedViews, *, sketches_only: bool = False) -> None:
+    samples = [
+        [level[0].flatten(1)[:, :: max(level[0, 0].numel() // 150, 1) | 1].T.float() for level in views[index][2]]
+        for index in range(min(_STATISTICS_VIEWS, views.per_pass))
+    ]
+    for layer, parts in zip(views.model.pixels.inputs, zip(*samples, strict=True), strict=True):
+        if sketches_only:
+            layer.fit_sketch(torch.cat(parts))
+        else:
+            layer.fit_moments(torch.cat(parts))
+
+
+class _InUnitsOfItself(nn.Module):
+    """Divides each filter by its first size. Folded normalisation makes those differ a hundredfold."""
+
+    size: Tensor
+
+    def __init__(self, weight: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("size", weight.detach().square().mean((1, 2, 3), keepdim=True).sqrt() + 1e-12)
+
+    def forward(self, relative: Tensor) -> Tensor:
+        return relative * self.size
+
+    def right_inverse(self, weight: Tensor) -> Tensor:
+        return weight / self.size
+
+
+@contextmanager
+def _fine_tuning(encoder: nn.Module, frozen_stages: int | None) -> Iterator[list[nn.Parameter]]:
+    """The parameters of all but the first ``frozen_stages`` stages, scaled so that one rate suits them all."""
+    encoder.requires_grad_(False)
+    free = nn.ModuleList(
+        [] if frozen_stages is None else list(encoder.get_submodule("stages").children())[frozen_stages:]
+    )
+    # Depthwise filters stay as they are: on a CPU their gradient takes longer than all the rest of a step.
+    convolutions = [layer for layer in free.modules() if isinstance(layer, nn.Conv2d) and layer.groups == 1]
+    for layer in convolutions:
+        parametrize.register_parametrization(layer.requires_grad_(), "weight", _InUnitsOfItself(layer.weight))
+    try:
+        yield [parameter for parameter in free.parameters() if parameter.requires_grad]
+    finally:
+        for layer in convolutions:
+            parametrize.remove_parametrizations(layer, "weight")

@@ -1,0 +1,35 @@
+"""How each shipped model is trained."""
+
+from dataclasses import dataclass
+
+from napari_gnnseg.models.config import Config
+
+
+@dataclass(frozen=True)
+class Recipe:
+    config: Config
+    pixel_steps: int
+    region_steps: int = 3000
+    region_passes: int = 6
+    """The region stage learns from this many views of each image."""
+    frozen_stages: int | None = None
+    """The encoder is fine-tuned from this stage on. None freezes all of it."""
+    teacher: str | None = None
+    """A frozen encoder whose features the fine-tuned one learns to predict."""
+    cached_passes: int = 0
+    """A frozen encoder, the model's or the teacher, runs on only this many views of each image, kept on disk."""
+    seed: int = 0
+
+
+_LARGE = "sam2.1-tiny+dinov2-small"
+RECIPES = {
+    "photo": Recipe(
+        Config("efficientnet-b0"), pixel_steps=7000, region_passes=10, frozen_stages=2, teacher=_LARGE, cached_passes=9
+    ),
+    "photo-large": Recipe(
+        Config(_LARGE, decoder_channels=(16, 48, 96, 128)),
+        pixel_steps=5000,
+        region_passes=9,
+        cached_passes=9,
+    ),
+}
