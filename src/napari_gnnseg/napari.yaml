@@ -1,0 +1,27 @@
+name: napari-gnnseg
+display_name: GNN Segmentation
+categories: [Segmentation]
+contributions:
+  commands:
+    - id: napari-gnnseg.segment
+      title: Segment
+      python_name: napari_gnnseg.widgets.segment:SegmentWidget
+    - id: napari-gnnseg.astronaut
+      title: Astronaut
+      python_name: napari_gnnseg.samples:astronaut
+    - id: napari-gnnseg.coffee
+      title: Coffee
+      python_name: napari_gnnseg.samples:coffee
+  widgets:
+    - command: napari-gnnseg.segment
+      display_name: Segment
+  menus:
+    napari/layers/segment:
+      - command: napari-gnnseg.segment
+  sample_data:
+    - command: napari-gnnseg.astronaut
+      key: astronaut
+      display_name: Astronaut (photograph)
+    - command: napari-gnnseg.coffee
+      key: coffee
+      display_name: Coffee (photograph)

@@ -1,0 +1,1 @@
+"""napari's widgets. They call the public API and hold no algorithm."""

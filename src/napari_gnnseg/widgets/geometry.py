@@ -1,0 +1,31 @@
+"""Placing a result on its image."""
+
+from typing import Any
+
+import numpy as np
+from napari.utils.transforms import CompositeAffine
+
+
+def placed_like(layer: Any, labels: np.ndarray, axes: str, level: int) -> tuple[np.ndarray, dict[str, Any]]:
+    """The data and the options of a Labels layer that lies on ``layer``, whose ``level`` was segmented."""
+    channel = -1 if layer.rgb else axes.find("C")
+    # napari aligns layers by their last axes, so only a first axis can go without shifting the others.
+    keep = slice(1 if channel == 0 else 0, None)
+    if channel > 0:
+        labels = np.expand_dims(labels, channel)
+    factors = layer.downsample_factors[level] if level else np.ones(layer.ndim)
+    to_world = CompositeAffine(layer.scale, layer.translate, rotate=layer.rotate, shear=layer.shear)
+    shear = layer.shear
+    if shear.ndim == 1:
+        shear = np.eye(layer.ndim)
+        shear[np.triu_indices(layer.ndim, 1)] = layer.shear
+    return labels, {
+        "scale": (layer.scale * factors)[keep],
+        # The centre of a coarse pixel is that of the fine pixels which it covers.
+        "translate": to_world((factors - 1) / 2)[keep],
+        "rotate": layer.rotate[keep, keep],
+        "shear": shear[keep, keep],
+        "affine": layer.affine.affine_matrix[keep, keep],
+        "units": layer.units[keep],
+        "axis_labels": layer.axis_labels[keep],
+    }

@@ -1,0 +1,185 @@
+"""The widget, in a real napari window."""
+
+import os
+import sys
+import threading
+
+import dask.array as da
+import napari
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from qtpy.QtWidgets import QMenu
+
+import napari_gnnseg as gs
+
+pytestmark = pytest.mark.skipif(sys.platform == "linux" and not os.environ.get("DISPLAY"), reason="needs a display")
+
+
+@pytest.fixture
+def viewer(qtbot):
+    viewer = napari.Viewer()
+    yield viewer
+    viewer.close()
+
+
+@pytest.fixture
+def widget(viewer):
+    return viewer.window.add_plugin_dock_widget("napari-gnnseg", "Segment")[1]
+
+
+@pytest.fixture
+def run(viewer, widget, qtbot):
+    def run():
+        assert widget.run.enabled, widget.reading.value
+        widget.run.native.click()
+        qtbot.waitUntil(lambda: widget.run.enabled, timeout=120_000)
+        return viewer.layers[-1]
+
+    return run
+
+
+def choose(menu, *path):
+    for text in path:
+        menu.aboutToShow.emit()
+        (action,) = (one for one in menu.actions() if one.text().replace("&", "").startswith(text))
+        menu = action.menu()
+    assert not isinstance(menu, QMenu)
+    action.trigger()
+
+
+@pytest.mark.parametrize("place", ["Plugins", "Layers"])
+def test_from_the_menus_to_objects_on_the_screen(viewer, qtbot, place):
+    choose(viewer.window.file_menu, "Open Sample", "GNN Segmentation", "Coffee")
+    if place == "Plugins":
+        choose(viewer.window.plugins_menu, "Segment")
+    else:
+        choose(viewer.window.layers_menu, "Segment", "Segment")
+    (widget,) = viewer.window.dock_widgets.values()
+    qtbot.wait(200)
+    before = viewer.screenshot(flash=False)
+    widget.run.native.click()
+    qtbot.waitUntil(lambda: len(viewer.layers) == 2, timeout=120_000)
+    image, labels = viewer.layers
+    assert_array_equal(labels.data, gs.segment(image.data))
+    assert f"{labels.data.max()} objects by photo" in widget.status.value
+    assert (viewer.screenshot(flash=False) != before).any(2).mean() > 0.15
+
+
+def test_the_recorded_options_give_the_same_array(viewer, widget, run, photo):
+    viewer.add_image(photo, scale=(2, 3))
+    widget.method.value, widget.detail.value, widget.diameter.value = "pixels", 0.7, 300
+    labels = run()
+    assert labels.metadata["gnnseg"]["detail"] == 0.7
+    assert_array_equal(labels.data, gs.segment(photo, **labels.metadata["gnnseg"]))
+
+
+def test_run_says_why_it_is_off(viewer, widget, run):
+    assert not widget.run.enabled
+    assert "Open an image" in widget.reading.value
+    viewer.add_image(np.random.default_rng(0).random((2, 40, 50)))
+    assert not widget.run.enabled
+    assert "depth, time or channel" in widget.reading.value
+    widget.axes.value = "CYX"
+    assert widget.reading.value == "2 channels, 40 high, 50 wide"
+    assert run().data.shape == (40, 50)
+
+
+@pytest.mark.parametrize("channels", ["rgb", "first"])
+def test_the_result_lies_on_the_image(viewer, run, photo, channels):
+    geometry = {
+        "scale": (2, 3),
+        "translate": (10, -4),
+        "rotate": 30,
+        "units": ("um", "um"),
+        "axis_labels": ("y", "x"),
+    }
+    geometry["affine"] = np.array([[1, 0.2, 5], [0, 1, 6], [0, 0, 1]])
+    if channels == "rgb":
+        image = viewer.add_image(photo, shear=(0.1,), **geometry)
+    else:
+        geometry |= {
+            "scale": (1, 2, 3),
+            "translate": (0, 10, -4),
+            "units": ("um",) * 3,
+            "axis_labels": ("c", "y", "x"),
+        }
+        image = viewer.add_image(photo.transpose(2, 0, 1), rgb=False, **geometry)
+    labels = run()
+    assert labels.data.shape == photo.shape[:2]
+    assert (labels.units, labels.axis_labels) == (image.units[-2:], ("y", "x"))
+    for point in [(0, 0), (100, 7), (3, 150)]:
+        assert_allclose(labels.data_to_world(point), image.data_to_world((0, *point)[-image.ndim :])[-2:], atol=1e-4)
+
+
+def test_a_pyramid_at_its_finest_or_a_chosen_level(viewer, widget, run, photo):
+    viewer.add_image([photo, photo[::2, ::2]], multiscale=True, scale=(3, 3))
+    assert run().data.shape == (120, 180)
+    widget.level.value = 1
+    coarse = run()
+    assert coarse.data.shape == (60, 90)
+    assert_allclose([coarse.scale, coarse.translate], [[6, 6], [1.5, 1.5]])
+
+
+@pytest.fixture
+def stalled(viewer, widget, photo, qtbot):
+    """A run that is stuck in reading its lazy image, until the event is set."""
+    entered, release = threading.Event(), threading.Event()
+
+    class Slow:
+        shape, dtype, ndim, size = photo.shape, photo.dtype, photo.ndim, photo.size
+
+        def __getitem__(self, index):
+            return photo[index]
+
+        def __array__(self, *_, **__):
+            if threading.current_thread() is not threading.main_thread():
+                entered.set()
+                release.wait(60)
+            return photo
+
+    viewer.add_image(Slow(), rgb=True)
+    widget.run.native.click()
+    qtbot.waitUntil(entered.is_set, timeout=60_000)
+    assert not widget.run.enabled
+
+    def finish():
+        release.set()
+        qtbot.waitUntil(lambda: all(thread.name != "gnnseg" for thread in threading.enumerate()), timeout=60_000)
+        qtbot.wait(20)
+
+    yield finish
+    finish()
+
+
+def test_cancel_frees_the_widget_at_once_and_adds_nothing(viewer, widget, run, stalled):
+    widget.cancel.native.click()
+    assert widget.run.enabled
+    stalled()
+    assert len(viewer.layers) == 1
+    assert run().data.max() > 1
+
+
+def test_removing_the_image_cancels(viewer, widget, stalled):
+    viewer.layers.pop()
+    stalled()
+    assert len(viewer.layers) == 0
+    assert "removed" in widget.status.value
+
+
+def test_closing_the_widget_cancels(viewer, widget, stalled, qtbot):
+    viewer.window.remove_dock_widget(widget.native)
+    stalled()
+    assert len(viewer.layers) == 1
+
+
+def test_an_error_is_shown_and_leaves_earlier_results(viewer, widget, run, photo, monkeypatch):
+    viewer.add_image(da.from_array(photo))
+    first = run()
+    with monkeypatch.context() as patch:
+        patch.setattr("napari_gnnseg.api.to_picture", lambda *_: 1 / 0)
+        assert run() is first
+    assert widget.status.value == "Failed: division by zero"
+    second = run()
+    assert second is not first
+    assert_array_equal(second.data, first.data)
