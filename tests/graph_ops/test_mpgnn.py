@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from graph_ops import MPGNN, Grid, affinity_loss, grid_graph, multicut, cut_costs, explicit_graph
+from graph_ops import MPGNN, Grid, affinity_loss, cut_costs, explicit_graph, grid_graph, multicut
 
 CONFIGURATIONS = [
     {},

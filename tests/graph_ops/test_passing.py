@@ -52,7 +52,9 @@ def test_softmax(graph, size):
     expected = dense(graph, size * scores, size * scores, -math.inf).fill_diagonal_(0.5).softmax(1)
     weights, loops = primitives(graph).softmax(size * scores, loop=0.5)
     assert_same_with_gradients(
-        torch.cat([*weights, loops]), torch.cat([expected[v, u], expected[u, v], expected.diagonal()]), [scores]
+        torch.cat([*weights, loops]),
+        torch.cat([expected[v, u], expected[u, v], expected.diagonal()]),
+        [scores],
     )
 
 

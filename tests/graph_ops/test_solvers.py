@@ -6,7 +6,15 @@ import torch
 from elf.segmentation.multicut import compute_edge_costs
 from skimage.measure import label
 
-from graph_ops import cut_costs, explicit_graph, geodesic_lift, grid_graph, lifted_graph, lifted_multicut, multicut
+from graph_ops import (
+    cut_costs,
+    explicit_graph,
+    geodesic_lift,
+    grid_graph,
+    lifted_graph,
+    lifted_multicut,
+    multicut,
+)
 
 SOLVERS = ["gaec", "kernighan-lin"]
 
@@ -39,8 +47,13 @@ def test_segments_are_connected_and_numbered_without_gaps(solver):
     lifted = lifted_graph(graph, 2)
     for costs in torch.randn(100, graph.num_edges()) + 0.2:
         far = torch.randn(lifted.num_edges())
-        for labels in (multicut(graph, costs, solver=solver), lifted_multicut(graph, costs, lifted, far, solver=solver)):
-            assert label(labels.view(12, 12).numpy() + 1, connectivity=1).max() == len(labels.unique()) == labels.max() + 1
+        for labels in (
+            multicut(graph, costs, solver=solver),
+            lifted_multicut(graph, costs, lifted, far, solver=solver),
+        ):
+            assert (
+                label(labels.view(12, 12).numpy() + 1, connectivity=1).max() == len(labels.unique()) == labels.max() + 1
+            )
 
 
 @pytest.mark.parametrize("solver", SOLVERS)

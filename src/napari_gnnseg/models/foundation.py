@@ -44,9 +44,12 @@ class SamAndDino(nn.Module):
 @cache
 def load_networks(device: torch.device) -> tuple[Any, Any]:
     """SAM's image encoder and DINOv2, from the Hugging Face cache or, the first time, from the hub."""
-    from transformers import Dinov2Model, Sam2VideoModel
+    from transformers import Dinov2Model, Sam2VideoModel, logging
 
     def fetch(kind: Any, name: str, revision: str) -> Any:
+        # SAM's config draws a deprecation notice that a user can do nothing about.
+        verbosity = logging.get_verbosity()
+        logging.set_verbosity_error()
         try:
             return kind.from_pretrained(name, revision=revision, use_safetensors=True, use_kernels=False)
         except OSError as error:
@@ -54,6 +57,8 @@ def load_networks(device: torch.device) -> tuple[Any, Any]:
                 f"This model needs {SAM[0]} and {DINO[0]} from huggingface.co (245 MB, once), and {name} "
                 'could not be fetched. Connect to the internet, or use the bundled model "photo".'
             ) from error
+        finally:
+            logging.set_verbosity(verbosity)
 
     networks = fetch(Sam2VideoModel, *SAM).vision_encoder, fetch(Dinov2Model, *DINO)
     sam, dino = (network.to(device, fast_dtype(device)).eval().requires_grad_(False) for network in networks)

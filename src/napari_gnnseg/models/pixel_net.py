@@ -12,8 +12,6 @@ from graph_ops import MPGNN
 
 STRIDE = 2
 """A node of the pixel grid, a cell, covers this many pixels per axis at the model's scale."""
-CUT_WEIGHT = 4.0
-"""Cut edges are rare, and weigh this much more in training. The odds of a cut come out that much too high."""
 DESCRIPTOR = 32
 """Channels of the learned embedding, and of each sketch of the encoder's features."""
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from graph_ops import EdgeList, Graph, Grid, cut_costs, geodesic_lift, grid_graph, lifted_multicut, multicut
 from napari_gnnseg.models.model import Model
-from napari_gnnseg.models.pixel_net import CUT_WEIGHT, STRIDE
+from napari_gnnseg.models.pixel_net import STRIDE
 from napari_gnnseg.models.region_net import Problem, pose
 from napari_gnnseg.pipeline.blocks import Block, split
 from napari_gnnseg.pipeline.pixel_stage import Evidence, run_pixel_stage
@@ -21,6 +21,7 @@ from napari_gnnseg.pipeline.upsample import upsample
 MAX_CELLS = {"regions": 1 << 23, "pixels": 1 << 22, "lifted": 1 << 20}
 """Per plane. Each keeps the graph of its method to a few gigabytes."""
 _LIFTING_RADIUS = 3
+_OFF_CREST = 0.05
 
 
 @dataclass(frozen=True)
@@ -104,4 +105,4 @@ def pixel_plane(cut: np.ndarray, picture: np.ndarray, *, lift: bool) -> Plane:
 def _thin(cut: np.ndarray, axis: int) -> np.ndarray:
     """Weaken the edges beside a boundary's crest, or a multicut would make slivers of the cells between them."""
     crest = cut == ndimage.maximum_filter1d(cut, 3, axis)
-    return np.where(crest, cut, cut / CUT_WEIGHT)
+    return np.where(crest, cut, cut * _OFF_CREST)

@@ -17,8 +17,8 @@ log = logging.getLogger(__name__)
 # Per method: the details to try, around a prior of 0.5, and on every how-manyth image. Cutting pixels is slow.
 _SEARCH = {
     "regions": (np.linspace(0.45, 0.65, 17), 1),
-    "pixels": (np.linspace(0.4, 0.8, 9), 4),
-    "lifted": (np.linspace(0.2, 0.6, 9), 4),
+    "pixels": (np.linspace(0.5, 0.75, 9), 4),
+    "lifted": (np.linspace(0.65, 0.9, 9), 4),
 }
 
 

@@ -13,7 +13,6 @@ from torch.nn.utils import parametrize
 from graph_ops import Grid
 from napari_gnnseg.devices import fast_precision
 from napari_gnnseg.models.model import Model
-from napari_gnnseg.models.pixel_net import CUT_WEIGHT
 from napari_gnnseg.progress import Report
 from napari_gnnseg.training.distillation import Distillation
 from napari_gnnseg.training.features import EncodedViews
@@ -21,6 +20,7 @@ from napari_gnnseg.training.loop import fit
 from napari_gnnseg.training.recipes import Recipe
 from napari_gnnseg.training.views import View
 
+_CUT_WEIGHT = 4.0
 _PAIRS = 6000
 _STATISTICS_VIEWS = 100
 
@@ -70,7 +70,7 @@ def pixel_losses(model: Model, view: View, image: Tensor, levels: list[Tensor], 
     grid = Grid(truths.shape[:2])
     same = torch.eq(*grid.ends(truths.flatten(0, 1))).float().mean(1)
     logits = model.score_cells(grid, cells, grid.shape)
-    stages = -(same * F.logsigmoid(logits) + CUT_WEIGHT * (1 - same) * F.logsigmoid(-logits)).mean(1)
+    stages = -(same * F.logsigmoid(logits) + _CUT_WEIGHT * (1 - same) * F.logsigmoid(-logits)).mean(1)
     near = stages[-1] + 0.2 * stages[:-1].sum()
     return torch.stack([3 * near, _far_loss(embedding[0].float(), truths[::2, ::2], rng)])
 

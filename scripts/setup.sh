@@ -1,0 +1,48 @@
+# Sourced by the other scripts. Creates .venv from constraints.txt, and defines need_display_libraries.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+# Installs those of the named Debian packages that are missing, or prints the line that does.
+need_packages() {
+    command -v dpkg-query >/dev/null || return 0
+    local package missing=()
+    for package in "$@"; do
+        # Newer releases renamed some libraries with the suffix t64.
+        [[ $(dpkg-query -W -f='${Status}\n' "$package" "${package}t64" 2>/dev/null) == *"ok installed"* ]] ||
+            missing+=("$package")
+    done
+    ((${#missing[@]})) || return 0
+    if ((EUID != 0)); then
+        echo "Some system packages are missing. Run this line, then try again:" >&2
+        echo "sudo apt-get update && sudo apt-get install -y ${missing[*]}" >&2
+        return 1
+    fi
+    apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq "${missing[@]}" >/dev/null
+}
+
+need_display_libraries() {
+    need_packages xvfb xauth libegl1 libgl1 libgl1-mesa-dri libglib2.0-0 libdbus-1-3 libfontconfig1 \
+        fonts-dejavu-core libxkbcommon-x11-0 libxcb-cursor0 libxcb-icccm4 libxcb-keysyms1 libxcb-shape0
+}
+
+find_python() {
+    local candidate
+    for candidate in ${PYTHON:-python3.11 python3 python}; do
+        if "$candidate" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then
+            echo "$candidate"
+            return
+        fi
+    done
+    echo "Python 3.11 or later is needed, and 3.11 for DGL. Install it, or set PYTHON to its path." >&2
+    return 1
+}
+
+wanted=$(pwd; cat pyproject.toml constraints.txt)
+if [[ $wanted != "$(cat .venv/installed 2>/dev/null)" ]]; then
+    echo "Setting up .venv. This takes a few minutes, once." >&2
+    python=$(find_python)
+    "$python" -c 'import ensurepip' 2>/dev/null || need_packages "$(basename "$python")-venv"
+    "$python" -m venv .venv
+    .venv/bin/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+    echo "$wanted" >.venv/installed
+fi

@@ -1,0 +1,22 @@
+"""Open napari on a photograph, its labels and the Segment widget: ``show.py IMAGE LABELS [SCREENSHOT]``."""
+
+import sys
+from pathlib import Path
+
+import napari
+from qtpy.QtTest import QTest
+
+from napari_gnnseg.files import read_image
+
+image, labels, *screenshot = map(Path, sys.argv[1:])
+viewer = napari.Viewer()
+viewer.add_image(read_image(image).data, name=image.stem)
+viewer.add_labels(read_image(labels).data, name=f"{image.stem} objects", opacity=0.55)
+viewer.window.add_plugin_dock_widget("napari-gnnseg", "Segment")
+if screenshot:
+    viewer.window.resize(1200, 680)
+    QTest.qWait(500)
+    viewer.fit_to_view()
+    viewer.screenshot(screenshot[0], canvas_only=False, flash=False)
+else:
+    napari.run()

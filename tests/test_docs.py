@@ -1,0 +1,26 @@
+"""The examples in the docs and the docstrings run."""
+
+import doctest
+import importlib
+import re
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/usage.md", "docs/graph_ops.md"])
+def test_pages(page):
+    names = {}
+    for example in re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL):
+        exec(example, names)
+    assert names["labels"].max() >= 1
+
+
+@pytest.mark.parametrize(
+    "module", ["napari_gnnseg.api", *(f"graph_ops.{n}" for n in ("graphs", "mpgnn", "loss", "geodesic", "solvers"))]
+)
+def test_docstrings(module):
+    failed, attempted = doctest.testmod(importlib.import_module(module))
+    assert attempted > failed == 0
