@@ -1,6 +1,6 @@
 """Graphs whose edges say "same object or not": build them, score them with a GNN, and cut them.
 
-Every function takes a ``DGLGraph``, an `EdgeList` or a `Grid` first, then tensors. Edges are undirected.
+Graph functions take a ``DGLGraph``, an `EdgeList` or a `Grid` first, then tensors. Edges are undirected.
 """
 
 from graph_ops.geodesic import geodesic_lift
@@ -10,16 +10,20 @@ from graph_ops.mpgnn import MPGNN, Scores
 from graph_ops.passing import EdgeList, Graph, Grid, primitives
 from graph_ops.rays import ray_lift
 from graph_ops.solvers import cut_costs, lifted_multicut, multicut
+from graph_ops.spectral import fuse_masks, spectral_filter
+from graph_ops.warping import Flow
 
 __all__ = [
     "MPGNN",
     "EdgeList",
+    "Flow",
     "Graph",
     "Grid",
     "Scores",
     "affinity_loss",
     "cut_costs",
     "explicit_graph",
+    "fuse_masks",
     "geodesic_lift",
     "grid_graph",
     "lifted_graph",
@@ -28,4 +32,5 @@ __all__ = [
     "primitives",
     "ray_lift",
     "region_graph",
+    "spectral_filter",
 ]

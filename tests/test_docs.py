@@ -19,7 +19,8 @@ def test_pages(page):
 
 
 @pytest.mark.parametrize(
-    "module", ["napari_gnnseg.api", *(f"graph_ops.{n}" for n in ("graphs", "mpgnn", "loss", "geodesic", "solvers"))]
+    "module",
+    ["napari_gnnseg.api", *(f"graph_ops.{n}" for n in ("graphs", "mpgnn", "loss", "geodesic", "solvers", "spectral"))],
 )
 def test_docstrings(module):
     failed, attempted = doctest.testmod(importlib.import_module(module))

@@ -1,0 +1,164 @@
+"""Spectral filtering over space and time (SFSeg): power iteration on the graph of all pixels, with no matrix."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from graph_ops.warping import Flow, Warp, warps_around
+
+
+def spectral_filter(
+    unary: Tensor,
+    pairwise: Tensor | None = None,
+    *,
+    p: float | Tensor = 0.2,
+    alpha: float | Sequence[float] | Tensor = 0.5,
+    kernel: int | Sequence[int] = 5,
+    iterations: int = 5,
+    start: Tensor | None = None,
+    flow: Flow | None = None,
+) -> Tensor:
+    """Move a soft mask toward the leading eigenvector of a clip's graph, in which one object is one cluster.
+
+    With ``C`` pairwise channels and a Gaussian ``G`` over space and time, pixels i and j are joined by::
+
+        M_ij = s_i^p s_j^p (C - sum_c alpha_c (f_ci - f_cj)^2) G_ij
+
+    Expanding the square turns ``M x`` into ``C + 2`` separable convolutions. Everything is differentiable.
+
+    Parameters
+    ----------
+    unary : (T, Y, X) or (T, Z, Y, X) tensor
+        ``s``, not negative. Nothing grows where it is 0, so soften a hard mask: see `fuse_masks`.
+    pairwise : tensor of that shape, or (T, C, ...), optional
+        ``f``. The default is ``unary``.
+    p : float
+    alpha : float, or one per channel
+    kernel : odd int, or one per axis with time first
+        Its standard deviation is ``(size - 1) / 4``.
+    iterations : int
+        A few clean a mask. Many shrink it to its one strongest cluster.
+    start : tensor, optional
+        The first ``x``. The default is ``unary``.
+    flow : Flow, optional
+        The frames around each frame are warped onto it first, except where the forward and backward flows disagree.
+
+    Returns
+    -------
+    tensor
+        In the shape of ``unary``, with norm 1 over the whole clip, so an empty frame stays faint; or all zero.
+
+    References
+    ----------
+    Burceanu and Leordeanu, IJCAI 2020.
+
+    Examples
+    --------
+    >>> import torch
+    >>> mask = torch.full((5, 9, 9), 0.9)
+    >>> mask[2, 4, 4] = 0.1
+    >>> filtered = spectral_filter(mask)
+    >>> bool(filtered[2, 4, 4] > 0.4 * filtered.max())
+    True
+    """
+    pairwise = unary if pairwise is None else pairwise
+    pairwise = pairwise[:, None] if pairwise.shape == unary.shape else pairwise
+    weights = torch.as_tensor(alpha, dtype=unary.dtype, device=unary.device).flatten()
+    sizes = [kernel] * unary.ndim if isinstance(kernel, int) else list(kernel)
+    x = unary if start is None else start
+    _check(unary, pairwise, weights, sizes, iterations, x, flow)
+    weights = weights.expand(pairwise.shape[1]).view(-1, *[1] * (unary.ndim - 1))
+
+    # Frame by frame, because a frame's fields fit in the processor's cache and a clip's do not.
+    strengths, features, frames = [_power(s, p) for s in unary], pairwise.to(unary.dtype).unbind(), list(x)
+    warps = None if flow is None else [warps_around(flow, t, sizes[0] // 2) for t in range(len(unary))]
+    for _ in range(iterations):
+        frames = _multiply(frames, strengths, features, weights, sizes, warps)
+        norm = torch.stack([torch.dot(frame.flatten(), frame.flatten()) for frame in frames]).sum()
+        scale = norm.clamp(min=torch.finfo(norm.dtype).tiny).rsqrt()
+        frames = [frame * scale for frame in frames]
+    return torch.stack(frames)
+
+
+def fuse_masks(masks: Tensor, weights: float | Sequence[float] | Tensor = 2.0, bias: float | Tensor = 0.0) -> Tensor:
+    """One soft unary map from several tools' ``masks`` (T, C, ...): ``sigmoid(sum_c w_c (2 s_c - 1) + b)``."""
+    votes = 2 * (masks if masks.is_floating_point() else masks.float()).movedim(1, -1) - 1
+    return ((votes * torch.as_tensor(weights, dtype=votes.dtype, device=votes.device)).sum(-1) + bias).sigmoid()
+
+
+def _multiply(
+    frames: Sequence[Tensor],
+    strengths: Sequence[Tensor],
+    features: Sequence[Tensor],
+    alpha: Tensor,
+    sizes: Sequence[int],
+    warps: Sequence[dict[int, Warp]] | None,
+) -> list[Tensor]:
+    """``M x``. Only the frames within the kernel's reach have their fields in memory."""
+    in_time, *in_space = (_taps(size) for size in sizes)
+    radius, fields, squares, result = len(in_time), {}, {}, []
+    for t, f in enumerate(features):
+        around = range(max(t - radius, 0), min(t + radius + 1, len(frames)))
+        for other in around:
+            if other not in fields:
+                squares[other] = (alpha * features[other].square()).sum(0)
+                u = strengths[other] * frames[other]
+                fields[other] = torch.cat([u[None], (squares[other] * u)[None], features[other] * u])
+        blurred = fields[t].clone()
+        for other in around:
+            if other != t:
+                moved = fields[other] if warps is None else warps[t][other].pull(fields[other])
+                blurred.add_(moved, alpha=in_time[abs(other - t) - 1])
+        for axis, taps in enumerate(in_space, 1):
+            blurred = _blur(blurred, axis, taps)
+        product = (len(f) - squares.pop(t)) * blurred[0] - blurred[1]
+        for weight, channel, field in zip(alpha, f, blurred[2:], strict=True):
+            product.addcmul_(weight * channel, field, value=2)
+        result.append(product * strengths[t])
+        fields.pop(t - radius, None)
+    return result
+
+
+def _taps(size: int) -> list[float]:
+    """The Gaussian 1, 2, ... steps from its centre, where it is 1."""
+    return [math.exp(-0.5 * (4 * step / (size - 1)) ** 2) for step in range(1, size // 2 + 1)]
+
+
+def _blur(x: Tensor, axis: int, taps: Sequence[float]) -> Tensor:
+    out, length = x.clone(), x.shape[axis]
+    for step, tap in enumerate(taps[: length - 1], 1):
+        out.narrow(axis, step, length - step).add_(x.narrow(axis, 0, length - step), alpha=tap)
+        out.narrow(axis, 0, length - step).add_(x.narrow(axis, step, length - step), alpha=tap)
+    return out
+
+
+def _power(s: Tensor, p: float | Tensor) -> Tensor:
+    # Through the logarithm, which is several times faster than pow, and clamped for a finite gradient at 0.
+    return (s.clamp(min=torch.finfo(s.dtype).tiny).log() * p).exp() * s.sign()
+
+
+def _check(
+    unary: Tensor, pairwise: Tensor, alpha: Tensor, sizes: list[int], iterations: int, start: Tensor, flow: Flow | None
+) -> None:
+    shape = tuple(unary.shape)
+    if unary.ndim not in (3, 4) or unary.numel() == 0 or not unary.is_floating_point():
+        raise ValueError(f"unary is {unary.dtype} of shape {shape}. Pass floats as (T, Y, X) or (T, Z, Y, X).")
+    if (*pairwise.shape[:1], *pairwise.shape[2:]) != shape or start.shape != shape:
+        raise ValueError(f"pairwise has shape {tuple(pairwise.shape)} and start {tuple(start.shape)}; unary {shape}.")
+    if len(alpha) not in (1, pairwise.shape[1]):
+        raise ValueError(f"alpha has {len(alpha)} values. Pass one, or one for each of {pairwise.shape[1]} channels.")
+    if len(sizes) != len(shape) or any(size < 1 or size % 2 == 0 for size in sizes):
+        raise ValueError(f"kernel is {sizes}. Pass one odd size, or {len(shape)} of them.")
+    if iterations < 1:
+        raise ValueError(f"iterations is {iterations}. Pass 1 or more.")
+    wanted = (shape[0] - 1, len(shape) - 1, *shape[1:])
+    if flow is not None and any(part.shape != wanted for part in flow):
+        raise ValueError(f"flow has shapes {[tuple(part.shape) for part in flow]}. Pass two of {wanted}.")
+    least, most = unary.aminmax()
+    if not 0 <= least <= most < math.inf:
+        raise ValueError("unary has negative, NaN or infinite values. Pass probabilities.")
+    spans = torch.stack([torch.sub(*channel.to(unary.dtype).aminmax()) for channel in pairwise.unbind(1)])
+    if not (alpha * spans**2).mean() <= 1 + 1e-6:
+        raise ValueError("alpha times pairwise's squared range is over 1, so weights turn negative. Scale one down.")
