@@ -56,7 +56,9 @@ def geodesic_lift(graph: Graph, probability: Tensor, *, radius: int, detour: int
         hops, matrix = radius + detour, adjacency(graph)
         channel = torch.from_numpy(_colour(matrix.indptr, matrix.indices, radius + hops)).to(device)
 
-    passing, lengths = primitives(graph, device), -torch.log1p(-probability)
+    passing, certain = primitives(graph, device), probability == 1
+    # Set apart, because the logarithm's gradient there would turn the others into NaN.
+    lengths = (-torch.log1p(-probability.masked_fill(certain, 0))).masked_fill(certain, math.inf)
     u, v = (ids.to(device) for ids in lifted.edges())
     source_channel = channel[u]
     geodesic = lengths.new_empty(len(u))

@@ -9,7 +9,7 @@ from scipy import sparse
 from torch import Tensor
 
 from graph_ops.engine import load_dgl
-from graph_ops.passing import EdgeList, Graph, Grid
+from graph_ops.passing import EdgeList, Graph, Grid, edges_of
 
 
 def explicit_graph(u: Tensor, v: Tensor, num_nodes: int) -> Graph:
@@ -56,7 +56,7 @@ def lifted_graph(graph: Graph, radius: int) -> Graph:
 
 def adjacency(graph: Graph) -> sparse.csr_array:
     """The symmetric boolean matrix of nodes that are at most one hop apart."""
-    u, v = (ids.cpu().numpy() for ids in graph.edges())
+    u, v = (ids.cpu().numpy() for ids in edges_of(graph))
     nodes = np.arange(graph.num_nodes())
     rows, columns = np.concatenate([u, v, nodes]), np.concatenate([v, u, nodes])
     return sparse.csr_array((np.ones(len(rows), bool), (rows, columns)), shape=(len(nodes), len(nodes)))

@@ -29,6 +29,8 @@ def affinity_loss(affinities: Tensor, target: Tensor, *, beta: float = 1.0) -> T
         raise ValueError(f"target has shape {tuple(target.shape)}. Pass one per edge: ({affinities.shape[-1]},).")
     uncut = target.to(affinities.dtype)
     cut = 1 - uncut
+    if (cut * uncut < 0).any():
+        raise ValueError("target has values outside 0 to 1. Pass 1 for uncut edges and 0 for cut ones.")
     missed = (cut * affinities**2).sum() / cut.sum().clamp(min=1e-6)
     invented = (uncut * (1 - affinities) ** 2).sum() / uncut.sum().clamp(min=1e-6)
     return missed + beta * invented

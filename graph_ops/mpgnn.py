@@ -144,7 +144,9 @@ class _NodeUpdate(nn.Module):
 class _CosineScore(nn.Module):
     def forward(self, passing: Passing, features: Tensor, edges: Tensor) -> tuple[Tensor, Tensor]:
         u, v = passing.ends(F.normalize(features, dim=1))
-        return torch.logit((1 + (u * v).sum(1)) / 2, eps=1e-6), edges
+        # In half precision 1 - eps would be 1, and the logit infinite.
+        cosine = (u * v).sum(1, dtype=torch.promote_types(u.dtype, torch.float32))
+        return torch.logit((1 + cosine) / 2, eps=1e-6), edges
 
 
 class _LearnedScore(nn.Module):

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from graph_ops.graphs import pair_keys
-from graph_ops.passing import Graph
+from graph_ops.passing import Graph, edges_of
 
 # A ray ends where no edge is within about 75 degrees of its direction.
 _LEAST_COSINE = 0.25
@@ -42,7 +42,7 @@ def ray_lift(graph: Graph, lengths: Tensor, positions: Tensor, *, directions: Te
     doublings : int
     """
     count, rays = graph.num_nodes(), len(directions)
-    u, v = (ids.cpu().long() for ids in graph.edges())
+    u, v = (ids.cpu().long() for ids in edges_of(graph))
     source, target = torch.cat([u, v]), torch.cat([v, u])
     positions = positions.cpu()
     cosine = directions.to(positions) @ torch.nn.functional.normalize(positions[target] - positions[source]).T

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from graph_ops.graphs import merge_edges
-from graph_ops.passing import Graph
+from graph_ops.passing import Graph, edges_of
 
 Solver = Literal["gaec", "kernighan-lin"]
 _ELF_NAMES = {"gaec": "greedy-additive", "kernighan-lin": "kernighan-lin"}
@@ -28,7 +28,8 @@ def cut_costs(probability: Tensor, *, prior: float = 0.5) -> Tensor:
     if not 0 < prior < 1:
         raise ValueError(f"prior is {prior}. Pass a number strictly between 0 and 1.")
     check_probability(probability)
-    # Clipped, because the solvers refuse infinite costs.
+    # Clipped, because the solvers refuse infinite costs. In half precision 1 - eps would be 1.
+    probability = probability.to(torch.promote_types(probability.dtype, torch.float32))
     return torch.logit(1 - probability, eps=1e-3) + math.log((1 - prior) / prior)
 
 
@@ -94,12 +95,14 @@ def _elf_name(solver: str) -> str:
 
 
 def _simple_edges(graph: Graph, costs: Tensor, name: str) -> tuple[np.ndarray, np.ndarray]:
+    if not isinstance(costs, Tensor):
+        raise TypeError(f"{name} is a {type(costs).__name__}. Pass a torch tensor.")
     if costs.shape != (graph.num_edges(),):
         raise ValueError(f"{name} has shape {tuple(costs.shape)}. Pass one per edge: ({graph.num_edges()},).")
     values = costs.detach().cpu().double().numpy()
     if not np.isfinite(values).all():
         raise ValueError(f"{name} has NaN or infinite values. Use large finite costs for hard constraints.")
-    u, v = (ids.cpu().numpy() for ids in graph.edges())
+    u, v = (ids.cpu().numpy() for ids in edges_of(graph))
     pairs, sums = merge_edges(u, v, values[:, None])
     return np.ascontiguousarray(pairs.T, np.uint64), sums[:, 0]
 

@@ -6,12 +6,13 @@ from pathlib import Path
 import napari
 from qtpy.QtTest import QTest
 
-from napari_gnnseg.files import read_image
+from napari_gnnseg.files import read_image, upright
 
 image, labels, *screenshot = map(Path, sys.argv[1:])
+picture = read_image(image)
 viewer = napari.Viewer()
-viewer.add_image(read_image(image).data, name=image.stem)
-viewer.add_labels(read_image(labels).data, name=f"{image.stem} objects", opacity=0.55)
+viewer.add_image(upright(picture.data, picture.orientation), name=image.stem)
+viewer.add_labels(upright(read_image(labels).data, picture.orientation), name=f"{image.stem} objects", opacity=0.55)
 viewer.window.add_plugin_dock_widget("napari-gnnseg", "Segment")
 if screenshot:
     viewer.window.resize(1200, 680)

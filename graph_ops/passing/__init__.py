@@ -3,12 +3,12 @@
 import torch
 
 from graph_ops.engine import load_dgl
-from graph_ops.passing.base import Graph, Passing
+from graph_ops.passing.base import Graph, Passing, edges_of
 from graph_ops.passing.kernels import DGLKernels
 from graph_ops.passing.scatter import EdgeList
 from graph_ops.passing.shifts import Grid
 
-__all__ = ["DGLKernels", "EdgeList", "Graph", "Grid", "Passing", "primitives"]
+__all__ = ["DGLKernels", "EdgeList", "Graph", "Grid", "Passing", "edges_of", "primitives"]
 
 
 def primitives(graph: Graph, device: torch.device | str = "cpu") -> Passing:
@@ -19,7 +19,7 @@ def primitives(graph: Graph, device: torch.device | str = "cpu") -> Passing:
     """
     if isinstance(graph, Grid):
         return graph
-    u, v = graph.edges()
+    u, v = edges_of(graph)
     if u.device == torch.device(device):
         if isinstance(graph, EdgeList):
             return graph

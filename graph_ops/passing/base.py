@@ -16,6 +16,13 @@ class Graph(Protocol):
     def edges(self) -> tuple[Tensor, Tensor]: ...
 
 
+def edges_of(graph: Graph) -> tuple[Tensor, Tensor]:
+    """The ends of each edge, in a graph whose nodes are all numbered together."""
+    if not getattr(graph, "is_homogeneous", True):
+        raise ValueError("graph has several types of node or edge. Pass dgl.to_homogeneous(graph).")
+    return graph.edges()
+
+
 class Passing(ABC):
     """Message passing in both directions along the E edges ``(u, v)`` of a graph of N nodes.
 

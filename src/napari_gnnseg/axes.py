@@ -21,7 +21,7 @@ def check_axes(shape: tuple[int, ...], axes: str | None) -> str:
         if len(shape) == 3:
             raise ValueError(
                 f"image has shape {shape}, so its first axis could be depth, time or channel. "
-                'Pass axes="ZYX", "TYX" or "CYX", or "IYX" for unrelated images.'
+                "Set axes to CYX for channels, or to IYX to segment each plane of a ZYX or TYX stack by itself."
             )
         raise ValueError(f'image has shape {shape}. Pass axes with one letter for each, such as "IYXC".')
     if not isinstance(axes, str):

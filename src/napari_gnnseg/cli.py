@@ -63,7 +63,7 @@ def _parser() -> argparse.ArgumentParser:
     train.add_argument("--seed", type=int, default=0)
     train.add_argument("--budget", type=float, default=1.0, help="a factor on the recipe's steps and views")
 
-    evaluate.add_argument("--split", default="test", help="train, val or test (the default)")
-    evaluate.add_argument("--detail", type=float, nargs="+", default=[0.5], help="one row of scores for each")
+    evaluate.add_argument("--split", choices=("train", "val", "test"), default="test", help="default: test")
+    evaluate.add_argument("--detail", type=float, nargs="+", help="one row of scores for each; default 0.5")
     evaluate.add_argument("--results", type=Path, help="score this folder's .mat, .png or .tif files, not a model")
     return parser

@@ -1,22 +1,23 @@
 """Reading images and writing results."""
 
-import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import imagecodecs
 import numpy as np
 import tifffile
 from PIL import ExifTags, Image, UnidentifiedImageError
 
+from napari_gnnseg.atomic import atomic
 from napari_gnnseg.axes import SPATIAL
 from napari_gnnseg.options import MAX_PIXELS
 
 TIFF_SUFFIXES = (".tif", ".tiff")
 LABEL_SUFFIXES = (*TIFF_SUFFIXES, ".png")
 _PICTURE_FORMATS = ("PNG", "JPEG", "BMP", "WEBP")
+_GREY_AND_OPACITY = [0, 0, 0, 1]
+_METRES = {"m": 1, "cm": 1e-2, "mm": 1e-3, "µm": 1e-6, "nm": 1e-9, "Å": 1e-10, "pm": 1e-12}
 _MICROMETRES = {
     tifffile.RESUNIT.CENTIMETER: 1e4,
     tifffile.RESUNIT.MILLIMETER: 1e3,
@@ -38,10 +39,10 @@ class ImageFile:
     """The EXIF code by which a camera says how to turn the picture upright."""
 
 
-def read_image(path: Path) -> ImageFile:
-    """Read a TIFF, PNG, JPEG, BMP or WebP file."""
+def read_image(path: Path, *, ids: bool = False) -> ImageFile:
+    """Read a TIFF, PNG, JPEG, BMP or WebP file. With ``ids``, a palette's indices are kept in place of its colours."""
     try:
-        return _read_tiff(path) if path.suffix.lower() in TIFF_SUFFIXES else _read_picture(path)
+        return (_read_tiff if path.suffix.lower() in TIFF_SUFFIXES else _read_picture)(path, ids)
     except UnidentifiedImageError:
         raise ValueError(
             f"cannot read {path}: it is not a PNG, JPEG, BMP or WebP image, and a TIFF's name must end in .tif"
@@ -50,51 +51,59 @@ def read_image(path: Path) -> ImageFile:
         raise ValueError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
 
 
-def _read_picture(path: Path) -> ImageFile:
+def picture_array(picture: Image.Image) -> np.ndarray:
+    """A Pillow image as grey, RGB or RGBA."""
+    direct = picture.mode in ("1", "L", "F", "RGB", "RGBA") or picture.mode.startswith("I")
+    return np.asarray(picture if direct else picture.convert("RGBA"))
+
+
+def _read_picture(path: Path, ids: bool) -> ImageFile:
     with Image.open(path, formats=_PICTURE_FORMATS) as picture:
         # A phone's JPEG may have a preview or a depth map as a second frame.
         if getattr(picture, "is_animated", False) and picture.format != "MPO":
             raise ValueError("it is an animation; save one frame of it")
         picture.load()
-        if picture.format == "PNG":  # Pillow would keep only 8 bits of 16-bit colour.
+        if ids:
+            data = np.asarray(picture)
+        elif picture.format == "PNG":  # Pillow would keep only 8 bits of 16-bit colour.
             data = imagecodecs.png_decode(path.read_bytes())
         else:
-            data = np.asarray(picture if picture.mode in ("L", "RGB", "RGBA") else picture.convert("RGB"))
-        if data.shape[2:] == (2,):  # Grey and opacity.
-            data = data[..., [0, 0, 0, 1]]
+            data = picture_array(picture)
+        if data.shape[2:] == (2,):
+            data = data[..., _GREY_AND_OPACITY]
         return ImageFile(data, orientation=picture.getexif().get(ExifTags.Base.Orientation, 1))
 
 
-def _read_tiff(path: Path) -> ImageFile:
+def _read_tiff(path: Path, ids: bool) -> ImageFile:
     with tifffile.TiffFile(path) as tiff:
-        if not tiff.series:
+        images = [series for series in tiff.series if not series.keyframe.is_reduced]  # Not thumbnails.
+        if not images:
             raise ValueError("it holds no image, so it may be truncated")
-        if len(tiff.series) > 1:
-            raise ValueError(f"it holds {len(tiff.series)} separate images; save the one that you want by itself")
-        series = tiff.series[0]
+        if len(images) > 1:
+            raise ValueError(f"it holds {len(images)} separate images; save the one that you want by itself")
+        (series,) = images
         page, axes = series.keyframe, series.axes.replace("S", "C")
         pixels = int(np.prod([size for size, letter in zip(series.shape, axes, strict=True) if letter != "C"]))
         if pixels > MAX_PIXELS:
             raise ValueError(f"it has {pixels:,} pixels, and the limit is {MAX_PIXELS:,}")
         data = series.asarray()
         plain = series.axes in ("YX", "YXS") and page.photometric != tifffile.PHOTOMETRIC.MINISBLACK
-        if page.photometric == tifffile.PHOTOMETRIC.PALETTE and plain and not tiff.is_imagej:
+        if page.photometric == tifffile.PHOTOMETRIC.PALETTE and plain and not (tiff.is_imagej or ids):
             data = page.colormap.T[data]
+        elif data.shape[2:] == (2,) and series.axes == "YXS" and any(page.extrasamples):
+            data, plain = data[..., _GREY_AND_OPACITY], True
         elif page.photometric == tifffile.PHOTOMETRIC.SEPARATED and data.shape[2:] == (4,):
-            data = np.asarray(Image.fromarray(data, "CMYK").convert("RGB"))
+            data = picture_array(Image.fromarray(data, "CMYK"))
         # tifffile calls a plain stack of pages I or Q, which says nothing of what they are.
         named = not plain and set(axes) <= set("XYZTC") and len(set(axes)) == len(axes)
-        spacing, unit = _calibration(tiff)
+        spacing, unit = _calibration(tiff, page)
         return ImageFile(data, axes if named else None, spacing, unit, page.tags.valueof("Orientation", 1))
 
 
-def _calibration(tiff: tifffile.TiffFile) -> tuple[dict[str, float] | None, str | None]:
-    page = tiff.series[0].keyframe
+def _calibration(tiff: tifffile.TiffFile, page: tifffile.TiffPage) -> tuple[dict[str, float] | None, str | None]:
     if tiff.is_ome:
         image = tifffile.xml2dict(tiff.ome_metadata)["OME"]["Image"]
-        pixels = (image[0] if isinstance(image, list) else image)["Pixels"]
-        sizes = {axis: float(pixels[key]) for axis in SPATIAL if (key := f"PhysicalSize{axis}") in pixels}
-        return (sizes, pixels.get("PhysicalSizeXUnit", "µm")) if sizes else (None, None)
+        return _ome_calibration((image[0] if isinstance(image, list) else image)["Pixels"])
     if min(page.resolution) <= 0:
         return None, None
     sizes = {"X": 1 / page.resolution[0], "Y": 1 / page.resolution[1]}
@@ -107,18 +116,36 @@ def _calibration(tiff: tifffile.TiffFile) -> tuple[dict[str, float] | None, str 
     return (sizes, None) if page.resolutionunit == tifffile.RESUNIT.NONE else (None, None)
 
 
+def _ome_calibration(pixels: dict[str, Any]) -> tuple[dict[str, float] | None, str | None]:
+    """Each axis has a unit of its own there."""
+    sizes = {axis: size for axis in SPATIAL if (size := float(pixels.get(f"PhysicalSize{axis}", 0))) > 0}
+    if not (in_plane := [axis for axis in "XY" if axis in sizes]):
+        return None, None
+    units = {axis: pixels.get(f"PhysicalSize{axis}Unit", "µm") for axis in sizes}
+    unit = units[in_plane[0]]
+    for axis, own in units.items():
+        if own != unit:
+            if not {own, unit} <= set(_METRES):
+                raise ValueError(f"its pixel sizes are in both {unit} and {own}")
+            sizes[axis] *= _METRES[own] / _METRES[unit]
+    # With one side given, the pixels are square.
+    return dict.fromkeys("XY", sizes[in_plane[0]]) | sizes, unit
+
+
 def write_labels(path: Path, labels: ImageFile) -> None:
     """Write 32-bit TIFF with the axes and spacing, or 16-bit PNG."""
     if path.suffix.lower() not in TIFF_SUFFIXES:
         if labels.data.ndim != 2 or labels.data.max() > np.iinfo(np.uint16).max:
             raise ValueError(f"cannot write {path}: a PNG holds one plane and 65,535 ids; use .tif")
-        write_picture(path, labels.data.astype(np.uint16), labels.orientation)
+        with atomic(path) as partial:
+            write_picture(partial, labels.data.astype(np.uint16), labels.orientation)
         return
     axes, spacing = labels.axes or "YX", labels.spacing or {}
     metadata: dict[str, object] = {"axes": axes}
     ome = labels.unit is not None and axes.endswith("YX") and "I" not in axes
     for axis, size in spacing.items():
         metadata |= {f"PhysicalSize{axis}": size, f"PhysicalSize{axis}Unit": labels.unit}
+    resolution = [1 / spacing.get(axis, 1) for axis in "XY"]
     with atomic(path) as partial:
         tifffile.imwrite(
             partial,
@@ -127,9 +154,9 @@ def write_labels(path: Path, labels: ImageFile) -> None:
             compression="zlib",
             ome=ome,
             metadata=metadata,
-            resolution=[1 / spacing.get(axis, 1) for axis in "XY"],
+            # The tag holds fractions of 32-bit integers.
+            resolution=resolution if all(1e-9 < value < 1e9 for value in resolution) else None,
             resolutionunit="none",
-            extratags=[(ExifTags.Base.Orientation, "H", 1, labels.orientation, False)],
         )
 
 
@@ -137,8 +164,7 @@ def write_picture(path: Path, picture: np.ndarray, orientation: int = 1) -> None
     exif = Image.Exif()
     if orientation != 1:
         exif[ExifTags.Base.Orientation] = orientation
-    with atomic(path) as partial:
-        Image.fromarray(picture).save(partial, exif=exif, compress_level=1, quality=90)
+    Image.fromarray(picture).save(path, exif=exif, compress_level=1, quality=90)
 
 
 def upright(picture: np.ndarray, orientation: int, *, undo: bool = False) -> np.ndarray:
@@ -146,18 +172,3 @@ def upright(picture: np.ndarray, orientation: int, *, undo: bool = False) -> np.
     flipped = {2: (1,), 3: (0, 1), 4: (0,), 6: (1,), 7: (0, 1), 8: (0,)}.get(orientation, ())
     order = (1, 0) if orientation in (5, 6, 7, 8) else (0, 0)
     return np.flip(picture, flipped).swapaxes(*order) if undo else np.flip(picture.swapaxes(*order), flipped)
-
-
-@contextmanager
-def atomic(path: Path) -> Iterator[Path]:
-    """A path to write to, which replaces ``path`` only once the block has finished."""
-    partial = path.with_name(f".{secrets.token_hex(4)}.partial{path.suffix}")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        yield partial
-        partial.replace(path)
-    except OSError as error:
-        raise OSError(f"cannot write {path}: {error.strerror or error}") from error
-    finally:
-        with suppress(OSError):
-            partial.unlink()

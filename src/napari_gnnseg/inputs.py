@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 
 from napari_gnnseg.axes import SPATIAL, check_axes
-from napari_gnnseg.layers import is_layer, layer_axes, layer_data, layer_spacing
+from napari_gnnseg.files import picture_array
+from napari_gnnseg.layers import is_layer, layer_axes, layer_data, layer_spacing, placement
 from napari_gnnseg.options import MAX_PIXELS, check_positive
 
 
@@ -35,17 +37,20 @@ class Source:
     """An image whose arguments have been checked. Its pixels are not read until `planes` is."""
 
     def __init__(self, image: Any, axes: str | None, spacing: Sequence[float] | None) -> None:
-        several = isinstance(image, list | tuple) and len(image) > 0 and all(map(is_layer, image))
+        several = isinstance(image, Sequence) and len(image) > 0 and all(map(is_layer, image))
         given = list(image) if several else [image]
         layer = given[0] if is_layer(given[0]) else None
         self._arrays = [_array_like(one if layer is None else layer_data(one)) for one in given]
-        shapes = [tuple(array.shape) for array in self._arrays]
-        if len(set(shapes)) > 1:
-            raise ValueError(f"image has layers of shapes {shapes}. Pass layers of one shape as channels.")
+        if several and len(places := set(map(placement, given))) > 1:
+            raise ValueError(
+                f"image has layers whose shape, scale and translate are {sorted(places)}. "
+                "As channels, they must have one shape and lie in one place."
+            )
+        shape = tuple(self._arrays[0].shape)
         # Four channels that the caller names might be four stains, so only a picture's fourth is opacity.
         self._has_alpha = axes is None if layer is None else getattr(layer, "rgb", False)
-        self._axes = check_axes(shapes[0], layer_axes(layer) if layer is not None and axes is None else axes)
-        sizes = tuple(size for size, letter in zip(shapes[0], self._axes, strict=True) if letter != "C")
+        self._axes = check_axes(shape, layer_axes(layer) if layer is not None and axes is None else axes)
+        sizes = tuple(size for size, letter in zip(shape, self._axes, strict=True) if letter != "C")
         self.layout = Layout(sizes, self._axes.replace("C", ""))
         if math.prod(sizes) > MAX_PIXELS:
             raise ValueError(
@@ -77,7 +82,9 @@ class Source:
 def _array_like(image: Any) -> Any:
     if hasattr(image, "shape"):
         return image
-    if isinstance(image, list | tuple) or hasattr(image, "__array_interface__"):
+    if isinstance(image, Image.Image):
+        return picture_array(image)
+    if isinstance(image, list | tuple):
         return np.asarray(image)
     raise TypeError(f"image is a {type(image).__name__}. Pass an array or a napari layer; read a file first.")
 

@@ -1,5 +1,6 @@
 """What a napari layer says about its array. Imports neither napari nor Qt."""
 
+from types import SimpleNamespace
 from typing import Any
 
 from napari_gnnseg.axes import SPATIAL
@@ -16,6 +17,21 @@ def layer_data(layer: Any, level: int = 0) -> Any:
     return layer.data[level] if layer.multiscale else layer.data
 
 
+def snapshot(layer: Any, level: int = 0) -> Any:
+    """One level of ``layer`` as it is now, as a layer-like object that another thread can read safely."""
+    return SimpleNamespace(
+        data=layer_data(layer, level),
+        multiscale=False,
+        scale=layer.scale * (layer.downsample_factors[level] if level else 1),
+        **{name: getattr(layer, name) for name in ("axis_labels", "ndim", "rgb", "translate")},
+    )
+
+
+def placement(layer: Any) -> tuple[tuple[float, ...], ...]:
+    """Equal for layers that can be channels of one image."""
+    return tuple(layer_data(layer).shape), tuple(layer.scale), tuple(layer.translate)
+
+
 def layer_axes(layer: Any) -> str | None:
     """The axes that the layer's labels name, or None if they leave any in doubt. The last two default to YX."""
     defaults = ["?"] * (layer.ndim - 2) + ["Y", "X"]
@@ -23,8 +39,7 @@ def layer_axes(layer: Any) -> str | None:
     return None if "?" in axes else axes + "C" * getattr(layer, "rgb", False)
 
 
-def layer_spacing(layer: Any, axes: str, level: int = 0) -> list[float]:
+def layer_spacing(layer: Any, axes: str) -> list[float]:
     """The size of a pixel along each spatial axis of ``axes``."""
-    steps = abs(layer.scale) * (layer.downsample_factors[level] if level else 1)
     # An RGB layer has no scale for its last axis.
-    return [float(step) for letter, step in zip(axes, [*steps, 1], strict=False) if letter in SPATIAL]
+    return [float(step) for letter, step in zip(axes, [*abs(layer.scale), 1], strict=False) if letter in SPATIAL]

@@ -58,4 +58,7 @@ def test_gradients(make_grid):
 
 
 def test_certain_edges():
-    assert geodesic_lift(grid_graph((4,)), torch.tensor([0.0, 0.0, 1.0]), radius=2)[1].tolist() == [0, 1]
+    probability = torch.tensor([0.0, 0.0, 1.0], requires_grad=True)
+    _, lifted = geodesic_lift(grid_graph((4,)), probability, radius=2)
+    assert lifted.tolist() == [0, 1]
+    assert torch.autograd.grad(lifted.sum(), probability)[0].tolist() == [1, 1, 0]

@@ -80,6 +80,17 @@ def test_loss_balances_the_classes_and_sums_the_stages():
     assert affinity_loss(stages, target, beta=5).item() == pytest.approx(0.5**2 + 5 * 0.6**2 / 3 + 0.1**2)
 
 
+@pytest.mark.parametrize("edge_update", ["cosine", "learned"])
+def test_half_precision_stays_finite(make_grid, edge_update):
+    network = MPGNN(4, edge_update=edge_update)
+    with torch.autocast("cpu"):
+        scores = network(make_grid((4, 5)), torch.ones(20, 4))
+    affinity_loss(scores.affinities, torch.arange(31) % 2).backward()
+    assert scores.logits.isfinite().all()
+    assert all(parameter.grad.isfinite().all() for parameter in network.parameters())
+    assert cut_costs(torch.zeros(1).bfloat16()).isfinite()
+
+
 def test_loss_without_cut_edges_is_finite():
     assert affinity_loss(torch.full((3,), 0.5), torch.ones(3)).item() == pytest.approx(0.25)
 

@@ -1,3 +1,4 @@
+import pickle
 import subprocess
 import sys
 
@@ -38,7 +39,7 @@ def test_objects_are_connected_and_numbered_from_one(method):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_detail_gives_more_objects_and_cut_equals_segment(photo, method):
-    graph = gs.build_graph(photo, method=method)
+    graph = pickle.loads(pickle.dumps(gs.build_graph(photo, method=method)))
     few, some, many = (graph.cut(detail=detail) for detail in (0, 0.5, 1))
     assert few.max() < some.max() < many.max()
     np.testing.assert_array_equal(some, gs.segment(photo, method=method))

@@ -78,16 +78,51 @@ def test_a_turned_jpeg_is_segmented_upright_and_its_labels_lie_on_it(photo, tmp_
     [
         {"imagej": True, "resolution": (4, 2), "metadata": {"axes": "CYX", "unit": "micron"}},
         {"ome": True, "metadata": {"axes": "CYX", "PhysicalSizeX": 0.25, "PhysicalSizeY": 0.5}},
+        {
+            "ome": True,
+            "metadata": {"axes": "CYX", "PhysicalSizeX": 0.25, "PhysicalSizeY": 500, "PhysicalSizeYUnit": "nm"},
+        },
     ],
-    ids=["ImageJ", "OME"],
+    ids=["ImageJ", "OME", "OME in two units"],
 )
 def test_axes_and_spacing_go_from_the_file_into_the_output(photo, tmp_path, options):
     channels = photo[..., :2].transpose(2, 0, 1)
     tifffile.imwrite(tmp_path / "in.tif", channels, **options)
     assert segment(tmp_path / "in.tif", tmp_path / "out.tif") == 0
     out = read_image(tmp_path / "out.tif")
-    assert (out.axes, out.spacing, out.unit) == ("YX", {"Y": 0.5, "X": 0.25}, "µm")
+    assert (out.axes, out.spacing, out.unit) == ("YX", pytest.approx({"Y": 0.5, "X": 0.25}), "µm")
     assert_array_equal(out.data, gs.segment(channels, axes="CYX", spacing=(0.5, 0.25)))
+
+
+def test_a_stack_segmented_by_planes_keeps_its_calibration(photo, tmp_path):
+    notes = {"axes": "ZYX", "PhysicalSizeX": 0.25, "PhysicalSizeZ": 2}
+    tifffile.imwrite(tmp_path / "in.tif", photo[..., :2].transpose(2, 0, 1), ome=True, metadata=notes)
+    assert segment(tmp_path / "in.tif", tmp_path / "out.tif", "--axes", "IYX") == 0
+    out = read_image(tmp_path / "out.tif")
+    assert (out.axes, out.spacing) == ("ZYX", {"Z": 2, "Y": 0.25, "X": 0.25})
+
+
+def test_a_thumbnail_is_not_a_second_image(photo, tmp_path):
+    with tifffile.TiffWriter(tmp_path / "in.tif") as tiff:
+        tiff.write(photo)
+        tiff.write(photo[:10, :10], subfiletype=1)
+    assert_array_equal(read_image(tmp_path / "in.tif").data, photo)
+
+
+@pytest.mark.parametrize("suffix", [".png", ".tif"])
+def test_grey_with_opacity(photo, tmp_path, suffix):
+    shown = np.tri(120, 180, dtype=np.uint8)
+    Image.fromarray(np.dstack([photo[..., 0], 255 * shown])).save(tmp_path / f"in{suffix}")
+    assert segment(tmp_path / f"in{suffix}", tmp_path / "out.tif") == 0
+    assert_array_equal(tifffile.imread(tmp_path / "out.tif") > 0, shown)
+
+
+def test_labels_and_overlay_are_written_together_or_not_at_all(tmp_path):
+    tifffile.imwrite(source := tmp_path / "in.tif", np.full((9, 9), np.nan))
+    assert segment(source, tmp_path / "out.tif", "--overlay", source / "look.png") == 1
+    assert segment(source, source / "out.tif", "--overlay", tmp_path / "look.png") == 1
+    assert list(tmp_path.iterdir()) == [source]
+    assert segment(source, tmp_path / "out.tif", "--overlay", tmp_path / "look.png") == 0
 
 
 def test_a_plain_stack_needs_axes(photo, tmp_path, capsys):

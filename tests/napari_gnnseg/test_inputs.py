@@ -2,6 +2,7 @@
 
 import dask.array as da
 import numpy as np
+import PIL.Image
 import pytest
 import torch
 from napari.layers import Image
@@ -34,6 +35,7 @@ FORMS = {
     "dask": lambda x: da.from_array(x, chunks=50),
     "tensor": lambda x: torch.tensor(x, dtype=torch.bfloat16, requires_grad=True),
     "lists": lambda x: x.tolist(),
+    "Pillow CMYK": lambda x: PIL.Image.fromarray(x).convert("CMYK"),
     "layer": Image,
     "pyramid": lambda x: Image([x, x[::2, ::2]], multiscale=True),
 }
@@ -140,7 +142,7 @@ GREY = np.zeros((8, 8))
 @pytest.mark.parametrize(
     ("image", "options", "error", "message"),
     [
-        (np.zeros((20, 80, 128)), {}, ValueError, '"ZYX", "TYX" or "CYX"'),
+        (np.zeros((20, 80, 128)), {}, ValueError, "depth, time or channel.*CYX.*ZYX or TYX"),
         (np.zeros((5, 8, 8)), {"axes": "ZYX"}, ValueError, "Pass I in place of Z"),
         (np.zeros(5), {}, ValueError, "at least two axes"),
         (np.zeros((0, 5)), {}, ValueError, "empty"),
@@ -149,6 +151,7 @@ GREY = np.zeros((8, 8))
         (da.zeros((10**5, 10**5)), {}, ValueError, "limit"),
         (da.zeros((9000, 9000)), {"diameter": 20}, ValueError, "larger diameter"),
         ([Image(GREY), Image(GREY[1:])], {}, ValueError, "one shape"),
+        ([Image(GREY), Image(GREY, scale=(2, 2))], {}, ValueError, "one place"),
         (GREY, {"axes": "YXC"}, ValueError, "one letter per axis"),
         (GREY, {"axes": "YY"}, ValueError, "at most once"),
         (GREY, {"spacing": (1, 1, 1)}, ValueError, "spacing"),

@@ -17,7 +17,10 @@ Results = Iterator[tuple[Path, list[np.ndarray]]]
 """Per image: its ground truth's file, and its labels at each setting."""
 
 
-def run(data: Path, *, split: str, detail: Sequence[float], results: Path | None, **options: Any) -> None:
+def run(data: Path, *, split: str, detail: Sequence[float] | None, results: Path | None, **options: Any) -> None:
+    if results is not None and (options["model"] or options["method"] or detail):
+        raise ValueError("--results scores saved labels, so --model, --method and --detail do not apply.")
+    detail = detail or [0.5]
     rows: list[list[tuple[regions.RegionScores, boundaries.BoundaryCounts]]] = []
     with reporting(True) as report:
         found = (
@@ -28,7 +31,9 @@ def run(data: Path, *, split: str, detail: Sequence[float], results: Path | None
             if rows and len(settings) != len(rows[0]):
                 raise ValueError(f"{path.stem} has {len(settings)} results, but the images before have {len(rows[0])}.")
             if wrong := [labels.shape for labels in settings if labels.shape != truths.shape[1:]]:
-                raise ValueError(f"{path} has shape {truths.shape[1:]}, but its result has {wrong[0]}.")
+                raise ValueError(
+                    f"the result for {path.stem} has shape {wrong[0]}, not the image's {truths.shape[1:]}."
+                )
             rows.append(
                 [(regions.region_scores(one, truths), boundaries.boundary_counts(one, outlines)) for one in settings]
             )
@@ -73,6 +78,6 @@ def _saved(data: Path, split: str, results: Path, report: Report) -> Results:
     for done, truth in enumerate(truths):
         report("evaluate", done, len(truths))
         path = saved[truth.stem]
-        settings = read_segmentations(path) if path.suffix.lower() == ".mat" else [read_image(path).data]
+        settings = read_segmentations(path) if path.suffix.lower() == ".mat" else [read_image(path, ids=True).data]
         # Any ids will do, negative and huge ones too.
         yield truth, [np.unique(labels, return_inverse=True)[1].reshape(labels.shape) for labels in settings]

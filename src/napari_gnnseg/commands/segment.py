@@ -2,12 +2,15 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from PIL import Image
 
+from napari_gnnseg.atomic import atomic
 from napari_gnnseg.axes import SPATIAL, check_axes
 from napari_gnnseg.files import LABEL_SUFFIXES, ImageFile, read_image, upright, write_labels, write_picture
 from napari_gnnseg.options import MAX_PIXELS
@@ -39,22 +42,30 @@ def run(
     if spacing is None:
         spacing = [(image.spacing or {}).get(letter, 1.0) for letter in spatial]
     else:
-        image = replace(image, unit=None)
-    known = dict(zip(spatial, spacing, strict=False))
+        image = replace(image, spacing=dict(zip(spatial, spacing, strict=False)), unit=None)
 
     # Only now, so that a mistake above is reported before torch has loaded.
     from napari_gnnseg.api import segment
 
-    # The networks know upright scenes. The labels go back to the stored order, and get the same EXIF code.
+    # The networks know upright scenes. The labels go back to the stored order.
     turn = image.orientation if axes in ("YX", "YXC") else 1
     if turn in (5, 6, 7, 8):
         spacing = spacing[::-1]
     labels = upright(segment(upright(image.data, turn), axes=given, spacing=spacing, **options), turn, undo=True)
-    result = replace(image, data=labels, axes=axes.replace("C", ""), spacing=known)
-    write_labels(out, result)
-    if overlay is not None:
-        _write_overlay(overlay, replace(image, axes=given), result)
+    result = _described_like(image, labels, axes)
+    with ExitStack() as both_or_neither:
+        if overlay is not None:
+            _write_overlay(both_or_neither.enter_context(atomic(overlay)), replace(image, axes=given), result)
+        write_labels(out, result)
     log.info(f"{out}: {labels.max()} objects")
+
+
+def _described_like(image: ImageFile, labels: np.ndarray, axes: str) -> ImageFile:
+    # A stack that was segmented plane by plane is still the stack that the file says it is.
+    if "I" in axes and image.axes and (letter := image.axes[axes.index("I")]) in "ZT" and letter not in axes:
+        axes = axes.replace("I", letter)
+    spacing = {letter: size for letter, size in (image.spacing or {}).items() if letter in axes}
+    return replace(image, data=labels, axes=axes.replace("C", ""), spacing=spacing)
 
 
 def _check_output(path: Path, suffixes: Sequence[str], others: Sequence[Path], overwrite: bool) -> None:

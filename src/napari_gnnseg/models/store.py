@@ -8,7 +8,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor
 
-from napari_gnnseg.files import atomic
+from napari_gnnseg.atomic import atomic
 from napari_gnnseg.models.config import Config
 from napari_gnnseg.options import WEIGHTS, shipped_models
 

@@ -16,6 +16,8 @@ def to_picture(image: np.ndarray, missing: np.ndarray | None = None) -> np.ndarr
     Any positive gain and offset of the values gives the same picture, so the dtype does not matter. Three
     channels are RGB and are stretched together. Any other number are stretched one by one and given a hue each.
     """
+    if missing is not None and missing.all():
+        return np.zeros((*image.shape[:2], 3), np.uint8)
     step = max(math.isqrt(image.shape[0] * image.shape[1] // _SAMPLE), 1)
     low, high = _range(image, missing, step, together=image.shape[2] == 3)
     gain = 255 / np.where(high > low, high - low, np.inf)

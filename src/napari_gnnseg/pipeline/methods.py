@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -89,7 +90,7 @@ def region_plane(model: Model, problem: Problem, superpixels: np.ndarray) -> Pla
         )
         for part in (slice(problem.base_count), slice(problem.base_count, None))
     )
-    return Plane(base, lifted, lambda labels: labels[superpixels])
+    return Plane(base, lifted, partial(_paint_regions, superpixels))
 
 
 def pixel_plane(cut: np.ndarray, picture: np.ndarray, *, lift: bool) -> Plane:
@@ -99,7 +100,15 @@ def pixel_plane(cut: np.ndarray, picture: np.ndarray, *, lift: bool) -> Plane:
     thin = [_thin(plane, axis) for axis, plane in enumerate(cut)]
     probability = torch.from_numpy(np.concatenate([thin[0][:-1].ravel(), thin[1][:, :-1].ravel()]))
     lifted = Edges(*geodesic_lift(graph, probability, radius=_LIFTING_RADIUS)) if lift else None
-    return Plane(Edges(graph, probability), lifted, lambda labels: upsample(labels.reshape(grid), picture))
+    return Plane(Edges(graph, probability), lifted, partial(_paint_cells, grid, picture))
+
+
+def _paint_regions(superpixels: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    return labels[superpixels]
+
+
+def _paint_cells(grid: tuple[int, ...], picture: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    return upsample(labels.reshape(grid), picture)
 
 
 def _thin(cut: np.ndarray, axis: int) -> np.ndarray:

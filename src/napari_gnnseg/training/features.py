@@ -5,8 +5,8 @@ from pathlib import Path
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
+from napari_gnnseg.atomic import atomic
 from napari_gnnseg.devices import fast_precision
-from napari_gnnseg.files import atomic
 from napari_gnnseg.models.model import Model
 from napari_gnnseg.training.views import View, Views
 

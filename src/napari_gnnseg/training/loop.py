@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from napari_gnnseg.files import atomic
+from napari_gnnseg.atomic import atomic
 from napari_gnnseg.progress import Report
 
 log = logging.getLogger(__name__)

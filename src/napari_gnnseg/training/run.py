@@ -6,8 +6,8 @@ from pathlib import Path
 
 import torch
 
+from napari_gnnseg.atomic import atomic
 from napari_gnnseg.bsds import examples
-from napari_gnnseg.files import atomic
 from napari_gnnseg.models.config import Config
 from napari_gnnseg.models.efficientnet import EfficientNetB0
 from napari_gnnseg.models.model import Model

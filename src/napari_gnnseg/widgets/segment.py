@@ -12,7 +12,7 @@ from qtpy.QtCore import Qt
 
 import napari_gnnseg as gs
 from napari_gnnseg.axes import check_axes
-from napari_gnnseg.layers import layer_axes, layer_data, layer_spacing
+from napari_gnnseg.layers import layer_axes, layer_data, layer_spacing, placement, snapshot
 from napari_gnnseg.options import DEFAULT_MODEL, METHODS, shipped_models
 from napari_gnnseg.progress import Report
 from napari_gnnseg.widgets.geometry import placed_like
@@ -28,8 +28,13 @@ class SegmentWidget(widgets.Container):
     def __init__(self, viewer: "napari.viewer.Viewer") -> None:
         self._viewer = viewer
         self._job: Job | None = None
-        self._source: Any = None
+        self._sources: list[Any] = []
+        self._layer: Any = None
         self.image = widgets.ComboBox(label="Image", choices=self._images, tooltip="The layer to segment.")
+        self.channels = widgets.Select(
+            label="With", choices=self._partners, tooltip="Select other layers to use as more channels of the image."
+        )
+        self.channels.max_height = 70
         self.level = widgets.SpinBox(label="Level", tooltip="The level of the pyramid. 0 is the finest.")
         self.axes = widgets.LineEdit(
             label="Axes", tooltip="One letter per axis: Y, X, C for channels, and I for separate images."
@@ -48,21 +53,23 @@ class SegmentWidget(widgets.Container):
         self.detail = widgets.FloatSlider(
             label="Detail", value=0.5, min=0, max=1, step=0.01, tooltip="From 0 (few objects) to 1 (many)."
         )
-        self.diameter = widgets.FloatSpinBox(
-            label="Diameter", min=0, max=1e6, tooltip="A typical object's size, in the layer's units."
+        self.diameter = widgets.SpinBox(
+            label="Diameter", min=0, max=10**6, tooltip="A typical object's size, in pixels."
         )
         self.diameter.native.setSpecialValueText("whole scene")
         self.reading, self.status = _text(), _text()
         self.run = widgets.PushButton(text="Run", tooltip="Add the objects as a new Labels layer.")
         self.cancel = widgets.PushButton(text="Cancel", tooltip="Stop this run.")
         self.bar = widgets.ProgressBar()
-        form = widgets.Container()
-        form.extend([self.image, self.level, self.axes, self.model, self.method, self.detail, self.diameter])
+        form: widgets.Container = widgets.Container()
+        form.extend(
+            [self.image, self.channels, self.level, self.axes, self.model, self.method, self.detail, self.diameter]
+        )
         actions = [self.reading, self.run, self.cancel, self.bar, self.status]
         super().__init__(widgets=[form, *actions], labels=False)
         self.native.layout().addStretch()
 
-        self.image.changed.connect(self._read_layer)
+        self.image.changed.connect(self._on_chosen)
         self.level.changed.connect(self._refresh)
         self.axes.changed.connect(self._refresh)
         self.run.clicked.connect(self._start)
@@ -71,10 +78,39 @@ class SegmentWidget(widgets.Container):
         self.native_parent_changed.connect(self._on_moved)
         if viewer.layers.selection.active in self.image.choices:
             self.image.value = viewer.layers.selection.active
-        self._read_layer()
+        self._on_chosen()
+
+    def reset_choices(self, *_: Any) -> None:
+        """napari calls this when layers come, go or are renamed. magicgui alone would lose a renamed one."""
+        chosen, partners = self.image.value, self.channels.value
+        with self.image.changed.blocked():
+            self.image.reset_choices()
+            if chosen in self.image.choices:
+                self.image.value = chosen
+        self._on_chosen()
+        self.channels.value = [layer for layer in partners if layer in self.channels.choices]
 
     def _images(self, _: object = None) -> list[tuple[str, Any]]:
         return [(layer.name, layer) for layer in self._viewer.layers if isinstance(layer, napari.layers.Image)]
+
+    def _partners(self, _: object = None) -> list[tuple[str, Any]]:
+        chosen = self._layer
+        others = [(name, layer) for name, layer in self._images() if chosen is not None and layer is not chosen]
+        return [(name, layer) for name, layer in others if not layer.rgb and placement(layer) == placement(chosen)]
+
+    def _on_chosen(self) -> None:
+        if (layer := self.image.value) is not self._layer or layer is None:
+            if self._layer is not None:
+                self._layer.events.data.disconnect(self._on_data)
+            self._layer = layer
+            if layer is not None:
+                layer.events.data.connect(self._on_data)
+            self._read_layer()
+        self.channels.reset_choices()
+        self.channels.visible = bool(self.channels.choices)
+
+    def _on_data(self, _: object) -> None:
+        self._refresh()
 
     def _read_layer(self) -> None:
         layer = self.image.value
@@ -101,26 +137,24 @@ class SegmentWidget(widgets.Container):
 
     def _start(self) -> None:
         layer, level = self.image.value, self.level.value
-        data = layer_data(layer, level)
-        axes = check_axes(tuple(data.shape), self.axes.value.strip() or None)
+        self._sources = [layer, *self.channels.value]
+        data = [snapshot(source, level) for source in self._sources]
+        axes = check_axes(tuple(data[0].data.shape), self.axes.value.strip() or None)
+        spacing = layer_spacing(data[0], axes)
         options = {
-            # Left out where it can be, so that the fourth channel of RGBA is read as opacity.
-            "axes": None if layer.rgb and axes == "YXC" else axes,
-            "spacing": layer_spacing(layer, axes, level),
+            "axes": axes,
+            "spacing": spacing,
             "model": self.model.value,
             "method": self.method.value,
             "detail": self.detail.value,
-            "diameter": self.diameter.value or None,
+            "diameter": self.diameter.value * spacing[-1] or None,
         }
 
         def work(report: Report) -> np.ndarray:
             return gs.segment(data, progress=report, **options)
 
         show = partial(self._show, layer, axes, level, options, time.perf_counter())
-        self._source, self._job = (
-            layer,
-            Job(work, progressed=self._progress, returned=show, failed=self._fail),
-        )
+        self._job = Job(work, progressed=self._progress, returned=show, failed=self._fail)
         self.status.value = f"Running {self.model.value}…"
         self._progress("", 0, 0)
         self._refresh()
@@ -145,7 +179,7 @@ class SegmentWidget(widgets.Container):
         self._finish(f"Failed: {str(error) or type(error).__name__}")
 
     def _on_removed(self, event: Any) -> None:
-        if event.value is self._source:
+        if event.value in self._sources:
             self._finish("Cancelled, because the image was removed.")
 
     def _on_moved(self) -> None:
@@ -156,7 +190,7 @@ class SegmentWidget(widgets.Container):
     def _finish(self, message: str) -> None:
         if self._job is not None:
             self._job.cancel()
-        self._job = self._source = None
+        self._job, self._sources = None, []
         self.status.value = message
         self._refresh()
 

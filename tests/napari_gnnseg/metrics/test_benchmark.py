@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import tifffile
 from elf.evaluation import rand_index, variation_of_information
+from PIL import Image
 
 from napari_gnnseg.bsds import examples
 from napari_gnnseg.cli import main
@@ -52,5 +53,9 @@ def test_a_model_and_saved_results_are_scored(tiny_bsds, tmp_path, capsys):
     assert table[0, 1] > 0.9
     for example in examples(tiny_bsds, "test"):
         assert main(["evaluate", str(tiny_bsds), "--results", str(tmp_path)]) == 1
-        tifffile.imwrite(tmp_path / f"{example.image_path.stem}.tif", -example.truths()[0].astype(np.int32))
+        truth, stem = example.truths()[0], example.image_path.stem
+        if stem == "0":
+            tifffile.imwrite(tmp_path / f"{stem}.tif", -truth.astype(np.int32))
+        else:
+            Image.fromarray(truth.astype(np.uint8)).convert("P").save(tmp_path / f"{stem}.png")
     assert evaluate(capsys, tiny_bsds, "--results", tmp_path)[0, 1:4].tolist() == [1, 1, 0]

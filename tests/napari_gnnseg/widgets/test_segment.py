@@ -121,6 +121,37 @@ def test_a_pyramid_at_its_finest_or_a_chosen_level(viewer, widget, run, photo):
     assert_allclose([coarse.scale, coarse.translate], [[6, 6], [1.5, 1.5]])
 
 
+def test_layers_as_channels(viewer, widget, run, photo):
+    _, second = viewer.add_image(photo[..., :2], channel_axis=2, rgb=False)
+    viewer.add_image(photo[1:, :, 0])
+    assert widget.channels.choices == (second,)
+    widget.channels.value = [second]
+    second.name = "renamed"
+    assert_array_equal(run().data, gs.segment(photo[..., :2], axes="YXC"))
+    assert widget.channels.value == [second]
+
+
+def test_renaming_keeps_the_chosen_layer_and_its_axes(viewer, widget):
+    viewer.add_image(np.eye(9), name="a")
+    widget.image.value = chosen = viewer.add_image(np.ones((2, 9, 9)), name="b")
+    widget.axes.value = "CYX"
+    chosen.name = "c"
+    assert (widget.image.value, widget.image.current_choice, widget.axes.value) == (chosen, "c", "CYX")
+
+
+def test_new_data_is_read_anew(viewer, widget):
+    viewer.add_image(np.eye(9)).data = np.ones((2, 9, 9))
+    assert not widget.run.enabled
+    assert "(2, 9, 9)" in widget.reading.value
+
+
+def test_transparent_pixels_of_a_stack_get_zero(viewer, widget, run, photo):
+    rgba = np.dstack([photo, np.tri(120, 180, dtype=np.uint8) * 255])
+    viewer.add_image(rgba[None], rgb=True)
+    widget.axes.value = "IYXC"
+    assert_array_equal(run().data[0] > 0, rgba[..., 3] > 0)
+
+
 @pytest.fixture
 def stalled(viewer, widget, photo, qtbot):
     """A run that is stuck in reading its lazy image, until the event is set."""
