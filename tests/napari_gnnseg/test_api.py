@@ -94,6 +94,11 @@ def test_an_object_over_a_block_corner_has_no_seam(draw_disc, shape, method, mon
     assert overlap(labels, ~inside) > 0.95
 
 
+def test_padding_leaves_no_strip_along_the_border():
+    grass = gs.segment(skimage.data.camera())[400:]
+    assert (grass[:, -1] == grass[:, -15]).mean() > 0.8
+
+
 def test_a_small_diameter_finds_smaller_objects():
     picture = skimage.data.astronaut()
     assert gs.segment(picture, diameter=60).max() > 1.5 * gs.segment(picture, diameter=300).max()

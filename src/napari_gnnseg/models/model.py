@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from graph_ops import Graph
 from napari_gnnseg.models.config import Config
@@ -51,10 +50,10 @@ class Model(nn.Module):
 
     def prepare(self, picture: np.ndarray) -> Tensor:
         """A uint8 RGB ``picture`` as the encoder's input: standardised, and padded after its end."""
-        x = torch.from_numpy(np.ascontiguousarray(picture)).to(self.device).float()
-        x = ((x - x.new_tensor(_IMAGENET_MEAN)) / x.new_tensor(_IMAGENET_SPREAD))[None].permute(0, 3, 1, 2)
-        below, right = (-side % ALIGNMENT for side in picture.shape[:2])
-        return F.pad(x, (0, right, 0, below), mode="replicate") if below or right else x
+        # Mirrored, because repeating the last row makes streaks, and their start looks like a boundary.
+        padding = [(0, -side % ALIGNMENT) for side in picture.shape[:2]]
+        x = torch.from_numpy(np.pad(picture, [*padding, (0, 0)], mode="symmetric")).to(self.device).float()
+        return ((x - x.new_tensor(_IMAGENET_MEAN)) / x.new_tensor(_IMAGENET_SPREAD))[None].permute(0, 3, 1, 2)
 
     def score_cells(self, graph: Graph, cells: Tensor, shape: tuple[int, ...]) -> Tensor:
         """Affinity logits (rounds + 1, E) of the pixel ``graph`` over the first ``shape`` of ``cells``."""
