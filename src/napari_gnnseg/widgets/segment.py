@@ -53,9 +53,10 @@ class SegmentWidget(widgets.Container):
         self.detail = widgets.FloatSlider(
             label="Detail", value=0.5, min=0, max=1, step=0.01, tooltip="From 0 (few objects) to 1 (many)."
         )
-        self.diameter = widgets.SpinBox(
-            label="Diameter", min=0, max=10**6, tooltip="A typical object's size, in pixels."
+        self.diameter = widgets.FloatSpinBox(
+            label="Diameter", min=0, max=10**6, step=10, tooltip="A typical object's size, in pixels."
         )
+        self.diameter.native.setDecimals(0)
         self.diameter.native.setSpecialValueText("whole scene")
         self.reading, self.status = _text(), _text()
         self.run = widgets.PushButton(text="Run", tooltip="Add the objects as a new Labels layer.")
