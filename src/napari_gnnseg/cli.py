@@ -41,12 +41,12 @@ def _parser() -> argparse.ArgumentParser:
 
     segment = command("segment", "Segment an image file.")
     train = command("train", "Train a model on a BSDS500 folder. Run it again to resume.")
-    evaluate = command("evaluate", "Score a model, or saved results, on a BSDS500 folder.")
+    evaluate = command("evaluate", "Score a model on BSDS500, or saved results on BSDS500 or DAVIS.")
     for sub in (segment, evaluate):
         sub.add_argument("--model", help=f"{', '.join(models)} or a folder (default: {DEFAULT_MODEL})")
         sub.add_argument("--method", choices=METHODS, help="the graph that is cut (default: the model's own)")
     for sub in (train, evaluate):
-        sub.add_argument("data", type=Path, metavar="DATA", help="the folder that holds images and groundTruth")
+        sub.add_argument("data", type=Path, metavar="DATA", help="the data set's top folder")
     for sub in (segment, train):
         sub.add_argument("--overwrite", action="store_true", help="replace an output that exists")
 
@@ -65,5 +65,5 @@ def _parser() -> argparse.ArgumentParser:
 
     evaluate.add_argument("--split", choices=("train", "val", "test"), default="test", help="default: test")
     evaluate.add_argument("--detail", type=float, nargs="+", help="one row of scores for each; default 0.5")
-    evaluate.add_argument("--results", type=Path, help="score this folder's .mat, .png or .tif files, not a model")
+    evaluate.add_argument("--results", type=Path, help="score the labels saved in this folder, not a model")
     return parser

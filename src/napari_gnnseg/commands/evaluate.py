@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from napari_gnnseg import davis
 from napari_gnnseg.bsds import examples, read_segmentations, read_truths
 from napari_gnnseg.files import LABEL_SUFFIXES, read_image
 from napari_gnnseg.metrics import boundaries, regions
 from napari_gnnseg.options import DEFAULT_MODEL, check_detail
 from napari_gnnseg.progress import Report, reporting
 
+_COLUMNS = ("covering", "Rand", "VI", "recall", "precision", "F")
 Results = Iterator[tuple[Path, list[np.ndarray]]]
 """Per image: its ground truth's file, and its labels at each setting."""
 
@@ -20,7 +22,30 @@ Results = Iterator[tuple[Path, list[np.ndarray]]]
 def run(data: Path, *, split: str, detail: Sequence[float] | None, results: Path | None, **options: Any) -> None:
     if results is not None and (options["model"] or options["method"] or detail):
         raise ValueError("--results scores saved labels, so --model, --method and --detail do not apply.")
-    detail = detail or [0.5]
+    if not davis.is_davis(data):
+        _score_photographs(data, split, detail or [0.5], results, options)
+    elif results is None:
+        raise ValueError(f"{data} holds movies, which no model here segments. Pass --results with a folder of masks.")
+    else:
+        _score_movies(data, results)
+
+
+def _score_movies(data: Path, results: Path) -> None:
+    found, scores = davis.sequences(data, results), {}
+    with reporting(True) as report:
+        for done, folders in enumerate(found):
+            report("evaluate", done, len(found))
+            scores[folders[0].name] = davis.score_sequence(*folders)
+    everything = [one for objects in scores.values() for one in objects]
+    print(f"{len(found)} sequences, {len(everything)} objects")
+    print(f"{'sequence':20}", *(f"{title:>10}" for title in ("J", "F", "J decay", "F decay")))
+    for name, objects in (*scores.items(), ("mean", everything)):
+        print(f"{name:20}", *(f"{value:10.4f}" for value in np.mean(objects, axis=0)))
+
+
+def _score_photographs(
+    data: Path, split: str, detail: Sequence[float], results: Path | None, options: dict[str, Any]
+) -> None:
     rows: list[list[tuple[regions.RegionScores, boundaries.BoundaryCounts]]] = []
     with reporting(True) as report:
         found = (
@@ -47,9 +72,6 @@ def run(data: Path, *, split: str, detail: Sequence[float] | None, results: Path
             f"{name:10g}",
             *(f"{value:10.4f}" for value in (*area[:3], outline.recall, outline.precision, outline.f)),
         )
-
-
-_COLUMNS = ("covering", "Rand", "VI", "recall", "precision", "F")
 
 
 def _computed(data: Path, split: str, details: Sequence[float], options: dict[str, Any], report: Report) -> Results:
