@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache, reduce
 
 import torch
 from torch import Tensor
@@ -74,12 +75,12 @@ def spectral_filter(
     # Frame by frame, because a frame's fields fit in the processor's cache and a clip's do not.
     strengths, features, frames = [_power(s, p) for s in unary], pairwise.to(unary.dtype).unbind(), list(x)
     warps = None if flow is None else [warps_around(flow, t, sizes[0] // 2) for t in range(len(unary))]
+    scale = x.new_ones(())
     for _ in range(iterations):
-        frames = _multiply(frames, strengths, features, weights, sizes, warps)
+        frames = _multiply(frames, scale, strengths, features, weights, sizes, warps)
         norm = torch.stack([torch.dot(frame.flatten(), frame.flatten()) for frame in frames]).sum()
         scale = norm.clamp(min=torch.finfo(norm.dtype).tiny).rsqrt()
-        frames = [frame * scale for frame in frames]
-    return torch.stack(frames)
+    return torch.stack(frames).mul_(scale)
 
 
 def fuse_masks(masks: Tensor, weights: float | Sequence[float] | Tensor = 2.0, bias: float | Tensor = 0.0) -> Tensor:
@@ -90,34 +91,41 @@ def fuse_masks(masks: Tensor, weights: float | Sequence[float] | Tensor = 2.0, b
 
 def _multiply(
     frames: Sequence[Tensor],
+    scale: Tensor,
     strengths: Sequence[Tensor],
     features: Sequence[Tensor],
     alpha: Tensor,
     sizes: Sequence[int],
     warps: Sequence[dict[int, Warp]] | None,
 ) -> list[Tensor]:
-    """``M x``. Only the frames within the kernel's reach have their fields in memory."""
+    """``M x``, with ``x = scale * frames``. Only the frames within the kernel's reach have their fields in memory."""
     in_time, *in_space = (_taps(size) for size in sizes)
-    radius, fields, squares, result = len(in_time), {}, {}, []
-    for t, f in enumerate(features):
-        around = range(max(t - radius, 0), min(t + radius + 1, len(frames)))
-        for other in around:
-            if other not in fields:
-                squares[other] = (alpha * features[other].square()).sum(0)
-                u = strengths[other] * frames[other]
-                fields[other] = torch.cat([u[None], (squares[other] * u)[None], features[other] * u])
-        blurred = fields[t].clone()
-        for other in around:
+    radius, result = len(in_time), []
+
+    @lru_cache(2 * radius + 1)
+    def fields(t: int) -> tuple[Tensor, list[Tensor]]:
+        """``sum_c alpha_c f_c^2``; and ``u = s^p x``, that sum times ``u``, and each ``alpha_c f_c u``."""
+        u = (frames[t] * scale).mul_(strengths[t])
+        weighted = alpha * features[t]
+        squares = reduce(torch.add, map(torch.mul, weighted, features[t]))
+        return squares, [u, squares * u, *(weighted * u)]
+
+    def blurred(t: int, index: int) -> Tensor:
+        total = own = fields(t)[1][index]
+        for other in range(max(t - radius, 0), min(t + radius + 1, len(frames))):
             if other != t:
-                moved = fields[other] if warps is None else warps[t][other].pull(fields[other])
-                blurred.add_(moved, alpha=in_time[abs(other - t) - 1])
-        for axis, taps in enumerate(in_space, 1):
-            blurred = _blur(blurred, axis, taps)
-        product = (len(f) - squares.pop(t)) * blurred[0] - blurred[1]
-        for weight, channel, field in zip(alpha, f, blurred[2:], strict=True):
-            product.addcmul_(weight * channel, field, value=2)
-        result.append(product * strengths[t])
-        fields.pop(t - radius, None)
+                field = fields(other)[1][index]
+                moved = field if warps is None else warps[t][other].pull(field[None])[0]
+                total = (total.add if total is own else total.add_)(moved, alpha=in_time[abs(other - t) - 1])
+        for axis, taps in enumerate(in_space):
+            total = _blur(total, axis, taps)
+        return total
+
+    for t, f in enumerate(features):
+        product = (len(f) - fields(t)[0]).mul_(blurred(t, 0)).sub_(blurred(t, 1))
+        for index, channel in enumerate(f, 2):
+            product.addcmul_(channel, blurred(t, index), value=2)
+        result.append(product.mul_(strengths[t]))
     return result
 
 
