@@ -138,7 +138,7 @@ class SegmentWidget(widgets.Container):
 
     def _start(self) -> None:
         layer, level = self.image.value, self.level.value
-        self._sources = [layer, *self.channels.value]
+        self._sources = sorted([layer, *self.channels.value], key=self._viewer.layers.index)
         data = [snapshot(source, level) for source in self._sources]
         axes = check_axes(tuple(data[0].data.shape), self.axes.value.strip() or None)
         spacing = layer_spacing(data[0], axes)

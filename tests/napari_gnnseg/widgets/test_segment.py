@@ -122,13 +122,16 @@ def test_a_pyramid_at_its_finest_or_a_chosen_level(viewer, widget, run, photo):
 
 
 def test_layers_as_channels(viewer, widget, run, photo):
-    _, second = viewer.add_image(photo[..., :2], channel_axis=2, rgb=False)
+    first, second = viewer.add_image(photo[..., :2], channel_axis=2, rgb=False)
     viewer.add_image(photo[1:, :, 0])
     assert widget.channels.choices == (second,)
     widget.channels.value = [second]
     second.name = "renamed"
     assert_array_equal(run().data, gs.segment(photo[..., :2], axes="YXC"))
     assert widget.channels.value == [second]
+    widget.image.value = second
+    widget.channels.value = [first]
+    assert_array_equal(run().data, gs.segment(photo[..., :2], axes="YXC"))
 
 
 def test_renaming_keeps_the_chosen_layer_and_its_axes(viewer, widget):
