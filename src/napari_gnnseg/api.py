@@ -127,12 +127,9 @@ def build_graph(
 
     total = len(split(grid)) * math.prod(source.layout.shape) // math.prod(source.layout.plane_shape)
     done = itertools.count()
-    planes: list[tuple[Plane | None, np.ndarray | None]] = []
+    planes: list[tuple[Plane, np.ndarray | None]] = []
     with reporting(progress) as report:
         for values, missing in source.planes():
-            if missing is not None and missing.all():
-                planes.append((None, missing))
-                continue
             picture = to_picture(values, missing)
             plane = score_plane(network, picture, grid, method, lambda: report("segment", next(done), total))
             planes.append((plane, missing))

@@ -21,7 +21,7 @@ def prior_at(detail: float, default: float) -> float:
 class SegmentationGraph:
     """The result of `build_graph`: all that the networks found, ready to be cut."""
 
-    def __init__(self, layout: Layout, planes: Sequence[tuple[Plane | None, np.ndarray | None]], prior: float) -> None:
+    def __init__(self, layout: Layout, planes: Sequence[tuple[Plane, np.ndarray | None]], prior: float) -> None:
         self._layout, self._planes, self._prior = layout, planes, prior
 
     def cut(self, *, detail: float = 0.5) -> np.ndarray:
@@ -41,8 +41,6 @@ class SegmentationGraph:
         labels = np.zeros(self._layout.shape, np.uint32)
         used = 0
         for (plane, missing), out in zip(self._planes, self._layout.planes_of(labels), strict=True):
-            if plane is None:
-                continue
             painted = plane.paint(plane.solve(prior) + np.int32(used + 1))
             if missing is None:
                 out[...] = painted
@@ -50,7 +48,7 @@ class SegmentationGraph:
                 # Segments that lie wholly in the holes would leave gaps in the ids.
                 kept = painted[~missing] - used
                 out[~missing] = (used + np.cumsum(np.bincount(kept) > 0)).astype(np.uint32)[kept]
-            used = int(out.max())
+            used = max(used, int(out.max()))
         return labels
 
     def __repr__(self) -> str:

@@ -122,6 +122,12 @@ def test_missing_pixels_get_zero_and_harm_nothing(photo, expected):
     assert not gs.segment(np.full((9, 9), np.nan)).any()
 
 
+def test_ids_go_on_after_a_plane_that_is_all_missing(photo, expected):
+    first, empty, last = gs.segment(np.stack([photo, photo * np.nan, photo]), axes="IYXC")
+    assert not empty.any()
+    assert_array_equal(last - first.max(), expected)
+
+
 def test_transparent_and_masked_pixels_get_zero(photo):
     rgba = with_alpha(photo)
     rgba[:30, :, 3] = 0

@@ -5,10 +5,13 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from napari_gnnseg.models.model import ALIGNMENT
+from napari_gnnseg.models.pixel_net import STRIDE
+
 # In cells. Multiples of `_ALIGNMENT`, so that every block meets the encoder's strides as the whole image does.
 SIDE = 384
 HALO = 48
-_ALIGNMENT = 16
+_ALIGNMENT = ALIGNMENT // STRIDE
 
 
 @dataclass(frozen=True)

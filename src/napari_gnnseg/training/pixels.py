@@ -100,7 +100,7 @@ def _fit_statistics(views: EncodedViews, *, sketches_only: bool = False) -> None
 
 
 class _InUnitsOfItself(nn.Module):
-    """Divides each filter by its first size. Folded normalisation makes those differ a hundredfold."""
+    """Divides each filter by its first size. Folded normalisation makes those differ widely."""
 
     size: Tensor
 
