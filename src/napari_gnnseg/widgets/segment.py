@@ -97,7 +97,13 @@ class SegmentWidget(widgets.Container):
     def _partners(self, _: object = None) -> list[tuple[str, Any]]:
         chosen = self._layer
         others = [(name, layer) for name, layer in self._images() if chosen is not None and layer is not chosen]
-        return [(name, layer) for name, layer in others if not layer.rgb and placement(layer) == placement(chosen)]
+        return [
+            (name, layer)
+            for name, layer in others
+            if not layer.rgb
+            and placement(layer) == placement(chosen)
+            and np.array_equal(layer.level_shapes, chosen.level_shapes)
+        ]
 
     def _on_chosen(self) -> None:
         if (layer := self.image.value) is not self._layer or layer is None:

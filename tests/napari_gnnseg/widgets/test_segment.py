@@ -124,6 +124,7 @@ def test_a_pyramid_at_its_finest_or_a_chosen_level(viewer, widget, run, photo):
 def test_layers_as_channels(viewer, widget, run, photo):
     first, second = viewer.add_image(photo[..., :2], channel_axis=2, rgb=False)
     viewer.add_image(photo[1:, :, 0])
+    viewer.add_image([photo[..., 0], photo[::2, ::2, 0]], multiscale=True)
     assert widget.channels.choices == (second,)
     widget.channels.value = [second]
     second.name = "renamed"
