@@ -143,8 +143,8 @@ def _blur(x: Tensor, axis: int, taps: Sequence[float]) -> Tensor:
 
 
 def _power(s: Tensor, p: float | Tensor) -> Tensor:
-    # Through the logarithm, which is several times faster than pow, and clamped for a finite gradient at 0.
-    return (s.clamp(min=torch.finfo(s.dtype).tiny).log() * p).exp() * s.sign()
+    # Clamped for a finite gradient at 0.
+    return s.clamp(min=torch.finfo(s.dtype).tiny) ** p * s.sign()
 
 
 def _check(
