@@ -7,10 +7,11 @@ from graph_ops.geodesic import geodesic_lift
 from graph_ops.graphs import explicit_graph, grid_graph, lifted_graph, region_graph
 from graph_ops.loss import affinity_loss
 from graph_ops.mpgnn import MPGNN, Scores
+from graph_ops.online import StreamFrame, spectral_stream
 from graph_ops.passing import EdgeList, Graph, Grid, primitives
 from graph_ops.rays import ray_lift
 from graph_ops.solvers import cut_costs, lifted_multicut, multicut
-from graph_ops.spectral import fuse_masks, spectral_filter
+from graph_ops.spectral import fuse_masks, spectral_filter, spectral_vote
 from graph_ops.warping import Flow
 
 __all__ = [
@@ -20,6 +21,7 @@ __all__ = [
     "Graph",
     "Grid",
     "Scores",
+    "StreamFrame",
     "affinity_loss",
     "cut_costs",
     "explicit_graph",
@@ -33,4 +35,6 @@ __all__ = [
     "ray_lift",
     "region_graph",
     "spectral_filter",
+    "spectral_stream",
+    "spectral_vote",
 ]

@@ -1,8 +1,8 @@
 """Spectral filtering over space and time (SFSeg): power iteration on the graph of all pixels, with no matrix."""
 
 import math
-from collections.abc import Sequence
-from functools import lru_cache, reduce
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial, reduce
 
 import torch
 from torch import Tensor
@@ -64,29 +64,82 @@ def spectral_filter(
     >>> bool(filtered[2, 4, 4] > 0.4 * filtered.max())
     True
     """
-    pairwise = unary if pairwise is None else pairwise
-    pairwise = pairwise[:, None] if pairwise.shape == unary.shape else pairwise
-    weights = torch.as_tensor(alpha, dtype=unary.dtype, device=unary.device).flatten()
-    sizes = [kernel] * unary.ndim if isinstance(kernel, int) else list(kernel)
     x = unary if start is None else start
-    _check(unary, pairwise, weights, sizes, iterations, x, flow)
-    weights = weights.expand(pairwise.shape[1]).view(-1, *[1] * (unary.ndim - 1))
-
+    product = _operator(unary, pairwise, alpha, kernel, iterations, x, flow)
     # Frame by frame, because a frame's fields fit in the processor's cache and a clip's do not.
-    strengths, features, frames = [_power(s, p) for s in unary], pairwise.to(unary.dtype).unbind(), list(x)
-    warps = None if flow is None else [warps_around(flow, t, sizes[0] // 2) for t in range(len(unary))]
-    scale = x.new_ones(())
+    strengths, frames, scale = [_power(s, p) for s in unary], list(x), x.new_ones(())
     for _ in range(iterations):
-        frames = _multiply(frames, scale, strengths, features, weights, sizes, warps)
+        frames = product(frames, scale, strengths)
         norm = torch.stack([torch.dot(frame.flatten(), frame.flatten()) for frame in frames]).sum()
         scale = norm.clamp(min=torch.finfo(norm.dtype).tiny).rsqrt()
     return torch.stack(frames).mul_(scale)
+
+
+def spectral_vote(
+    unary: Tensor,
+    pairwise: Tensor | None = None,
+    *,
+    p: float | Tensor = 0.2,
+    alpha: float | Sequence[float] | Tensor = 0.5,
+    kernel: int | Sequence[int] = 5,
+    iterations: int = 5,
+    start: Tensor | None = None,
+    flow: Flow | None = None,
+) -> Tensor:
+    """`spectral_filter` for the object and for its background, giving the object's share of each pixel.
+
+    An iteration is ``x = a / (a + b)``, with ``a = M(s) x`` and ``b = M(1 - s) (1 - x)``. So the result is a
+    probability: it does not fade at a clip's ends, an empty frame stays empty, and a weak object does not lose to
+    a strong one. The parameters are those of `spectral_filter`, with ``unary`` and ``start`` from 0 to 1.
+
+    Examples
+    --------
+    >>> import torch
+    >>> mask = torch.full((5, 9, 9), 0.9)
+    >>> mask[2, 4, 4] = 0.1
+    >>> bool(spectral_vote(mask).min() > 0.5)
+    True
+    """
+    x = unary if start is None else start
+    product = _operator(unary, pairwise, alpha, kernel, iterations, x, flow)
+    if unary.max() > 1:
+        raise ValueError("unary has values above 1. Pass probabilities.")
+    inside, outside = [_power(s, p) for s in unary], [_power(1 - s, p) for s in unary]
+    frames, one, tiny = list(x), x.new_ones(()), torch.finfo(x.dtype).eps ** 2
+    for _ in range(iterations):
+        shares = zip(product(frames, one, inside), product([1 - x for x in frames], one, outside), strict=True)
+        frames = [(a / (a + b).clamp(min=tiny)).clamp(0, 1) for a, b in shares]
+    return torch.stack(frames)
 
 
 def fuse_masks(masks: Tensor, weights: float | Sequence[float] | Tensor = 2.0, bias: float | Tensor = 0.0) -> Tensor:
     """One soft unary map from several tools' ``masks`` (T, C, ...): ``sigmoid(sum_c w_c (2 s_c - 1) + b)``."""
     votes = 2 * (masks if masks.is_floating_point() else masks.float()).movedim(1, -1) - 1
     return ((votes * torch.as_tensor(weights, dtype=votes.dtype, device=votes.device)).sum(-1) + bias).sigmoid()
+
+
+def _operator(
+    unary: Tensor,
+    pairwise: Tensor | None,
+    alpha: float | Sequence[float] | Tensor,
+    kernel: int | Sequence[int],
+    iterations: int,
+    start: Tensor,
+    flow: Flow | None,
+) -> Callable[[Sequence[Tensor], Tensor, Sequence[Tensor]], list[Tensor]]:
+    """Check a filter's arguments, and bind those that every product shares."""
+    pairwise = unary if pairwise is None else pairwise
+    pairwise = pairwise[:, None] if pairwise.shape == unary.shape else pairwise
+    weights = torch.as_tensor(alpha, dtype=unary.dtype, device=unary.device).flatten()
+    sizes = [kernel] * unary.ndim if isinstance(kernel, int) else list(kernel)
+    _check(unary, pairwise, weights, sizes, iterations, start, flow)
+    return partial(
+        _multiply,
+        features=pairwise.to(unary.dtype).unbind(),
+        alpha=weights.expand(pairwise.shape[1]).view(-1, *[1] * (unary.ndim - 1)),
+        sizes=sizes,
+        warps=None if flow is None else [warps_around(flow, t, sizes[0] // 2) for t in range(len(unary))],
+    )
 
 
 def _multiply(
@@ -151,7 +204,7 @@ def _check(
     unary: Tensor, pairwise: Tensor, alpha: Tensor, sizes: list[int], iterations: int, start: Tensor, flow: Flow | None
 ) -> None:
     shape = tuple(unary.shape)
-    if unary.ndim not in (3, 4) or unary.numel() == 0 or not unary.is_floating_point():
+    if unary.ndim < 3 or unary.numel() == 0 or not unary.is_floating_point():
         raise ValueError(f"unary is {unary.dtype} of shape {shape}. Pass floats as (T, Y, X) or (T, Z, Y, X).")
     if (*pairwise.shape[:1], *pairwise.shape[2:]) != shape or start.shape != shape:
         raise ValueError(f"pairwise has shape {tuple(pairwise.shape)} and start {tuple(start.shape)}; unary {shape}.")

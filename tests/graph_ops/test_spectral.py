@@ -6,7 +6,16 @@ import torch
 from scipy import sparse
 from scipy.sparse.linalg import eigsh
 
-from graph_ops import Flow, fuse_masks, grid_graph, primitives, spectral_filter
+from graph_ops import (
+    Flow,
+    StreamFrame,
+    fuse_masks,
+    grid_graph,
+    primitives,
+    spectral_filter,
+    spectral_stream,
+    spectral_vote,
+)
 from graph_ops.warping import warps_around
 
 
@@ -127,3 +136,39 @@ def test_fusing_is_a_weighted_vote():
 def test_bad_input(options, message):
     with pytest.raises(ValueError, match=message):
         spectral_filter(**{"unary": torch.ones(2, 3, 3)} | options)
+
+
+def test_the_vote_is_the_objects_share_of_two_explicit_products():
+    unary = noisy(moving_blob()).clamp(max=0.99)
+    products = []
+    for side in (unary, 1 - unary):
+        graph, weights, loops = explicit(side, unary[:, None], 0.2, [0.5], (5, 5, 5))
+        x = side.view(-1, 1)
+        products.append(primitives(graph).weighted_sum(x, weights.expand(2, -1)) + loops[:, None] * x)
+    torch.testing.assert_close(spectral_vote(unary, iterations=1), (products[0] / sum(products)).view(unary.shape))
+
+
+def test_the_vote_neither_fades_nor_invents():
+    for level in (0.0, 0.1, 0.9, 1.0):
+        assert (spectral_vote(torch.full((6, 8, 8), level)) - round(level)).abs().max() <= 0.1
+
+
+@pytest.mark.parametrize("warped", [False, True])
+def test_the_stream_follows_the_offline_result_and_reads_little_ahead(warped):
+    truth = torch.stack([moving_blob(width=48)[0].roll(t // 2 if not warped else t, 1) for t in range(38)])
+    unary, read = noisy(truth), []
+    flow = even_flow(1, truth.shape) if warped else None
+
+    def frames():
+        for t, frame in enumerate(unary):
+            read.append(t)
+            yield StreamFrame(frame, flow=Flow(flow.forward[0], flow.backward[0])) if warped else frame
+
+    streamed = []
+    for frame in spectral_stream(frames(), window=12, iterations=1, kernel=3):
+        assert len(read) <= len(streamed) + 12
+        streamed.append(frame)
+    twice, once = (spectral_vote(unary, iterations=n, kernel=3, flow=flow) for n in (2, 1))
+    gaps = (torch.stack(streamed) - twice).abs().mean((1, 2))
+    assert gaps.max() < 0.02
+    assert gaps.mean() < 0.2 * (once - twice).abs().mean()
