@@ -55,3 +55,15 @@ def tiny_bsds(tmp_path, draw_disc):
             annotators[:] = {"Segmentation": inside.astype(np.uint16) + 1, "Boundaries": boundary_map(inside)}
             savemat(root / "groundTruth" / split / f"{index}.mat", {"groundTruth": annotators})
     return root
+
+
+@pytest.fixture(scope="session")
+def moving_disc():
+    """Makes the masks of a disc, or a ring, that moves along X."""
+
+    def make(frames=12, shape=(64, 96), centre=(32, 24), radius=14, speed=2, hole=0):
+        t, y, x = np.ogrid[:frames, : shape[0], : shape[1]]
+        distance = np.hypot(y - centre[0], x - centre[1] - speed * t)
+        return (distance <= radius) & (distance >= hole)
+
+    return make

@@ -10,7 +10,7 @@ import pytest
 ROOT = Path(__file__).parents[1]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/usage.md", "docs/graph_ops.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/usage.md", "docs/refine.md", "docs/graph_ops.md"])
 def test_pages(page):
     names = {}
     for example in re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL):
@@ -20,7 +20,11 @@ def test_pages(page):
 
 @pytest.mark.parametrize(
     "module",
-    ["napari_gnnseg.api", *(f"graph_ops.{n}" for n in ("graphs", "mpgnn", "loss", "geodesic", "solvers", "spectral"))],
+    [
+        "napari_gnnseg.api",
+        "napari_gnnseg.refining.api",
+        *(f"graph_ops.{n}" for n in ("graphs", "mpgnn", "loss", "geodesic", "solvers", "spectral", "online")),
+    ],
 )
 def test_docstrings(module):
     failed, attempted = doctest.testmod(importlib.import_module(module))

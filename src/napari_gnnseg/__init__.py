@@ -10,13 +10,16 @@ if TYPE_CHECKING:
     from napari_gnnseg.api import build_graph, segment
     from napari_gnnseg.graph import SegmentationGraph
     from napari_gnnseg.models.model import Model, load_model
+    from napari_gnnseg.refining.api import refine, refine_stream
 
-__all__ = ["Model", "SegmentationGraph", "build_graph", "load_model", "segment"]
+__all__ = ["Model", "SegmentationGraph", "build_graph", "load_model", "refine", "refine_stream", "segment"]
 _MODULES = {
     "Model": "models.model",
     "SegmentationGraph": "graph",
     "build_graph": "api",
     "load_model": "models.model",
+    "refine": "refining.api",
+    "refine_stream": "refining.api",
     "segment": "api",
 }
 

@@ -24,17 +24,43 @@ def check_axes(shape: tuple[int, ...], axes: str | None) -> str:
                 "Set axes to CYX for channels, or to IYX to segment each plane of a ZYX or TYX stack by itself."
             )
         raise ValueError(f'image has shape {shape}. Pass axes with one letter for each, such as "IYXC".')
-    if not isinstance(axes, str):
-        raise TypeError(f'axes is {axes!r}. Pass a string such as "YXC".')
-    axes = axes.upper()
+    axes = _letters(axes)
     if len(axes) != len(shape):
         raise ValueError(f"axes is {axes!r}, but image has shape {shape}. Pass one letter per axis.")
-    if len(set(axes) & set(_LETTERS)) != len(axes) or not {"Y", "X"} <= set(axes):
-        raise ValueError(f"axes is {axes!r}. Pass Y and X, and any of Z, T, C and I, each at most once.")
     for letter, kind in (("Z", "volumes"), ("T", "movies")):
         if letter in axes and (size := shape[axes.index(letter)]) > 1:
             raise ValueError(
                 f"axes is {axes!r} with {size} planes along {letter}, but {kind} are not supported. "
                 f"Pass I in place of {letter} to segment each plane by itself."
             )
+    return axes
+
+
+def check_mask_axes(shape: tuple[int, ...], axes: str | None, name: str = "masks") -> str:
+    """The same for masks or labels, which are a movie by default. A ``C`` is kept: it places an image's channels."""
+    if not 2 <= len(shape) <= (4 if axes is None else 5) or 0 in shape:
+        raise ValueError(f"{name} has shape {shape}. Pass an array as TYX or TZYX, with no empty axis.")
+    axes = ("YX", "TYX", "TZYX")[len(shape) - 2] if axes is None else _letters(axes)
+    if len(axes.replace("C", "")) != len(shape):
+        raise ValueError(f"axes is {axes!r}, but {name} has shape {shape}. Pass one letter per axis, other than C.")
+    return axes
+
+
+def axes_of_image(shape: tuple[int, ...], masks_shape: tuple[int, ...], axes: str) -> str:
+    """The axes of an image that fits the masks. Its channels are last, unless ``axes`` has them elsewhere."""
+    axes = axes.replace("C", "") if len(shape) == len(masks_shape) else axes if "C" in axes else axes + "C"
+    if len(shape) != len(axes) or masks_shape != tuple(n for n, a in zip(shape, axes, strict=True) if a != "C"):
+        raise ValueError(
+            f"image has shape {shape}, but masks has {masks_shape}. "
+            "Pass an image of that shape, with any channels last or named by a C in axes."
+        )
+    return axes
+
+
+def _letters(axes: object) -> str:
+    if not isinstance(axes, str):
+        raise TypeError(f'axes is {axes!r}. Pass a string such as "YXC".')
+    axes = axes.upper()
+    if len(set(axes) & set(_LETTERS)) != len(axes) or not {"Y", "X"} <= set(axes):
+        raise ValueError(f"axes is {axes!r}. Pass Y and X, and any of Z, T, C and I, each at most once.")
     return axes

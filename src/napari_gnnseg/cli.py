@@ -8,7 +8,7 @@ from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 
-from napari_gnnseg.options import DEFAULT_MODEL, METHODS, shipped_models
+from napari_gnnseg.options import DEFAULT_MODEL, KINDS, METHODS, WINDOW, shipped_models
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -40,6 +40,7 @@ def _parser() -> argparse.ArgumentParser:
         return sub
 
     segment = command("segment", "Segment an image file.")
+    refine = command("refine", "Clean any tool's masks of a movie over space and time.")
     train = command("train", "Train a model on a BSDS500 folder. Run it again to resume.")
     evaluate = command("evaluate", "Score a model on BSDS500, or saved results on BSDS500 or DAVIS.")
     for sub in (segment, evaluate):
@@ -47,7 +48,7 @@ def _parser() -> argparse.ArgumentParser:
         sub.add_argument("--method", choices=METHODS, help="the graph that is cut (default: the model's own)")
     for sub in (train, evaluate):
         sub.add_argument("data", type=Path, metavar="DATA", help="the data set's top folder")
-    for sub in (segment, train):
+    for sub in (segment, refine, train):
         sub.add_argument("--overwrite", action="store_true", help="replace an output that exists")
 
     segment.add_argument("source", type=Path, metavar="IN", help="a TIFF, PNG, JPEG, BMP or WebP file")
@@ -57,6 +58,16 @@ def _parser() -> argparse.ArgumentParser:
     segment.add_argument("--diameter", type=float, help="a typical object's size, in the unit of the spacing")
     segment.add_argument("--axes", help="one letter per axis, such as CYX (default: the file's)")
     segment.add_argument("--spacing", type=float, nargs="+", help="per spatial axis (default: the file's)")
+
+    refine.add_argument("source", type=Path, metavar="IN", help="the masks: a TIFF stack, or a folder of frames")
+    refine.add_argument("-o", "--out", type=Path, required=True, help="a .tif; or a folder, if IN is one")
+    refine.add_argument("--image", type=Path, help="the movie: a TIFF stack, a folder of frames or a video")
+    refine.add_argument("--also", type=Path, nargs="+", default=[], help="other tools' masks of the same clip")
+    refine.add_argument("--axes", help="of a stack (default: the file's, or TYX or TZYX)")
+    refine.add_argument("--model", help="adds evidence from the movie (default: photo, for a colour movie)")
+    refine.add_argument("--trust", type=float, help="0 (redraw the outlines) to 1 (keep them); default: by consistency")
+    refine.add_argument("--kind", choices=KINDS, help="needed only for probabilities saved as integers")
+    refine.add_argument("--window", type=int, default=WINDOW, help=f"frames worked on together; default {WINDOW}")
 
     train.add_argument("-o", "--out", type=Path, required=True, help="the model's folder")
     train.add_argument("--recipe", choices=models, default=DEFAULT_MODEL, help="the shipped model to train anew")

@@ -17,6 +17,7 @@ TIFF_SUFFIXES = (".tif", ".tiff")
 LABEL_SUFFIXES = (*TIFF_SUFFIXES, ".png")
 _PICTURE_FORMATS = ("PNG", "JPEG", "BMP", "WEBP")
 _GREY_AND_OPACITY = [0, 0, 0, 1]
+_OME_TYPES = ("int8", "int16", "int32", "uint8", "uint16", "uint32", "float32", "float64")
 _METRES = {"m": 1, "cm": 1e-2, "mm": 1e-3, "µm": 1e-6, "nm": 1e-9, "Å": 1e-10, "pm": 1e-12}
 _MICROMETRES = {
     tifffile.RESUNIT.CENTIMETER: 1e4,
@@ -133,7 +134,7 @@ def _ome_calibration(pixels: dict[str, Any]) -> tuple[dict[str, float] | None, s
 
 
 def write_labels(path: Path, labels: ImageFile) -> None:
-    """Write 32-bit TIFF with the axes and spacing, or 16-bit PNG."""
+    """Write a TIFF with the axes and spacing, or a 16-bit PNG."""
     if path.suffix.lower() not in TIFF_SUFFIXES:
         if labels.data.ndim != 2 or labels.data.max() > np.iinfo(np.uint16).max:
             raise ValueError(f"cannot write {path}: a PNG holds one plane and 65,535 ids; use .tif")
@@ -142,7 +143,7 @@ def write_labels(path: Path, labels: ImageFile) -> None:
         return
     axes, spacing = labels.axes or "YX", labels.spacing or {}
     metadata: dict[str, object] = {"axes": axes}
-    ome = labels.unit is not None and axes.endswith("YX") and "I" not in axes
+    ome = labels.unit is not None and axes.endswith("YX") and "I" not in axes and labels.data.dtype.name in _OME_TYPES
     for axis, size in spacing.items():
         metadata |= {f"PhysicalSize{axis}": size, f"PhysicalSize{axis}Unit": labels.unit}
     resolution = [1 / spacing.get(axis, 1) for axis in "XY"]

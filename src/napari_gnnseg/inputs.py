@@ -40,7 +40,7 @@ class Source:
         several = isinstance(image, Sequence) and len(image) > 0 and all(map(is_layer, image))
         given = list(image) if several else [image]
         layer = given[0] if is_layer(given[0]) else None
-        self._arrays = [_array_like(one if layer is None else layer_data(one)) for one in given]
+        self._arrays = [array_like(one if layer is None else layer_data(one)) for one in given]
         if several and len(places := set(map(placement, given))) > 1:
             raise ValueError(
                 f"image has layers whose shape, scale and translate are {sorted(places)}. "
@@ -63,7 +63,7 @@ class Source:
 
     def planes(self) -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
         """Each plane as (Y, X, C), with the mask of its NaN, infinite or transparent pixels if it has any."""
-        arrays = [_numbers(array) for array in self._arrays]
+        arrays = [numbers(array) for array in self._arrays]
         arrays = [np.moveaxis(a, self._axes.index("C"), -1) if "C" in self._axes else a[..., None] for a in arrays]
         for plane in self.layout.planes_of(arrays[0] if len(arrays) == 1 else np.concatenate(arrays, -1)):
             missing = np.zeros(plane.shape[:2], bool)
@@ -79,24 +79,24 @@ class Source:
             yield plane, missing if missing.any() else None
 
 
-def _array_like(image: Any) -> Any:
+def array_like(image: Any, name: str = "image") -> Any:
     if hasattr(image, "shape"):
         return image
     if isinstance(image, Image.Image):
         return picture_array(image)
     if isinstance(image, list | tuple):
         return np.asarray(image)
-    raise TypeError(f"image is a {type(image).__name__}. Pass an array or a napari layer; read a file first.")
+    raise TypeError(f"{name} is a {type(image).__name__}. Pass an array or a napari layer; read a file first.")
 
 
-def _numbers(array: Any) -> np.ndarray:
+def numbers(array: Any, name: str = "image") -> np.ndarray:
     if isinstance(array, torch.Tensor):
         array = (array.float() if array.dtype == torch.bfloat16 else array).numpy(force=True)
     elif np.ma.is_masked(array):
         array = array.astype(np.result_type(array, np.float32)).filled(np.nan)
     array = np.asarray(array)
     if array.dtype.kind not in "buif":
-        raise TypeError(f"image has dtype {array.dtype}. Pass booleans, integers or real numbers.")
+        raise TypeError(f"{name} has dtype {array.dtype}. Pass booleans, integers or real numbers.")
     return array
 
 

@@ -6,6 +6,9 @@ contributions:
     - id: napari-gnnseg.segment
       title: Segment
       python_name: napari_gnnseg.widgets.segment:SegmentWidget
+    - id: napari-gnnseg.refine
+      title: Refine masks
+      python_name: napari_gnnseg.widgets.refine:RefineWidget
     - id: napari-gnnseg.astronaut
       title: Astronaut
       python_name: napari_gnnseg.samples:astronaut
@@ -15,7 +18,11 @@ contributions:
   widgets:
     - command: napari-gnnseg.segment
       display_name: Segment
+    - command: napari-gnnseg.refine
+      display_name: Refine masks
   menus:
+    napari/layers/filter:
+      - command: napari-gnnseg.refine
     napari/layers/segment:
       - command: napari-gnnseg.segment
   sample_data:

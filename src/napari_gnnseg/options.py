@@ -5,6 +5,8 @@ from numbers import Real
 from pathlib import Path
 
 METHODS = ("regions", "pixels", "lifted")
+KINDS = ("labels", "probabilities")
+WINDOW = 32
 DEFAULT_MODEL = "photo"
 MAX_PIXELS = 1 << 28
 
@@ -20,6 +22,12 @@ def shipped_models() -> list[str]:
 def check_detail(detail: object) -> float:
     if not 0 <= (value := _number("detail", detail)) <= 1:
         raise ValueError(f"detail is {detail}. Pass a number from 0 (few objects) to 1 (many).")
+    return value
+
+
+def check_trust(trust: object) -> float:
+    if not 0 <= (value := _number("trust", trust)) <= 1:
+        raise ValueError(f"trust is {trust}. Pass a number from 0 (redraw the outlines) to 1 (keep them).")
     return value
 
 

@@ -12,6 +12,7 @@ from PIL import Image
 
 from napari_gnnseg.atomic import atomic
 from napari_gnnseg.axes import SPATIAL, check_axes
+from napari_gnnseg.commands.outputs import check_output
 from napari_gnnseg.files import LABEL_SUFFIXES, ImageFile, read_image, upright, write_labels, write_picture
 from napari_gnnseg.options import MAX_PIXELS
 
@@ -28,9 +29,9 @@ def run(
     spacing: Sequence[float] | None,
     **options: Any,
 ) -> None:
-    _check_output(out, LABEL_SUFFIXES, [source], overwrite)
+    check_output(out, LABEL_SUFFIXES, [source], overwrite)
     if overlay is not None:
-        _check_output(overlay, (".png", ".jpg", ".jpeg"), [source, out], overwrite)
+        check_output(overlay, (".png", ".jpg", ".jpeg"), [source, out], overwrite)
     Image.MAX_IMAGE_PIXELS = MAX_PIXELS
     image = read_image(source)
     given = axes or image.axes
@@ -66,16 +67,6 @@ def _described_like(image: ImageFile, labels: np.ndarray, axes: str) -> ImageFil
         axes = axes.replace("I", letter)
     spacing = {letter: size for letter, size in (image.spacing or {}).items() if letter in axes}
     return replace(image, data=labels, axes=axes.replace("C", ""), spacing=spacing)
-
-
-def _check_output(path: Path, suffixes: Sequence[str], others: Sequence[Path], overwrite: bool) -> None:
-    if path.suffix.lower() not in suffixes:
-        raise ValueError(f"cannot write {path}: its name must end in one of {', '.join(suffixes)}")
-    for other in others:
-        if path.resolve() == other.resolve() or (path.exists() and other.exists() and path.samefile(other)):
-            raise ValueError(f"cannot write {path}: the same file is named twice")
-    if path.exists() and not overwrite:
-        raise ValueError(f"{path} exists. Pass --overwrite to replace it.")
 
 
 def _write_overlay(path: Path, image: ImageFile, labels: ImageFile) -> None:

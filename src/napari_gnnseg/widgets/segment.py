@@ -1,14 +1,10 @@
 """The Segment widget."""
 
-import logging
-import time
-from functools import partial
 from typing import Any
 
 import napari
 import numpy as np
 from magicgui import widgets
-from qtpy.QtCore import Qt
 
 import napari_gnnseg as gs
 from napari_gnnseg.axes import check_axes
@@ -16,19 +12,14 @@ from napari_gnnseg.layers import layer_axes, layer_data, layer_spacing, placemen
 from napari_gnnseg.options import DEFAULT_MODEL, METHODS, shipped_models
 from napari_gnnseg.progress import Report
 from napari_gnnseg.widgets.geometry import placed_like
-from napari_gnnseg.widgets.job import Job
-
-log = logging.getLogger(__name__)
-_MEANINGS = {"X": "wide", "Y": "high", "C": "channels", "I": "images", "Z": "deep", "T": "frame"}
+from napari_gnnseg.widgets.runner import Runner
 
 
-class SegmentWidget(widgets.Container):
+class SegmentWidget(Runner):
     """Choose an image and a model, and get a new Labels layer."""
 
     def __init__(self, viewer: "napari.viewer.Viewer") -> None:
         self._viewer = viewer
-        self._job: Job | None = None
-        self._sources: list[Any] = []
         self._layer: Any = None
         self.image = widgets.ComboBox(label="Image", choices=self._images, tooltip="The layer to segment.")
         self.channels = widgets.Select(
@@ -58,38 +49,20 @@ class SegmentWidget(widgets.Container):
         )
         self.diameter.native.setDecimals(0)
         self.diameter.native.setSpecialValueText("whole scene")
-        self.reading, self.status = _text(), _text()
-        self.run = widgets.PushButton(text="Run", tooltip="Add the objects as a new Labels layer.")
-        self.cancel = widgets.PushButton(text="Cancel", tooltip="Stop this run.")
-        self.bar = widgets.ProgressBar()
-        form: widgets.Container = widgets.Container()
-        form.extend(
-            [self.image, self.channels, self.level, self.axes, self.model, self.method, self.detail, self.diameter]
-        )
-        actions = [self.reading, self.run, self.cancel, self.bar, self.status]
-        super().__init__(widgets=[form, *actions], labels=False)
-        self.native.layout().addStretch()
+        form = [self.image, self.channels, self.level, self.axes, self.model, self.method, self.detail, self.diameter]
+        super().__init__(viewer, form, "Add the objects as a new Labels layer.")
 
         self.image.changed.connect(self._on_chosen)
         self.level.changed.connect(self._refresh)
         self.axes.changed.connect(self._refresh)
-        self.run.clicked.connect(self._start)
-        self.cancel.clicked.connect(lambda: self._finish("Cancelled."))
-        viewer.layers.events.removed.connect(self._on_removed)
-        self.native_parent_changed.connect(self._on_moved)
         if viewer.layers.selection.active in self.image.choices:
             self.image.value = viewer.layers.selection.active
         self._on_chosen()
 
     def reset_choices(self, *_: Any) -> None:
-        """napari calls this when layers come, go or are renamed. magicgui alone would lose a renamed one."""
-        chosen, partners = self.image.value, self.channels.value
-        with self.image.changed.blocked():
-            self.image.reset_choices()
-            if chosen in self.image.choices:
-                self.image.value = chosen
+        """napari calls this when layers come, go or are renamed."""
+        self._reoffer(self.image)
         self._on_chosen()
-        self.channels.value = [layer for layer in partners if layer in self.channels.choices]
 
     def _images(self, _: object = None) -> list[tuple[str, Any]]:
         return [(layer.name, layer) for layer in self._viewer.layers if isinstance(layer, napari.layers.Image)]
@@ -113,7 +86,7 @@ class SegmentWidget(widgets.Container):
             if layer is not None:
                 layer.events.data.connect(self._on_data)
             self._read_layer()
-        self.channels.reset_choices()
+        self._reoffer(self.channels)
         self.channels.visible = bool(self.channels.choices)
 
     def _on_data(self, _: object) -> None:
@@ -127,26 +100,17 @@ class SegmentWidget(widgets.Container):
         self.axes.value = "" if layer is None else layer_axes(layer) or ""
         self._refresh()
 
-    def _refresh(self) -> None:
-        """Say how the axes will be read, or why Run is off."""
-        ready = False
+    def _check(self) -> tuple[tuple[int, ...], str]:
         if self.image.value is None:
-            self.reading.value = "Open an image, or try File > Open Sample > GNN Segmentation."
-        else:
-            shape = tuple(layer_data(self.image.value, self.level.value).shape)
-            try:
-                axes, ready = check_axes(shape, self.axes.value.strip() or None), True
-                self.reading.value = ", ".join(f"{n} {_MEANINGS[a]}" for n, a in zip(shape, axes, strict=True))
-            except ValueError as error:
-                self.reading.value = str(error)
-        self.run.enabled = ready and self._job is None
-        self.cancel.visible = self.bar.visible = self._job is not None
+            raise ValueError("Open an image, or try File > Open Sample > GNN Segmentation.")
+        shape = tuple(layer_data(self.image.value, self.level.value).shape)
+        return shape, check_axes(shape, self.axes.value.strip() or None)
 
     def _start(self) -> None:
         layer, level = self.image.value, self.level.value
-        self._sources = sorted([layer, *self.channels.value], key=self._viewer.layers.index)
-        data = [snapshot(source, level) for source in self._sources]
-        axes = check_axes(tuple(data[0].data.shape), self.axes.value.strip() or None)
+        sources = sorted([layer, *self.channels.value], key=self._viewer.layers.index)
+        data = [snapshot(source, level) for source in sources]
+        axes = self._check()[1]
         spacing = layer_spacing(data[0], axes)
         options = {
             "axes": axes,
@@ -160,51 +124,10 @@ class SegmentWidget(widgets.Container):
         def work(report: Report) -> np.ndarray:
             return gs.segment(data, progress=report, **options)
 
-        show = partial(self._show, layer, axes, level, options, time.perf_counter())
-        self._job = Job(work, progressed=self._progress, returned=show, failed=self._fail)
-        self.status.value = f"Running {self.model.value}…"
-        self._progress("", 0, 0)
-        self._refresh()
+        def show(labels: np.ndarray) -> str:
+            placed, geometry = placed_like(layer, labels, axes, level)
+            name = f"{layer.name} objects"
+            self._viewer.add_labels(placed, name=name, opacity=0.55, metadata={"gnnseg": options}, **geometry)
+            return f"{labels.max()} objects by {options['model']}"
 
-    def _progress(self, stage: str, done: int, total: int) -> None:
-        # A range of 0 shows a busy bar, which says more than one stuck at 0 of 1.
-        self.bar.native.setRange(0, total if total > 1 else 0)
-        self.bar.native.setValue(done)
-
-    def _show(
-        self, layer: Any, axes: str, level: int, options: dict[str, Any], start: float, labels: np.ndarray
-    ) -> None:
-        self._finish(f"{labels.max()} objects by {options['model']} in {time.perf_counter() - start:.1f} s.")
-        data, geometry = placed_like(layer, labels, axes, level)
-        self._viewer.add_labels(
-            data, name=f"{layer.name} objects", opacity=0.55, metadata={"gnnseg": options}, **geometry
-        )
-
-    def _fail(self, error: Exception) -> None:
-        if not isinstance(error, ValueError | TypeError | OSError):
-            log.error("Segmentation failed", exc_info=error)
-        self._finish(f"Failed: {str(error) or type(error).__name__}")
-
-    def _on_removed(self, event: Any) -> None:
-        if event.value in self._sources:
-            self._finish("Cancelled, because the image was removed.")
-
-    def _on_moved(self) -> None:
-        # napari closes a widget by taking it out of its dock.
-        if self._job is not None and self.native.parent() is None:
-            self._finish("Cancelled.")
-
-    def _finish(self, message: str) -> None:
-        if self._job is not None:
-            self._job.cancel()
-        self._job, self._sources = None, []
-        self.status.value = message
-        self._refresh()
-
-
-def _text() -> widgets.Label:
-    label = widgets.Label()
-    label.native.setWordWrap(True)
-    # Messages quote file and layer names, which must not be read as markup.
-    label.native.setTextFormat(Qt.TextFormat.PlainText)
-    return label
+        self._launch(f"Running {self.model.value}…", sources, work, show)

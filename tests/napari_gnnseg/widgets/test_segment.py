@@ -1,26 +1,13 @@
 """The widget, in a real napari window."""
 
-import os
-import sys
 import threading
 
 import dask.array as da
-import napari
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from qtpy.QtWidgets import QMenu
 
 import napari_gnnseg as gs
-
-pytestmark = pytest.mark.skipif(sys.platform == "linux" and not os.environ.get("DISPLAY"), reason="needs a display")
-
-
-@pytest.fixture
-def viewer(qtbot):
-    viewer = napari.Viewer()
-    yield viewer
-    viewer.close()
 
 
 @pytest.fixture
@@ -28,31 +15,11 @@ def widget(viewer):
     return viewer.window.add_plugin_dock_widget("napari-gnnseg", "Segment")[1]
 
 
-@pytest.fixture
-def run(viewer, widget, qtbot):
-    def run():
-        assert widget.run.enabled, widget.reading.value
-        widget.run.native.click()
-        qtbot.waitUntil(lambda: widget.run.enabled, timeout=120_000)
-        return viewer.layers[-1]
-
-    return run
-
-
-def choose(menu, *path):
-    for text in path:
-        menu.aboutToShow.emit()
-        (action,) = (one for one in menu.actions() if one.text().replace("&", "").startswith(text))
-        menu = action.menu()
-    assert not isinstance(menu, QMenu)
-    action.trigger()
-
-
 @pytest.mark.parametrize("place", ["Plugins", "Layers"])
-def test_from_the_menus_to_objects_on_the_screen(viewer, qtbot, place):
+def test_from_the_menus_to_objects_on_the_screen(viewer, qtbot, choose, place):
     choose(viewer.window.file_menu, "Open Sample", "GNN Segmentation", "Coffee")
     if place == "Plugins":
-        choose(viewer.window.plugins_menu, "Segment")
+        choose(viewer.window.plugins_menu, "GNN Segmentation", "Segment")
     else:
         choose(viewer.window.layers_menu, "Segment", "Segment")
     (widget,) = viewer.window.dock_widgets.values()

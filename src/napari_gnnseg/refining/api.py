@@ -1,0 +1,190 @@
+"""The public functions that clean masks."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from itertools import chain, islice
+from numbers import Integral
+from os import PathLike
+from typing import Any
+
+import numpy as np
+
+from napari_gnnseg.axes import axes_of_image, check_mask_axes
+from napari_gnnseg.devices import resolve_device
+from napari_gnnseg.inputs import array_like
+from napari_gnnseg.layers import is_layer, layer_axes, layer_data
+from napari_gnnseg.models.model import Model, ready_model
+from napari_gnnseg.options import KINDS, WINDOW, check_trust
+from napari_gnnseg.progress import Report, reporting
+from napari_gnnseg.refining.frames import frame_index, from_volume, read_frames, slices
+from napari_gnnseg.refining.stream import LEAST_WINDOW, Settings, refine_frames
+
+MAX_FRAME = 1 << 27
+MAX_RESULT = 1 << 32
+
+
+def refine(
+    masks: Any,
+    *,
+    image: Any = None,
+    axes: str | None = None,
+    also: Sequence[Any] = (),
+    model: str | PathLike[str] | Model | None = None,
+    trust: float | None = None,
+    kind: str | None = None,
+    window: int = WINDOW,
+    out: Any = None,
+    device: str = "auto",
+    progress: bool | Report = True,
+) -> Any:
+    """Clean any tool's masks of a movie: remove specks and flicker, fill holes, and restore lost parts and frames.
+
+    Parameters
+    ----------
+    masks : array or napari layer
+        Booleans, ids with 0 for the background, or probabilities. It is never changed.
+    image : array or napari layer, optional
+        The movie, in the shape of ``masks`` or with channels last. With it, outlines are redrawn too.
+    axes : str, optional
+        ``"TYX"`` or ``"TZYX"`` by default, or those letters and ``I`` in any order. Add ``C`` to say where the
+        channels of ``image`` are.
+    also : list of arrays or layers
+        Other tools' masks of the same clip. They vote on what is foreground; the ids are those of ``masks``.
+    model : str, folder or Model, optional
+        A model whose superpixels and features add to the evidence on large objects in a flat movie. The default
+        is the bundled ``"photo"`` for a colour movie, and none for others.
+    trust : float, optional
+        From 0 (redraw the outlines) to 1 (keep them). By default it follows how consistent each object's masks are.
+    kind : {"labels", "probabilities"}, optional
+        Needed only for probabilities that are saved as 8-bit or 16-bit integers.
+    window : int
+        The number of frames that are worked on together, 8 or more.
+    out : array, optional
+        A numpy, zarr or HDF5 array in the shape of ``masks``, which is filled frame by frame.
+    device : str
+        ``"auto"`` takes CUDA, then MPS, then the CPU.
+    progress : bool or callable
+        A callable gets ``(stage, done, total)``, and cancels the work by raising.
+
+    Returns
+    -------
+    array
+        Masks of the same kind, shape and dtype, with the same ids.
+
+    Examples
+    --------
+    >>> import napari_gnnseg as gs, numpy as np
+    >>> masks = np.zeros((9, 32, 32), bool)
+    >>> masks[:, 8:24, 8:24] = True
+    >>> masks[4, 8:16] = False
+    >>> int(gs.refine(masks)[4].sum())
+    256
+    """
+    if not isinstance(also, list | tuple):
+        raise TypeError(f"also is a {type(also).__name__}. Pass a list of masks, even for one.")
+    named = [layer_axes(layer) for layer in (masks, image) if is_layer(layer)]
+    masks, *others = (_array(one, "also" if index else "masks") for index, one in enumerate([masks, *also]))
+    shape = tuple(masks.shape)
+    if axes is None:
+        axes = next((one for one in named[::-1] if one and len(one.replace("C", "")) == len(shape)), None)
+    image_axes = check_mask_axes(shape, axes)
+    axes = image_axes.replace("C", "")
+    if wrong := [tuple(one.shape) for one in others if tuple(one.shape) != shape]:
+        raise ValueError(f"also has masks of shape {wrong[0]}, but masks has {shape}. Pass masks of the same clip.")
+    if image is not None:
+        image = _array(image, "image")
+        image_axes = axes_of_image(tuple(image.shape), shape, image_axes)
+    if out is not None and tuple(getattr(out, "shape", ())) != shape:
+        raise ValueError(f"out has shape {getattr(out, 'shape', None)}. Pass an array of shape {shape}.")
+    if out is None and math.prod(shape) > MAX_RESULT:
+        raise ValueError(
+            f"masks has {math.prod(shape):,} pixels, and the limit in memory is {MAX_RESULT:,}. "
+            "Pass a zarr array as out, or use refine_stream."
+        )
+    clips, length = (shape[axes.index(letter)] if letter in axes else 1 for letter in "IT")
+    _check_size(math.prod(shape) // clips // length)
+    settings = _settings(window, trust, kind, model, device)
+
+    with reporting(progress) as report:
+        for clip in range(clips):
+            frames = read_frames(
+                [slices(one, axes, clip, length) for one in (masks, *others)],
+                None if image is None else slices(image, image_axes, clip, length),
+                image_axes,
+            )
+            done = partial(_report_frames, report, clip * length, clips * length)
+            for t, frame in enumerate(refine_frames(frames, settings, done)):
+                out = np.empty(shape, frame.dtype) if out is None else out
+                if not np.can_cast(frame.dtype, out.dtype):
+                    raise TypeError(f"out has dtype {out.dtype}, which cannot hold the {frame.dtype} of masks.")
+                out[frame_index(axes, clip, t)] = from_volume(frame, axes)
+        report("refine", clips * length, clips * length)
+    return out
+
+
+def refine_stream(
+    mask_frames: Iterable[Any],
+    *,
+    image: Iterable[Any] | None = None,
+    also: Sequence[Iterable[Any]] = (),
+    window: int = WINDOW,
+    model: str | PathLike[str] | Model | None = None,
+    trust: float | None = None,
+    kind: str | None = None,
+    device: str = "auto",
+    progress: bool | Report = False,
+) -> Iterator[np.ndarray]:
+    """`refine` for frames that come one at a time, in memory that does not grow with their number.
+
+    ``mask_frames``, ``image`` and each of ``also`` yield (Y, X) or (Z, Y, X) frames; an image may have channels last.
+    The other parameters are those of `refine`, and so is the result. It lags by at most ``window`` frames.
+    The total that ``progress`` gets is 0.
+
+    Examples
+    --------
+    >>> import napari_gnnseg as gs, numpy as np
+    >>> frames = (np.pad(np.ones((8, 8), bool), 4) & (t != 20) for t in range(50))
+    >>> {int(frame.sum()) for frame in gs.refine_stream(frames, window=16)}
+    {64}
+    """
+    settings = _settings(window, trust, kind, model, device)
+    given: list[Any] = [mask_frames, *also, image]
+    first, *others, images = (layer_data(one) if is_layer(one) else one for one in given)
+
+    def refined(source: Iterator[Any]) -> Iterator[np.ndarray]:
+        if not (head := [array_like(frame, "masks") for frame in islice(source, 1)]):
+            return
+        if (ndim := len(head[0].shape)) not in (2, 3) or 0 in head[0].shape:
+            raise ValueError(f"mask_frames has a frame of shape {tuple(head[0].shape)}. Pass (Y, X) or (Z, Y, X).")
+        _check_size(math.prod(head[0].shape))
+        axes = "ZYX"[-ndim:]
+        with reporting(progress) as report:
+            frames = read_frames([chain(head, source), *others], images, axes)
+            for frame in refine_frames(frames, settings, partial(_report_frames, report, 0, 0)):
+                yield from_volume(frame, axes)
+
+    return refined(iter(first))
+
+
+def _array(given: Any, name: str) -> Any:
+    return array_like(layer_data(given) if is_layer(given) else given, name)
+
+
+def _settings(window: int, trust: float | None, kind: str | None, model: Any, device: str) -> Settings:
+    if not isinstance(window, Integral) or window < LEAST_WINDOW:
+        raise ValueError(f"window is {window!r}. Pass a whole number, {LEAST_WINDOW} or more.")
+    if kind not in (None, *KINDS):
+        raise ValueError(f"kind is {kind!r}. Pass one of {', '.join(KINDS)}.")
+    place = resolve_device(device)
+    network = None if model is None else ready_model(model, place)
+    return Settings(int(window), None if trust is None else check_trust(trust), kind, network, place)
+
+
+def _check_size(pixels: int) -> None:
+    if pixels > MAX_FRAME:
+        raise ValueError(f"masks has frames of {pixels:,} pixels, and the limit is {MAX_FRAME:,}. Pass a part of them.")
+
+
+def _report_frames(report: Report, before: int, total: int, done: int) -> None:
+    report("refine", before + done, total)

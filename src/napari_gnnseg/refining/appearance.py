@@ -1,0 +1,99 @@
+"""A model of how one object looks, fitted to the clip's own masks."""
+
+import numba
+import numpy as np
+from scipy import ndimage
+
+_WORDS = 48
+# The model is local: to this share of the object's width, and to a few pairs of frames.
+_CELL, _PAIRS = 0.35, 2
+_SAMPLE = 4096
+_ROUNDS = 5
+_CERTAIN = 3.0
+
+
+def _words(features: np.ndarray) -> np.ndarray:
+    """Each pixel's cluster, by k-means on the ``features`` (T, C, Z, Y, X)."""
+    frames = features.reshape(*features.shape[:2], -1)
+    rng = np.random.default_rng(0)
+    size = min(_SAMPLE, len(frames) * frames.shape[2] // 16 + _WORDS)
+    sample = frames[rng.integers(len(frames), size=size), :, rng.integers(frames.shape[2], size=size)]
+    centres = _cluster(np.ascontiguousarray(sample.T), _WORDS, _ROUNDS)
+    return _assign(frames, centres).reshape(len(features), *features.shape[2:])
+
+
+def local_fit(features: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    """From -1 to 1: how much more often pixels with like ``features`` are in the ``mask`` than outside it, nearby."""
+    spoken = _words(features)
+    # No finer than a twentieth of the box, which bounds the table's size.
+    cell = max(_CELL * np.sqrt(np.median(mask.max(1).sum((1, 2)))), max(mask.shape[2:]) / 20, 4)
+    counts = _count(spoken, mask, cell, _WORDS)
+    counts = ndimage.gaussian_filter(counts, (_PAIRS, 0.7, 0.7), axes=(1, 2, 3), truncate=2.5)
+    doubt = 0.003 * cell**2 * 2 * mask.shape[1]
+    totals = counts.sum(-1, keepdims=True) + doubt
+    prior = totals / totals.sum(0)
+    # Half of the prior is taken out. With all of it, thin parts would lose to the ground around them.
+    outside, inside = np.log(counts + doubt * prior) - 0.5 * np.log(prior)
+    return _look_up(inside - outside, spoken, cell).clip(-_CERTAIN, _CERTAIN) / np.float32(_CERTAIN)
+
+
+@numba.njit(cache=True, nogil=True)
+def _cluster(sample: np.ndarray, count: int, rounds: int) -> np.ndarray:
+    centres = sample[:, :count].T.copy()
+    for _ in range(rounds):
+        sums, sizes = centres * 1e-3, np.full((count, 1), 1e-3)
+        for at, word in enumerate(_assign(sample.reshape(1, *sample.shape), centres)[0]):
+            sizes[word, 0] += 1
+            for channel in range(len(sample)):
+                sums[word, channel] += sample[channel, at]
+        centres = (sums / sizes).astype(np.float32)
+    return centres
+
+
+@numba.njit(cache=True, nogil=True, fastmath=True)
+def _assign(frames: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    """The nearest of the ``centres`` to each pixel of ``frames`` (T, C, N). In runs, which the compiler vectorises."""
+    nearest = np.zeros((len(frames), frames.shape[2]), np.int32)
+    least, distance = np.empty((2, 1024), np.float32)
+    for t in range(len(frames)):
+        for start in range(0, frames.shape[2], len(least)):
+            out = nearest[t, start : start + len(least)]
+            least[:] = 1e30
+            for word in range(len(centres)):
+                distance[:] = 0
+                for channel in range(centres.shape[1]):
+                    values, centre = frames[t, channel, start : start + len(out)], centres[word, channel]
+                    for k in range(len(out)):
+                        distance[k] += (values[k] - centre) * (values[k] - centre)
+                for k in range(len(out)):
+                    out[k] = np.int32(word) if distance[k] < least[k] else out[k]
+                    least[k] = min(distance[k], least[k])
+    return nearest
+
+
+@numba.njit(cache=True, nogil=True)
+def _count(spoken: np.ndarray, mask: np.ndarray, cell: float, count: int) -> np.ndarray:
+    """(outside or inside, pairs of frames, rows of cells, columns of cells, words)"""
+    length, depth, height, width = spoken.shape
+    counts = np.zeros((2, (length + 1) // 2, int(height / cell) + 2, int(width / cell) + 2, count), np.float32)
+    columns = (np.arange(width) / cell + 0.5).astype(np.int64)
+    for t, z, y in np.ndindex(length, depth, height):
+        row = int(y / cell + 0.5)
+        for x in range(width):
+            counts[0, t // 2, row, columns[x], spoken[t, z, y, x]] += 1 - mask[t, z, y, x]
+            counts[1, t // 2, row, columns[x], spoken[t, z, y, x]] += mask[t, z, y, x]
+    return counts
+
+
+@numba.njit(cache=True, nogil=True)
+def _look_up(table: np.ndarray, spoken: np.ndarray, cell: float) -> np.ndarray:
+    out = np.empty(spoken.shape, np.float32)
+    for t, z, y in np.ndindex(spoken.shape[:3]):
+        row, down = int(y / cell), y / cell % 1
+        above, below = table[t // 2, row], table[t // 2, row + 1]
+        for x in range(spoken.shape[3]):
+            column, word = int(x / cell), spoken[t, z, y, x]
+            left = (1 - down) * above[column, word] + down * below[column, word]
+            right = (1 - down) * above[column + 1, word] + down * below[column + 1, word]
+            out[t, z, y, x] = left + (x / cell - column) * (right - left)
+    return out

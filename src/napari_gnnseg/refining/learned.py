@@ -1,0 +1,37 @@
+"""What a segmentation model sees in a flat tube."""
+
+import math
+from collections.abc import Callable
+
+import cv2
+import numpy as np
+
+from napari_gnnseg.models.model import Model
+from napari_gnnseg.models.pixel_net import DESCRIPTOR, STRIDE
+from napari_gnnseg.pipeline.pixel_stage import run_pixel_stage
+from napari_gnnseg.pipeline.scale import at_model_scale
+from napari_gnnseg.pipeline.superpixels import superpixels
+from napari_gnnseg.pipeline.upsample import upsample
+from napari_gnnseg.refining.tube import Tube
+
+_COMPONENTS = 8
+# Cells of the model per pixel of the movie, at most.
+_FINEST = 0.75
+
+
+def look(model: Model, tube: Tube, pictures: np.ndarray, tick: Callable[[], None]) -> tuple[np.ndarray, np.ndarray]:
+    """The tube's mask averaged over the model's superpixels, and the model's embedding as (T, C, 1, Y, X)."""
+    shape = tube.shape[1:]
+    zoom = min(math.sqrt(model.config.area / math.prod(shape)) / STRIDE, _FINEST * tube.step, 1)
+    grid = [max(round(side * zoom), 1) for side in shape]
+    snapped, found = np.empty_like(tube.mask), []
+    for picture, mask, out in zip(pictures[:, 0], tube.mask, snapped, strict=True):
+        tick()
+        evidence = run_pixel_stage(model, at_model_scale(picture, grid))
+        labels = upsample(superpixels(evidence.cut), picture).ravel()
+        out.flat = (np.bincount(labels, mask.ravel()) / np.bincount(labels))[labels]
+        found.append(evidence.descriptors[: (grid[0] + 1) // 2, : (grid[1] + 1) // 2, :DESCRIPTOR].copy())
+    embedding = np.stack(found)
+    components = np.linalg.eigh(np.cov(embedding.reshape(-1, DESCRIPTOR)[::17].T))[1][:, -_COMPONENTS:]
+    frames = [cv2.resize(frame, shape[::-1]) for frame in embedding @ components.astype(np.float32)]
+    return snapped, np.moveaxis(np.stack(frames), -1, 1)[:, :, None]

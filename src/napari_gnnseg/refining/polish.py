@@ -1,0 +1,122 @@
+"""Redrawing outlines: each mask is weighed against the other frames and the movie, through the spectral filter."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+import torch
+
+from graph_ops import spectral_vote
+from napari_gnnseg.models.model import Model
+from napari_gnnseg.pipeline.intensities import to_picture
+from napari_gnnseg.refining.appearance import local_fit
+from napari_gnnseg.refining.flow import optical_flow
+from napari_gnnseg.refining.groups import find_groups
+from napari_gnnseg.refining.learned import look
+from napari_gnnseg.refining.tube import Tube, tubes
+from napari_gnnseg.refining.votes import Motion
+
+# Objects shorter than this many pixels are too small for optical flow and for a model's superpixels.
+_LARGE = 64
+# With a movie, trust falls from the first value by a factor e for each such share of pixels that the votes contradict.
+_TRUST, _CONTRADICTED = 0.55, 0.025
+_SHAKY_TRUST = 0.2
+# The weights in the appearance's features: of L, a and b, and of the model's unit embedding.
+_LAB, _EMBEDDING = np.array([1, 2, 2], np.float32), 100
+
+
+@dataclass(frozen=True)
+class Polisher:
+    trust: float | None
+    """The weight of a frame's own mask, against evidence from -1 to 1. None sets it by the masks' consistency."""
+    model: Model | None
+    device: torch.device
+    tick: Callable[[], None]
+
+    def __call__(
+        self, labels: np.ndarray, certainty: np.ndarray | None, movie: np.ndarray | None, *, noisy: bool
+    ) -> np.ndarray:
+        """New ``labels``. ``certainty`` scales the trust in each pixel, and ``movie`` is (T, Z, Y, X, C)."""
+        groups = find_groups(labels)
+        polished, best = labels.copy(), np.zeros(labels.shape, np.float16)
+        for tube in tubes(groups):
+            self.tick()
+            if len(tube.frames) < 3:
+                continue
+            if movie is not None:
+                evidence, pairwise, trust = self._from_movie(tube, movie)
+            else:
+                trust = _SHAKY_TRUST if noisy or _shakes(tube.mask) else 1
+                if self.trust is None and trust == 1 and certainty is None:
+                    continue
+                still = Motion(np.zeros_like(tube.mask[:, None]), tube.in_picture(), None)
+                evidence = pairwise = still.votes(2 * tube.mask - 1, memory=0.6)
+            trust = trust if self.trust is None else self.trust
+            filtered = self._filter(evidence, pairwise)
+            for index in np.flatnonzero(tube.present).tolist():
+                own = tube.own(index)
+                weight = np.float32(trust) if certainty is None else trust * tube.crop(certainty, index)
+                score = tube.spread(filtered[index], index) + np.where(own, weight, -weight)
+                if tube.length < _LARGE and 2 * np.count_nonzero(score[own] > 0) < np.count_nonzero(own):
+                    continue  # The evidence on a small object is too coarse to overrule most of it.
+                if movie is None:
+                    score[tube.passers(index)] = 1
+                _claim(tube.crop(polished, index), tube.crop(best, index), own, score, tube.id_at(index))
+        return polished
+
+    def _from_movie(self, tube: Tube, movie: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+        """The evidence, its part that comes from colour, and the trust that the mask has earned."""
+        pictures, lab = _pictures(tube, movie)
+        colours = np.ascontiguousarray(np.moveaxis(lab * _LAB, -1, 1))
+        signed, large = 2 * tube.mask - 1, tube.length >= _LARGE and tube.shape[0] == 1
+        motion = Motion(colours, tube.in_picture(), None)
+        if large:
+            flowing = Motion(colours, tube.in_picture(), optical_flow(lab[:, 0, ..., 0], fine=tube.step > 1))
+            # Flow follows the ground where it cannot see the object.
+            if _contradicted(flowing, signed) < 2 * _contradicted(motion, signed) + _CONTRADICTED:
+                motion = flowing
+        trust = _TRUST * math.exp(-_contradicted(motion, signed) / _CONTRADICTED)
+        looks = colour = local_fit(colours, tube.mask)
+        if large and self.model is not None:
+            snapped, embedding = look(self.model, tube, pictures, self.tick)
+            signed = 0.3 * signed + 0.7 * (2 * snapped - 1)
+            looks = (colour + local_fit(np.concatenate([colours, _EMBEDDING * embedding], 1), tube.mask)) / 2
+        return (motion.votes(signed, memory=0.85) + looks) / 2, colour, trust
+
+    def _filter(self, evidence: np.ndarray, pairwise: np.ndarray) -> np.ndarray:
+        # The tube goes in as one frame with time as an axis of space, so a small one takes few calls.
+        unary, features = (torch.from_numpy(x[None]).to(self.device).mul(0.5).add_(0.5) for x in (evidence, pairwise))
+        shares = spectral_vote(unary.clamp_(0.02, 0.98), features.clamp_(0, 1), alpha=1, kernel=3, iterations=1)
+        return shares[0].mul_(2).sub_(1).cpu().numpy()
+
+
+def _pictures(tube: Tube, movie: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The tube as 8-bit RGB and Lab, with one stretch of the values for all its frames."""
+    values = tube.gather(tube.crop(movie, index) for index in range(len(tube.frames)))
+    sheet = values.reshape(-1, *values.shape[-2:])
+    missing = None if movie.dtype.kind != "f" or np.isfinite(sheet).all() else ~np.isfinite(sheet).all(2)
+    picture, shape = to_picture(sheet, missing), (*values.shape[:-1], 3)
+    return picture.reshape(shape), cv2.cvtColor(picture, cv2.COLOR_RGB2Lab).reshape(shape)
+
+
+def _contradicted(motion: Motion, signed: np.ndarray) -> float:
+    """The area where the other frames' votes oppose the mask, as a share of its own."""
+    opposed = motion.votes(signed, memory=0.75) * signed < -0.3
+    return int(np.count_nonzero(opposed)) / max(int(np.count_nonzero(signed > 0)), 1)
+
+
+def _shakes(mask: np.ndarray) -> bool:
+    """Whether the outline flickers. One that really changes differs about twice as much after two frames."""
+    inside = mask > 0.5
+    one, two = (np.median(np.count_nonzero(inside[lag:] != inside[:-lag], axis=(1, 2, 3))) for lag in (1, 2))
+    outline = sum(np.count_nonzero(np.diff(inside, axis=axis)) for axis in (1, 2, 3)) / len(mask)
+    return bool(two < 1.15 * one and one > 0.6 * outline)
+
+
+def _claim(labels: np.ndarray, best: np.ndarray, own: np.ndarray, score: np.ndarray, name: int) -> None:
+    """Give up the ``own`` pixels that score below 0, and take the free ones that no object has scored higher."""
+    labels[own & (score <= 0)] = 0
+    taken = ~own & (score > best) & ((labels == 0) | (best > 0))
+    labels[taken], best[taken] = name, score[taken]

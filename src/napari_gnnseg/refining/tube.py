@@ -1,0 +1,106 @@
+"""A box that travels with one object, so that the object stands still in it and costs no more than its size."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+
+import cv2
+import numpy as np
+
+from napari_gnnseg.refining.groups import Groups
+from napari_gnnseg.refining.path import follow
+
+# A large box is looked at in coarser steps: about so many to a plane, but at least so many across the object.
+_PLANE, _STEPS_ACROSS = 40_000, 8
+_MARGIN, _LEAST_MARGIN = 0.15, 4
+Box = tuple[slice, ...]
+
+
+class Tube:
+    """The object made of the ``members`` of ``groups``, from its first frame to its last."""
+
+    def __init__(self, groups: Groups, members: np.ndarray) -> None:
+        pieces = groups.pieces
+        self._groups, self._members = groups, members
+        self.frames = range(pieces.frame[members[0]], pieces.frame[members[-1]] + 1)
+        self._space = pieces.numbers.shape[1:]
+        seen, firsts = np.unique(pieces.frame[members], return_index=True)
+        self.present = np.isin(self.frames, seen)
+        start, stop = (
+            np.minimum.reduceat(pieces.start[members], firsts),
+            np.maximum.reduceat(pieces.stop[members], firsts),
+        )
+        path, chord = follow(pieces.numbers, groups.group, groups.group[members[0]], seen, start, stop)
+        self.length = float(np.median((stop - start)[:, 1:].max(1)))
+        """The object's usual length, in pixels."""
+        margin = np.maximum(np.round(_MARGIN * np.median(stop - start, 0)), _LEAST_MARGIN).astype(int)
+        margin[0] = min(margin[0] // 2, self._space[0] - 1)
+        low, high = (start - path).min(0) - margin, (stop - path).max(0) + margin
+        self.step = max(min(int(chord / _STEPS_ACROSS), round(math.sqrt((high - low)[1:].prod() / _PLANE))), 1)
+        steps = np.array([1, self.step, self.step])
+        self.shape = tuple((-((low - high) // steps)).tolist())
+        """(Z, Y, X), in steps."""
+        self._extent = tuple((steps * self.shape).tolist())
+        corners = low + np.round([np.interp(self.frames, seen, along) for along in path.T]).T.astype(int)
+        inner = np.clip(corners, 0, self._space), np.clip(corners + self._extent, 0, self._space)
+        self.boxes: list[tuple[Box, Box]] = [
+            (tuple(map(slice, a, b)), tuple(map(slice, c, d)))
+            for a, b, c, d in zip(*(x.tolist() for x in (*inner, inner[0] - corners, inner[1] - corners)), strict=True)
+        ]
+        """Per frame, the part of the box that is in the picture: in the picture's coordinates, and in its own."""
+        self.mask = self.gather(map(self.own, range(len(self.frames))))
+
+    def crop(self, window: np.ndarray, index: int) -> np.ndarray:
+        """A view of the part of ``window`` that is in the box in the tube's frame ``index``."""
+        return window[self.frames[index]][self.boxes[index][0]]
+
+    def own(self, index: int) -> np.ndarray:
+        """The object's pixels in that `crop`."""
+        group = self._groups.group
+        return group[self.crop(self._groups.pieces.numbers, index)] == group[self._members[0]]
+
+    def passers(self, index: int) -> np.ndarray:
+        """The pixels in that `crop` of pieces that go their own way, having touched the object at some time."""
+        pieces, here = self._groups.pieces, self._pieces_at(index)
+        minor = here[pieces.area[here] < pieces.area[here].max(initial=0)]
+        return np.isin(self.crop(pieces.numbers, index), minor[self._groups.passing[minor]])
+
+    def id_at(self, index: int) -> int:
+        """The object's id in a frame; or 0, if it is missing there and its last id has gone to another object."""
+        pieces, seen = self._groups.pieces, np.flatnonzero(self.present)
+        nearest = [self._pieces_at(at) for at in (seen[seen <= index][-1], seen[seen >= index][0])]
+        before, after = (int(pieces.id[some[pieces.area[some].argmax()]]) for some in nearest)
+        return before if before == after or before not in pieces.id[pieces.frame == self.frames[index]] else 0
+
+    def _pieces_at(self, index: int) -> np.ndarray:
+        return self._members[self._groups.pieces.frame[self._members] == self.frames[index]]
+
+    def gather(self, crops: Iterable[np.ndarray]) -> np.ndarray:
+        """``crops`` as float32 (T, Z, Y, X, ...), in steps. Past the picture's border they repeat."""
+        frames = []
+        for crop, (_, here) in zip(crops, self.boxes, strict=True):
+            if crop.shape[:3] != self._extent:
+                padding = [(span.start, size - span.stop) for span, size in zip(here, self._extent, strict=True)]
+                crop = np.pad(crop, padding + [(0, 0)] * (crop.ndim - 3), mode="edge")
+            frames.append(resized(crop.astype(np.float32), self.shape[1:], cv2.INTER_AREA))
+        return np.stack(frames)
+
+    def in_picture(self) -> np.ndarray:
+        inside = np.zeros((len(self.frames), *self.shape), bool)
+        for frame, (_, (z, *plane)) in zip(inside, self.boxes, strict=True):
+            frame[z, *(slice(span.start // self.step, math.ceil(span.stop / self.step)) for span in plane)] = True
+        return inside
+
+    def spread(self, frame: np.ndarray, index: int) -> np.ndarray:
+        """The reverse of `gather`, for the tube's frame ``index``."""
+        return resized(np.asarray(frame, np.float32), self._extent[1:], cv2.INTER_LINEAR)[self.boxes[index][1]]
+
+
+def tubes(groups: Groups) -> Iterator[Tube]:
+    return (Tube(groups, members) for members in groups.members())
+
+
+def resized(planes: np.ndarray, shape: Sequence[int], interpolation: int) -> np.ndarray:
+    if planes.shape[1:3] == tuple(shape):
+        return planes
+    stack = np.stack([cv2.resize(plane, shape[::-1], interpolation=interpolation) for plane in planes])
+    return stack.reshape(len(planes), *shape, *planes.shape[3:])

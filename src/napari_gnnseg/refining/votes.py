@@ -1,0 +1,51 @@
+"""What the other frames say about each pixel, carried along the motion for as long as its colour stays the same."""
+
+import numpy as np
+import torch
+
+from graph_ops import Flow
+from graph_ops.warping import warps_around
+
+# The change of colour, in 8-bit steps of Lab, at which a pixel is no longer taken to be the same one.
+_TOLERANCE = 15
+# The weight of a vote for neither side.
+_ABSTENTION = 0.3
+
+
+class Motion:
+    """How the pixels of a tube move: by ``flow``, or not at all, for the tube itself travels with its object.
+
+    ``colours`` is (T, C, Z, Y, X).
+    """
+
+    def __init__(self, colours: np.ndarray, in_picture: np.ndarray, flow: Flow | None) -> None:
+        count = len(colours)
+        self._warps = None if flow is None else [warps_around(flow, t, 1) for t in range(count)]
+        self._steps = [(t, t - 1) for t in range(1, count)], [(t, t + 1) for t in reversed(range(count - 1))]
+        here, there = np.array([*self._steps[0], *self._steps[1]]).T
+        pulled = np.stack([self._pull(colours[other], t, other) for t, other in zip(here, there, strict=True)])
+        pulled -= colours[here]
+        change = np.einsum("tc...,tc...->t...", pulled, pulled)
+        # In a noisy movie, all colours change.
+        tolerance = max(_TOLERANCE**2, 2 * np.median(change.ravel()[:: change.size // 10_000 | 1]))
+        gates = np.exp(change / np.float32(-2 * tolerance)) * in_picture[here]
+        self._gates = gates.reshape(2, count - 1, *gates.shape[1:])
+
+    def votes(self, signed: np.ndarray, memory: float) -> np.ndarray:
+        """The mean of the other frames' ``signed`` masks, each step away weighing ``memory`` times the last.
+
+        It tends to 0 where few can be followed.
+        """
+        own = np.stack([signed, np.ones_like(signed)], axis=1) * np.float32(1 - memory)
+        total = np.zeros_like(own)
+        for steps, gates in zip(self._steps, self._gates, strict=True):
+            carried = np.zeros_like(own[0])
+            for (t, other), gate in zip(steps, gates, strict=True):
+                carried = self._pull(own[other] + memory * carried, t, other) * gate
+                total[t] += carried
+        return total[:, 0] / (total[:, 1] + _ABSTENTION)
+
+    def _pull(self, fields: np.ndarray, t: int, other: int) -> np.ndarray:
+        if self._warps is None:
+            return fields
+        return self._warps[t][other].pull(torch.from_numpy(fields[:, 0])).numpy()[:, None]

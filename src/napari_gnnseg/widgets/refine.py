@@ -1,0 +1,122 @@
+"""The Refine widget."""
+
+from typing import Any
+
+import napari
+import numpy as np
+from magicgui import widgets
+
+import napari_gnnseg as gs
+from napari_gnnseg.axes import axes_of_image, check_mask_axes
+from napari_gnnseg.layers import layer_axes, layer_data, snapshot
+from napari_gnnseg.progress import Report
+from napari_gnnseg.widgets.geometry import placed_like
+from napari_gnnseg.widgets.runner import Runner
+
+_TRUST = {"automatic": None, "keep the outlines": 1.0, "redraw the outlines": 0.1}
+
+
+class RefineWidget(Runner):
+    """Choose a layer of masks, and get a cleaned copy."""
+
+    def __init__(self, viewer: "napari.viewer.Viewer") -> None:
+        self._viewer = viewer
+        self._layer: Any = None
+        self._has_labels = False
+        self.masks = widgets.ComboBox(
+            label="Masks", choices=self._candidates, tooltip="A Labels layer, or an image of probabilities."
+        )
+        self.image = widgets.ComboBox(
+            label="Movie", choices=self._movies, tooltip="The movie of the masks. With it, outlines are redrawn too."
+        )
+        self.also = widgets.Select(
+            label="Also", choices=self._others, tooltip="Select other tools' masks of the same movie, to let them vote."
+        )
+        self.also.max_height = 70
+        self.axes = widgets.LineEdit(
+            label="Axes",
+            tooltip="One letter per axis, such as TYX. A C says where the movie's channels are.",
+        )
+        self.trust = widgets.ComboBox(
+            label="Trust", choices=list(_TRUST), tooltip="automatic redraws more where the masks are less consistent."
+        )
+        super().__init__(viewer, [self.masks, self.image, self.also, self.axes, self.trust], "Add a cleaned copy.")
+        self.masks.changed.connect(self._on_chosen)
+        self.image.changed.connect(self._refresh)
+        self.axes.changed.connect(self._refresh)
+        if isinstance(active := viewer.layers.selection.active, napari.layers.Labels):
+            self.masks.value = active
+        self._on_chosen()
+
+    def reset_choices(self, *_: Any) -> None:
+        """napari calls this when layers come, go or are renamed."""
+        # The first Labels layer to come replaces an image, which was only there for want of one.
+        self._reoffer(self.masks, keep=self._has_labels)
+        self._on_chosen()
+
+    def _candidates(self, _: object = None) -> list[tuple[str, Any]]:
+        layers = list(self._viewer.layers)[::-1]
+        labels = [x for x in layers if isinstance(x, napari.layers.Labels)]
+        return [(x.name, x) for x in labels + [x for x in layers if isinstance(x, napari.layers.Image) and not x.rgb]]
+
+    def _movies(self, _: object = None) -> list[tuple[str, Any]]:
+        images = [x for x in self._viewer.layers if isinstance(x, napari.layers.Image) and x is not self._layer]
+        return [("none", None), *((layer.name, layer) for layer in images)]
+
+    def _others(self, _: object = None) -> list[tuple[str, Any]]:
+        return [
+            (name, layer)
+            for name, layer in self._candidates()
+            if self._layer is not None and layer is not self._layer and _shape(layer) == _shape(self._layer)
+        ]
+
+    def _on_chosen(self) -> None:
+        changed, self._layer = self.masks.value is not self._layer, self.masks.value
+        self._has_labels = any(isinstance(layer, napari.layers.Labels) for layer in self.masks.choices)
+        self._reoffer(self.image)
+        self._reoffer(self.also)
+        self.also.visible = any(layer is not self.image.value for layer in self.also.choices)
+        if changed and self._layer is not None:
+            ndim = self._layer.ndim
+            self.axes.value = layer_axes(self._layer) or ("TYX" if ndim == 3 else "TZYX" if ndim == 4 else "")
+            fitting = [x for x in self.image.choices if x is not None and _shape(x)[: x.ndim] == _shape(self._layer)]
+            self.image.value = fitting[0] if fitting else None
+        self._refresh()
+
+    def _check(self) -> tuple[tuple[int, ...], str]:
+        if self.masks.value is None:
+            raise ValueError("Open a movie's masks as a Labels layer, or its probabilities as an image.")
+        shape = _shape(self.masks.value)
+        axes = check_mask_axes(shape, self.axes.value.strip() or None)
+        if "T" not in axes:
+            raise ValueError("Masks are cleaned by comparing frames, so one axis must be T.")
+        if self.image.value is not None:
+            axes_of_image(_shape(self.image.value), shape, axes)
+        return shape, axes.replace("C", "")
+
+    def _start(self) -> None:
+        layer, movie, others = self.masks.value, self.image.value, list(self.also.value)
+        masks, image, also = (
+            snapshot(layer),
+            None if movie is None else snapshot(movie),
+            [snapshot(one) for one in others],
+        )
+        axes = check_mask_axes(_shape(layer), self.axes.value.strip() or None)
+        options: dict[str, Any] = {"axes": axes, "trust": _TRUST[self.trust.value]}
+
+        def work(report: Report) -> np.ndarray:
+            return gs.refine(masks, image=image, also=also, progress=report, **options)
+
+        def show(refined: np.ndarray) -> str:
+            geometry = placed_like(layer, refined, axes.replace("C", ""), 0)[1]
+            add = self._viewer.add_labels if isinstance(layer, napari.layers.Labels) else self._viewer.add_image
+            looks = {name: getattr(layer, name) for name in ("colormap", "opacity", "blending")}
+            add(refined, name=f"{layer.name} refined", metadata={"gnnseg": options}, **looks, **geometry)
+            layer.visible = False
+            return f"Refined {layer.name}"
+
+        self._launch("Refining…", [layer, movie, *others], work, show)
+
+
+def _shape(layer: Any) -> tuple[int, ...]:
+    return tuple(layer_data(layer).shape)

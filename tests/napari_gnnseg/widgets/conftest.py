@@ -1,0 +1,40 @@
+import os
+import sys
+
+import napari
+import pytest
+from qtpy.QtWidgets import QMenu
+
+
+@pytest.fixture
+def viewer(request):
+    if sys.platform == "linux" and not os.environ.get("DISPLAY"):
+        pytest.skip("needs a display")
+    request.getfixturevalue("qtbot")
+    viewer = napari.Viewer()
+    yield viewer
+    viewer.close()
+
+
+@pytest.fixture
+def run(viewer, widget, qtbot):
+    def run():
+        assert widget.run.enabled, widget.reading.value
+        widget.run.native.click()
+        qtbot.waitUntil(lambda: widget.run.enabled, timeout=120_000)
+        return viewer.layers[-1]
+
+    return run
+
+
+@pytest.fixture
+def choose():
+    def choose(menu, *path):
+        for text in path:
+            menu.aboutToShow.emit()
+            (action,) = (one for one in menu.actions() if one.text().replace("&", "").startswith(text))
+            menu = action.menu()
+        assert not isinstance(menu, QMenu)
+        action.trigger()
+
+    return choose
