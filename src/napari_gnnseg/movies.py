@@ -4,15 +4,15 @@ import re
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import cv2
 import numpy as np
-import tifffile
 from PIL import Image
 
 from napari_gnnseg.atomic import WriteError
-from napari_gnnseg.files import TIFF_SUFFIXES, read_image
+from napari_gnnseg.files import TIFF_SUFFIXES, read_image, write_labels
 
 VIDEO_SUFFIXES = (".mp4", ".mov", ".avi", ".mkv")
 _FRAME_SUFFIXES = (*TIFF_SUFFIXES, ".png", ".jpg", ".jpeg", ".bmp", ".webp")
@@ -41,19 +41,24 @@ def read_video(path: Path) -> Iterator[np.ndarray]:
         capture.release()
 
 
-def read_mask(path: Path) -> np.ndarray:
-    """A frame's ids or probabilities. In a colour picture each colour is an id, and black is the background."""
+def read_mask(path: Path, *, soft: bool = False) -> np.ndarray:
+    """A frame's ids, or ``soft`` probabilities. In a colour picture each colour is an id, and black is background."""
     frame = read_image(path, ids=True)
     data = frame.data
     if frame.axes is not None or data.ndim != 3 or data.shape[2] > 4:
         return data
     if data.shape[2] == 4:
-        data = data[..., :3] * (data[..., 3:] > 0)
-    return data[..., 0] if (data == data[..., :1]).all() else (data @ _CHANNEL_PLACES).astype(np.uint32)
+        colours, opacity = data[..., :3], data[..., 3:]
+        # Black on a transparent ground is a mask too.
+        data = colours * (opacity > 0) if colours.any() or opacity.all() else opacity.repeat(3, 2)
+    return data[..., 0] if soft else (data @ _CHANNEL_PLACES).astype(np.uint32)
 
 
 def write_masks(folder: Path, masks: Iterable[np.ndarray], sources: Sequence[Path]) -> None:
     """Write each mask under the name of its source, and with its palette. ``folder`` changes once all are written."""
+    names = {source.stem for source in sources}
+    if stale := [x for x in folder.glob("[!.]*") if x.suffix.lower() in _FRAME_SUFFIXES and x.stem not in names]:
+        raise ValueError(f"{folder} holds other frames, such as {stale[0].name}. Pass another folder.")
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
         partial = Path(tempfile.mkdtemp(".partial", ".", folder.parent))
@@ -71,7 +76,7 @@ def write_masks(folder: Path, masks: Iterable[np.ndarray], sources: Sequence[Pat
 
 def _write_mask(path: Path, mask: np.ndarray, source: Path) -> None:
     if path.suffix.lower() in TIFF_SUFFIXES:
-        tifffile.imwrite(path, mask, photometric="minisblack", compression="zlib")
+        write_labels(path, replace(read_image(source, ids=True), data=mask, axes="ZYX"[-mask.ndim :]))
         return
     with Image.open(source) as original:
         if mask.dtype == np.uint32:

@@ -23,6 +23,8 @@ def run(
 ) -> None:
     to_folder = source.is_dir() and out.suffix.lower() not in TIFF_SUFFIXES
     check_output(out, None if to_folder else TIFF_SUFFIXES, [source, *also, *filter(None, [image])], overwrite)
+    if out.resolve().parent == source.resolve() and not to_folder:
+        raise ValueError(f"cannot write {out}: it would count as one of the frames in {source}")
     if not source.is_dir():
         write_labels(out, _refine_stack(source, image, also, axes, options))
     elif axes is not None:
@@ -31,7 +33,7 @@ def run(
         paths = frame_paths(source)
         with reporting(True) as report:
             refined = gs.refine_stream(
-                map(read_mask, paths),
+                (read_mask(path, soft=options["kind"] == "probabilities") for path in paths),
                 image=None if image is None else _frames(image, paths, masks=False),
                 also=[_frames(one, paths, masks=True) for one in also],
                 progress=lambda stage, done, _: report(stage, done, len(paths)),
@@ -41,7 +43,7 @@ def run(
                 write_masks(out, refined, paths)
             else:
                 stack = np.stack(list(refined))
-                write_labels(out, ImageFile(stack, check_mask_axes(stack.shape, None)))
+                write_labels(out, replace(read_image(paths[0]), data=stack, axes=check_mask_axes(stack.shape, None)))
     log.info("The refined masks are in %s", out)
 
 
@@ -49,6 +51,10 @@ def _refine_stack(
     source: Path, image: Path | None, also: Sequence[Path], axes: str | None, options: dict[str, Any]
 ) -> ImageFile:
     masks = read_image(source, ids=True)
+    if axes is None and ("C" in (masks.axes or "") or (masks.axes is None and masks.data.shape[-1] in (3, 4))):
+        raise ValueError(
+            f"{source} has shape {masks.data.shape}, with colours or channels. Save masks with one channel."
+        )
     # ImageJ calls the planes of a stack slices until it is told that they are frames.
     stored = masks.axes if masks.axes and "T" in masks.axes else None
     axes = check_mask_axes(masks.data.shape, axes or stored, str(source))

@@ -17,6 +17,8 @@ MAX_GAP = 2
 """An object may be missing from this many frames in a row."""
 _LEAST_FRAMES = 3
 _AREA_RATIO = 3
+# The share of clear matches between frames that must change their id for ids to count as arbitrary.
+_RENUMBERED = 0.1
 # A piece is beside one of the largest few of its frame if it is within this share of that one's length.
 _HOSTS, _BESIDE = 8, 0.05
 
@@ -81,17 +83,19 @@ def find_groups(labels: np.ndarray) -> Groups:
 
 
 def _stands_alone(pieces: Pieces, lasting: np.ndarray) -> np.ndarray:
-    """Whether each piece is all there is of its id: in the window, or in its frame and at about its usual size."""
+    """Whether each piece is all there is of its id in its frame. In a binary mask it must have a usual size too."""
     _, ids = np.unique(pieces.id, return_inverse=True)
     _, instances = np.unique(ids * len(pieces.numbers) + pieces.frame, return_inverse=True)
     count = np.bincount(ids, lasting)[ids]
     usual = np.bincount(ids, lasting * pieces.area)[ids] / np.maximum(count, 1)
-    return (np.bincount(instances, lasting)[instances] == 0) & (_AREA_RATIO * pieces.area > usual)
+    return (np.bincount(instances, lasting)[instances] == 0) & ((_AREA_RATIO * pieces.area > usual) | (ids.max() > 1))
 
 
 class _Links:
     def __init__(self, pieces: Pieces) -> None:
         self._pieces, self._pairs = pieces, [np.zeros((2, 0), int)]
+        self._ids = np.unique(pieces.id, return_inverse=True)[1]
+        self._renumbered = False
         self.forward, self.backward = np.zeros((2, len(pieces.id)), bool)
 
     def by_overlap(self, lag: int) -> None:
@@ -104,6 +108,13 @@ class _Links:
         free = ~self.forward[u] & ~self.backward[v]
         same = pieces.id[u] == pieces.id[v]
         renamed = free & ~same & (3 * shared > pieces.area[u] + pieces.area[v])
+        if lag == 1:
+            self._renumbered = renamed.sum() > _RENUMBERED * (3 * shared > pieces.area[u] + pieces.area[v]).sum()
+        if self._renumbered:  # Ids say nothing, so only two pieces that overlap each other most belong together.
+            most = np.zeros((2, count), int)
+            for row, ends in zip(most, (u, v), strict=True):
+                np.maximum.at(row, ends, shared)
+            same = (shared == most[0, u]) & (shared == most[1, v])
         kept = free & same & ~np.isin(u, u[renamed]) & ~np.isin(v, v[renamed])
         self._add(u[renamed | kept], v[renamed | kept])
 
@@ -114,7 +125,7 @@ class _Links:
         if not len(ends) or not len(starts):
             return
         apart = 4.0 * sum(pieces.numbers.shape[1:])
-        ids = np.unique(pieces.id, return_inverse=True)[1]
+        ids = self._ids * (not self._renumbered)
         u, v = (
             np.column_stack([pieces.centre[some], apart * (pieces.frame[some] + wait), apart * ids[some]])
             for some, wait in ((ends, lag), (starts, 0))

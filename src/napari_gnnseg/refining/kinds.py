@@ -1,6 +1,7 @@
 """Between the masks that callers have, of any kind, and the int32 labels that are refined."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -21,9 +22,11 @@ class Masks:
         self._ids: np.ndarray | None = None
         self._probability = _probability(masks, kind, "masks")
         self.certainty: np.ndarray | None = None
-        """From 0 to 1 for each pixel, or None if it is 1 everywhere."""
+        """Up to 1 for each pixel, or None if it is 1 everywhere."""
+        self.noisy = False
         if self._probability is not None:
-            self._probability = share = _denoised(self._probability)
+            share = _denoised(self._probability)
+            self.noisy, self._probability = share is not self._probability, share
             self.labels = (share > 0.5).astype(np.int32)
         else:
             self.labels = self._numbered(masks)
@@ -37,7 +40,7 @@ class Masks:
             margin = np.abs(2 * share - 1)
             # Relative to the tool's own range: some never go past 0.3 and 0.7.
             usual = np.percentile(margin.ravel()[:: margin.size // 100_000 | 1], 75)
-            self.certainty = np.minimum(margin / max(usual, 1e-3), 1).astype(np.float16)
+            self.certainty = np.clip(margin / max(usual, 1e-3), 0.25, 1).astype(np.float16)
 
     def like_input(self, labels: np.ndarray, frames: slice) -> np.ndarray:
         """The ``frames`` of the refined ``labels``, in the kind and dtype that came in."""
@@ -65,7 +68,7 @@ class Masks:
 def _probability(masks: np.ndarray, kind: str | None, name: str) -> np.ndarray | None:
     """``masks`` from 0 to 1, or None if they hold ids."""
     if masks.dtype.kind != "f":
-        if kind is None and masks.dtype.kind == "u" and masks.dtype.itemsize <= 2 and _shaded(masks):
+        if kind is None and masks.dtype.kind == "u" and _shaded(masks):
             raise ValueError(
                 f"{name} has many values that change from pixel to pixel, so it may be probabilities saved as "
                 'integers, or a compressed picture of a mask. Set kind to "probabilities" or "labels".'
@@ -88,10 +91,10 @@ def _full_scale(dtype: np.dtype) -> int:
 def _shaded(masks: np.ndarray) -> bool:
     """Whether many different values each occur mostly in runs of one pixel. An object is wider than that."""
     rows = masks.reshape(-1, masks.shape[-1])
-    rows = rows[:: rows.size // 1_000_000 + 1]
+    rows = rows[:: rows.size // 1_000_000 + 1] % np.uint32(65521)  # Few enough values to count.
     middle = rows[:, 1:-1]
     alone = (middle != rows[:, :-2]) & (middle != rows[:, 2:]) & (rows[:, :-2] != rows[:, 2:])
-    counts, lone = (np.bincount(x.ravel(), minlength=1 << 16)[1:] for x in (middle, middle[alone]))
+    counts, lone = (np.bincount(x.ravel().astype(int), minlength=1 << 16)[1:] for x in (middle, middle[alone]))
     shades = np.count_nonzero(2 * lone > counts)
     return bool(shades > 12 and 2 * shades > np.count_nonzero(counts))
 
@@ -121,6 +124,13 @@ def _fuse(shares: Sequence[np.ndarray]) -> np.ndarray:
 def _extend(labels: np.ndarray, share: np.ndarray) -> np.ndarray:
     """``labels`` on the pixels whose ``share`` is over a half. With several ids, each new pixel takes the nearest."""
     inside, name = share > 0.5, int(labels.max())
-    if name == labels.min(where=labels > 0, initial=name):
+    if name in (0, 1, 255) and name == labels.min(where=labels > 0, initial=name):
         return np.where(inside, np.int32(max(name, 1)), np.int32(0))
-    return np.stack([watershed(~mask, ids, mask=mask) for ids, mask in zip(labels, inside, strict=True)])
+    grown = np.stack([watershed(~mask, ids, mask=mask) for ids, mask in zip(labels, inside, strict=True)])
+    # An object that only the other tools have in some frame takes its id from the frame before, or after.
+    for order in (range(len(grown)), range(len(grown))[::-1]):
+        for before, t in pairwise(order):
+            if (free := inside[t] & (grown[t] == 0)).any():
+                seeds = np.where(np.isin(grown[before], grown[t]), 0, grown[before])
+                grown[t] += watershed(~free, seeds, mask=free)
+    return grown

@@ -19,7 +19,7 @@ from napari_gnnseg.refining.tube import Tube, tubes
 from napari_gnnseg.refining.votes import Motion
 
 # Objects shorter than this many pixels are too small for optical flow and for a model's superpixels.
-_LARGE = 64
+_LARGE, _TINY = 64, 20
 # With a movie, trust falls from the first value by a factor e for each such share of pixels that the votes contradict.
 _TRUST, _CONTRADICTED = 0.55, 0.025
 _SHAKY_TRUST = 0.2
@@ -39,6 +39,8 @@ class Polisher:
         self, labels: np.ndarray, certainty: np.ndarray | None, movie: np.ndarray | None, *, noisy: bool
     ) -> np.ndarray:
         """New ``labels``. ``certainty`` scales the trust in each pixel, and ``movie`` is (T, Z, Y, X, C)."""
+        if self.trust == 1:
+            return labels
         groups = find_groups(labels)
         polished, best = labels.copy(), np.zeros(labels.shape, np.float16)
         for tube in tubes(groups):
@@ -48,9 +50,9 @@ class Polisher:
             if movie is not None:
                 evidence, pairwise, trust = self._from_movie(tube, movie)
             else:
-                trust = _SHAKY_TRUST if noisy or _shakes(tube.mask) else 1
-                if self.trust is None and trust == 1 and certainty is None:
+                if self.trust is None and not noisy and not _shakes(tube.mask):
                     continue
+                trust = _SHAKY_TRUST
                 still = Motion(np.zeros_like(tube.mask[:, None]), tube.in_picture(), None)
                 evidence = pairwise = still.votes(2 * tube.mask - 1, memory=0.6)
             trust = trust if self.trust is None else self.trust
@@ -59,10 +61,14 @@ class Polisher:
                 own = tube.own(index)
                 weight = np.float32(trust) if certainty is None else trust * tube.crop(certainty, index)
                 score = tube.spread(filtered[index], index) + np.where(own, weight, -weight)
-                if tube.length < _LARGE and 2 * np.count_nonzero(score[own] > 0) < np.count_nonzero(own):
-                    continue  # The evidence on a small object is too coarse to overrule most of it.
-                if movie is None:
-                    score[tube.passers(index)] = 1
+                if movie is None or tube.length < _LARGE:
+                    # This evidence is too coarse to overrule most of a piece.
+                    pieces = np.unique(tube.crop(groups.pieces.numbers, index)[own], return_inverse=True)[1]
+                    sizes = np.bincount(pieces)
+                    doomed = (2 * np.bincount(pieces, score[own] > 0) < sizes) & (sizes > 4 * noisy)
+                    score[own] = np.where(doomed[pieces], 1, score[own])
+                if (own & (score <= 0)).any():
+                    score[tube.at_contacts(labels, index)] = 1
                 _claim(tube.crop(polished, index), tube.crop(best, index), own, score, tube.id_at(index))
         return polished
 
@@ -78,6 +84,8 @@ class Polisher:
             if _contradicted(flowing, signed) < 2 * _contradicted(motion, signed) + _CONTRADICTED:
                 motion = flowing
         trust = _TRUST * math.exp(-_contradicted(motion, signed) / _CONTRADICTED)
+        # The outline of a tiny object is all rounding, which says nothing against it.
+        trust = max(trust, min(1.2 - tube.length / _TINY, 1))
         looks = colour = local_fit(colours, tube.mask)
         if large and self.model is not None:
             snapped, embedding = look(self.model, tube, pictures, self.tick)
@@ -112,7 +120,10 @@ def _shakes(mask: np.ndarray) -> bool:
     inside = mask > 0.5
     one, two = (np.median(np.count_nonzero(inside[lag:] != inside[:-lag], axis=(1, 2, 3))) for lag in (1, 2))
     outline = sum(np.count_nonzero(np.diff(inside, axis=axis)) for axis in (1, 2, 3)) / len(mask)
-    return bool(two < 1.15 * one and one > 0.6 * outline)
+    areas = np.count_nonzero(inside, axis=(1, 2, 3))
+    # Not a beat, which changes the area, nor a motion so fast that one frame is as unlike as two.
+    slight = one < 0.25 * np.median(areas) and np.median(np.abs(np.diff(areas))) < 0.6 * one
+    return bool(slight and two < 1.15 * one and one > 0.6 * outline)
 
 
 def _claim(labels: np.ndarray, best: np.ndarray, own: np.ndarray, score: np.ndarray, name: int) -> None:

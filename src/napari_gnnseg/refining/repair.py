@@ -33,7 +33,7 @@ def repair(labels: np.ndarray, tick: Callable[[], None]) -> np.ndarray:
 def _mend(labels: np.ndarray, tick: Callable[[], None], *, bold: bool) -> tuple[np.ndarray, np.ndarray]:
     """The mended labels, and each frame's specks, holes and lumps as a share of its objects' area."""
     groups = find_groups(labels)
-    pieces, mended, claims = groups.pieces, labels.copy(), []
+    pieces, mended, claims, offers = groups.pieces, labels.copy(), [], []
     specks = groups.speck if bold else groups.speck & ~groups.beside_their_object()
     for t in np.unique(pieces.frame[specks]):
         mended[t][specks[pieces.numbers[t]]] = 0
@@ -46,11 +46,16 @@ def _mend(labels: np.ndarray, tick: Callable[[], None], *, bold: bool) -> tuple[
         for index in np.flatnonzero(overruled.any((1, 2, 3))).tolist():
             zone, inside = tube.spread(overruled[index], index) > 0, tube.spread(target[index], index) > 0.5
             crop = tube.crop(mended, index)
-            crop[zone & ~inside & tube.own(index) & ~tube.passers(index)] = 0
-            claims.append((crop, zone & inside, tube.id_at(index)))
-    # Last, so that an object can take back what a neighbour has just given up.
-    for crop, claimed, name in claims:
-        crop[claimed & (crop == 0)] = name
+            if (lumps := zone & ~inside & tube.own(index) & ~tube.passers(index)).any():
+                crop[lumps] = 0
+                offers.append((crop, lumps & tube.at_contacts(labels, index), tube.id_at(index), True))
+            claims.append((crop, zone & inside, tube.id_at(index), tube.present[index]))
+    # Last, so that an object can take back what a neighbour has just given up. What none takes there stays.
+    for crop, claimed, name, present in claims + offers:
+        free = claimed & (crop == 0)
+        # If its place is taken, an object was not lost, but has another id there.
+        if present or 2 * np.count_nonzero(free) > np.count_nonzero(claimed):
+            crop[free] = name
     return mended, faults / np.maximum(areas, 1)
 
 

@@ -3,49 +3,54 @@
 import numba
 import numpy as np
 
-# The share of all pixels that must be alone in space and time before a clip counts as noisy.
-_NOISY = 2e-4
-_PASSES = 3
+# The shares of all pixels that must be strays before they are removed, and before small clumps of them are too.
+_SOME, _MANY = 2e-4, 3e-3
 
 
 def despeckle(labels: np.ndarray) -> tuple[np.ndarray, bool]:
-    """``labels`` without their speckle, and whether they had any. Clean labels are returned as they are."""
-    if _count_strays(labels) < max(_NOISY * labels.size, 2 * len(labels)):
+    """``labels`` without their speckle, and whether they had much. Clean labels are returned as they are."""
+    if len(labels) < 3:
         return labels, False
-    planes = labels.reshape(-1, *labels.shape[2:])
-    for _ in range(_PASSES):
-        planes = _outvote(planes)
-    return planes.reshape(labels.shape), True
+    clean = _outvote(labels, 8)
+    if (strays := np.count_nonzero(clean != labels)) < max(_SOME * labels.size, 2 * len(labels)):
+        return labels, False
+    noisy = bool(strays > _MANY * labels.size)
+    for _ in range(3 * noisy):
+        clean = _outvote(clean, 6)
+    # An id that is only ever a point is an object.
+    restore_lost_ids(labels, clean)
+    return clean, noisy
+
+
+def restore_lost_ids(before: np.ndarray, after: np.ndarray) -> None:
+    """Put back into ``after`` the ids that it lacks altogether."""
+    flat = after.ravel()
+    kept = np.append(flat[:-1][flat[:-1] != flat[1:]], flat[-1])
+    if len(lost := np.setdiff1d(before[(before != after) & (before > 0)], kept)):
+        np.copyto(after, before, where=np.isin(before, lost))
 
 
 @numba.njit(cache=True, nogil=True)
-def _count_strays(labels: np.ndarray) -> int:
-    """Pixels whose value occurs neither beside them nor near them in the frames before and after."""
-    count = 0
-    for t, z in np.ndindex(labels.shape[:2]):
-        plane = labels[t, z]
-        for y in range(1, plane.shape[0] - 1):
-            for x in range(1, plane.shape[1] - 1):
-                own = plane[y, x]
-                if own != plane[y, x - 1] and own != plane[y, x + 1] and own != plane[y - 1, x]:
-                    alike = 0
-                    for other in labels[max(t - 1, 0) : t + 2, z, y - 1 : y + 2, x - 1 : x + 2].flat:
-                        alike += other == own
-                    count += alike <= 2
-    return count
-
-
-@numba.njit(cache=True, nogil=True)
-def _outvote(planes: np.ndarray) -> np.ndarray:
-    """Give each pixel the value of two thirds of its 3x3 patch, where there is one. A corner has four of nine."""
-    out = planes.copy()
-    for index, y, x in np.ndindex(planes.shape):
-        patch = planes[index, max(y - 1, 0) : y + 2, max(x - 1, 0) : x + 2]
-        leader, lead = patch[0, 0], 0
-        for value in patch.flat:
-            if lead == 0:
-                leader = value
-            lead += 1 if value == leader else -1
-        if leader != planes[index, y, x] and 3 * (patch == leader).sum() >= 2 * patch.size:
-            out[index, y, x] = leader
+def _outvote(labels: np.ndarray, least: int) -> np.ndarray:
+    """Give a pixel the value that ``least`` of its 8 neighbours have, unless it keeps its own for five frames."""
+    out = labels.copy()
+    length, depth, height, width = labels.shape
+    for t, z, y in np.ndindex(length, depth, height):
+        plane, first = labels[t, z], max(min(t - 2, length - 5), 0)
+        for x in range(width):
+            own, steady = plane[y, x], True
+            for other in range(first, min(first + 5, length)):
+                steady &= labels[other, z, y, x] == own
+            if steady:
+                continue
+            patch = plane[max(y - 1, 0) : y + 2, max(x - 1, 0) : x + 2]
+            leader, lead, votes = own, 0, 0
+            for value in patch.flat:
+                if lead == 0:
+                    leader = value
+                lead += 1 if value == leader else -1
+            for value in patch.flat:
+                votes += value == leader
+            if votes * 8 >= least * (patch.size - 1):
+                out[t, z, y, x] = leader
     return out

@@ -13,7 +13,7 @@ from napari_gnnseg.refining.frames import Frame
 from napari_gnnseg.refining.kinds import Masks
 from napari_gnnseg.refining.polish import Polisher
 from napari_gnnseg.refining.repair import repair
-from napari_gnnseg.refining.speckle import despeckle
+from napari_gnnseg.refining.speckle import despeckle, restore_lost_ids
 
 LEAST_WINDOW = 8
 # Large frames get a shorter window, of about this many pixels.
@@ -67,18 +67,10 @@ def _refine_window(frames: list[Frame], wanted: slice, kind: str | None, polishe
             polisher = replace(polisher, model=ready_model(_COLOUR_MODEL, polisher.device))
         certainty = np.ones(labels.shape, np.float16) if certainty is None else certainty
         certainty[labels != clean] = _MENDED
-    polished = polisher(labels, certainty, movie, noisy=noisy)
+    polished = polisher(labels, certainty, movie, noisy=noisy or masks.noisy)
     for before, after in zip(labels[wanted], polished[wanted], strict=True):
-        # No id vanishes from a frame.
-        if len(lost := np.setdiff1d(before[(before != after) & (before > 0)], _runs(after))):
-            np.copyto(after, before, where=np.isin(before, lost))
+        restore_lost_ids(before, after)
     return masks.like_input(polished, wanted)
-
-
-def _runs(labels: np.ndarray) -> np.ndarray:
-    """Every id of ``labels``, in far fewer values."""
-    flat = labels.ravel()
-    return np.append(flat[:-1][flat[:-1] != flat[1:]], flat[-1])
 
 
 def _in_colour(movie: np.ndarray) -> bool:

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import cv2
 import numpy as np
+from scipy import ndimage
+from scipy.interpolate import make_interp_spline
 
 from napari_gnnseg.refining.groups import Groups
 from napari_gnnseg.refining.path import follow
@@ -12,6 +14,7 @@ from napari_gnnseg.refining.path import follow
 # A large box is looked at in coarser steps: about so many to a plane, but at least so many across the object.
 _PLANE, _STEPS_ACROSS = 40_000, 8
 _MARGIN, _LEAST_MARGIN = 0.15, 4
+_ODD_AREA = 0.25
 Box = tuple[slice, ...]
 
 
@@ -29,7 +32,15 @@ class Tube:
             np.minimum.reduceat(pieces.start[members], firsts),
             np.maximum.reduceat(pieces.stop[members], firsts),
         )
-        path, chord = follow(pieces.numbers, groups.group, groups.group[members[0]], seen, start, stop)
+        # A mask that has lost or gained much would fit the others in the wrong place.
+        areas = np.add.reduceat(pieces.area[members], firsts)
+        usual = ndimage.median_filter(areas, 5, mode="mirror")
+        whole = np.abs(areas - usual) <= _ODD_AREA * usual
+        whole |= whole.sum() < 2
+        own = groups.group[members[0]]
+        known, chord = follow(pieces.numbers, groups.group, own, seen[whole], start[whole], stop[whole])
+        route = np.round(make_interp_spline(seen[whole], known, k=min(len(known) - 1, 1))(self.frames)).astype(int)
+        path = route[self.present]
         self.length = float(np.median((stop - start)[:, 1:].max(1)))
         """The object's usual length, in pixels."""
         margin = np.maximum(np.round(_MARGIN * np.median(stop - start, 0)), _LEAST_MARGIN).astype(int)
@@ -40,7 +51,7 @@ class Tube:
         self.shape = tuple((-((low - high) // steps)).tolist())
         """(Z, Y, X), in steps."""
         self._extent = tuple((steps * self.shape).tolist())
-        corners = low + np.round([np.interp(self.frames, seen, along) for along in path.T]).T.astype(int)
+        corners = low + route
         inner = np.clip(corners, 0, self._space), np.clip(corners + self._extent, 0, self._space)
         self.boxes: list[tuple[Box, Box]] = [
             (tuple(map(slice, a, b)), tuple(map(slice, c, d)))
@@ -63,6 +74,16 @@ class Tube:
         pieces, here = self._groups.pieces, self._pieces_at(index)
         minor = here[pieces.area[here] < pieces.area[here].max(initial=0)]
         return np.isin(self.crop(pieces.numbers, index), minor[self._groups.passing[minor]])
+
+    def at_contacts(self, labels: np.ndarray, index: int) -> np.ndarray:
+        """Its pixels that are nearer to another id than to the background. To give them up would open a crack."""
+        near = self.own(index)
+        for ids, mine in zip(self.crop(labels, index), near, strict=True):
+            others = (ids > 0) & ~np.isin(ids, ids[mine])
+            mine &= others.any() and np.less(
+                *(cv2.distanceTransform((~x).view(np.uint8), cv2.DIST_L1, 3) for x in (others, ids == 0))
+            )
+        return near
 
     def id_at(self, index: int) -> int:
         """The object's id in a frame; or 0, if it is missing there and its last id has gone to another object."""

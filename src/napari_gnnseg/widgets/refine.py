@@ -57,7 +57,9 @@ class RefineWidget(Runner):
     def _candidates(self, _: object = None) -> list[tuple[str, Any]]:
         layers = list(self._viewer.layers)[::-1]
         labels = [x for x in layers if isinstance(x, napari.layers.Labels)]
-        return [(x.name, x) for x in labels + [x for x in layers if isinstance(x, napari.layers.Image) and not x.rgb]]
+        images = [x for x in layers if isinstance(x, napari.layers.Image) and not x.rgb]
+        # Probabilities before movies.
+        return [(x.name, x) for x in labels + sorted(images, key=lambda x: x.contrast_limits_range[1] > 1)]
 
     def _movies(self, _: object = None) -> list[tuple[str, Any]]:
         images = [x for x in self._viewer.layers if isinstance(x, napari.layers.Image) and x is not self._layer]

@@ -92,3 +92,11 @@ def test_outputs_are_kept_and_a_failure_leaves_nothing(tmp_path, clip, capsys):
     assert refine(folder, "-o", tmp_path / "new", "--window", 8) == 1
     assert "12.png" in capsys.readouterr().err
     assert sorted(path.name for path in tmp_path.iterdir()) == ["masks", "out"]
+
+
+def test_white_stays_white_when_a_colour_joins_it(tmp_path, clip):
+    ids = clip[1].copy()
+    ids[:6][ids[:6] == 1] = 0
+    pictures = np.uint8([[0, 0, 0], [255, 0, 0], [0, 0, 0], [255, 255, 255]])[ids]
+    assert refine(save(tmp_path / "in", map(Image.fromarray, pictures)), "-o", tmp_path / "out") == 0
+    assert_array_equal([read_image(tmp_path / "out" / f"{t}.png").data for t in range(1, 13)], pictures)

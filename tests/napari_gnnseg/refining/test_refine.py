@@ -292,3 +292,60 @@ def test_streams_that_do_not_fit_are_named():
         list(gs.refine_stream(frames, image=frames[:3]))
     with pytest.raises(ValueError, match=r"shape \(7, 8\) at index 5"):
         list(gs.refine_stream([*frames, frames[0][1:]]))
+
+
+def rod(degrees):
+    y, x = np.ogrid[-48:48, -48:48]
+    angles = np.radians(degrees * np.arange(16))[:, None, None]
+    return (abs(y * np.cos(angles) + x * np.sin(angles)) < 3) & (np.hypot(y, x) < 40)
+
+
+def test_clean_masks_of_things_that_cross_turn_or_beat_are_left_alone(moving_disc):
+    crossing = moving_disc(15, (96, 200), (46, 44), 10, 8) | moving_disc(15, (96, 200), (50, 156), 10, -8)
+    beating = np.concatenate([moving_disc(1, radius=radius) for radius in (10, 12, 14, 12) * 4])
+    assert jaccard(gs.refine(crossing), crossing) > 0.97
+    for masks in (beating, rod(20), ndimage.gaussian_filter(rod(10) * 1.0, (0, 1, 1))):
+        assert_array_equal(gs.refine(masks), masks)
+
+
+def test_stray_pixels_do_not_cost_thin_objects_or_points(moving_disc):
+    truth = moving_disc(hole=13) * 1
+    truth[:, 3, 10:80] = 2
+    truth[range(12), 60, range(0, 36, 3)] = 3
+    masks, rng = truth.copy(), np.random.default_rng(0)
+    masks[np.arange(12)[:, None], rng.integers(7, 14, (12, 4)), rng.integers(96, size=(12, 4))] = 1
+    refined = gs.refine(masks)
+    assert_array_equal(refined[truth > 0], truth[truth > 0])
+    assert (refined != truth).sum() < 8
+
+
+def test_wandering_cells_that_are_numbered_anew_gain_nothing(moving_disc):
+    steps = np.random.default_rng(0).normal(0, 2.5, (16, 36, 2)).cumsum(0)
+    frames = np.moveaxis(np.mgrid[20:200:32, 20:200:32], 0, -1).reshape(-1, 2) + steps
+    masks = [np.any([moving_disc(1, (200, 200), centre, 5)[0] for centre in frame], 0) for frame in frames]
+    labels = np.stack([ndimage.label(mask)[0] for mask in masks])
+    assert jaccard(gs.refine(labels) > 0, labels > 0) > 0.99
+
+
+def test_a_tissue_gets_no_cracks():
+    seeds = (
+        np.random.default_rng(0).normal(0, 1.5, (10, 20, 2)).cumsum(0) + np.random.default_rng(1).random((20, 2)) * 96
+    )
+    grid = np.moveaxis(np.indices((96, 96)), 0, -1)[:, :, None]
+    labels = np.stack([np.linalg.norm(grid - frame, axis=-1).argmin(-1) + 1 for frame in seeds])
+    assert gs.refine(labels, image=film(ndimage.morphological_gradient(labels, (1, 2, 2)) > 0)).all()
+
+
+@pytest.mark.parametrize(("radius", "speed"), [(6, 0.5), (20, 0.5), (40, 0)])
+def test_a_missing_half_at_other_sizes_and_speeds(moving_disc, radius, speed):
+    truth = moving_disc(12, (128, 160), (64, 42), radius, speed)
+    masks = truth.copy()
+    masks[5, :, 42 + int(5 * speed) :] = False
+    assert worst(gs.refine(masks), truth) > 0.9
+
+
+def test_other_tools_restore_an_object_under_its_own_id(moving_disc):
+    truth = moving_disc() * 5 + moving_disc(centre=(8, 70), radius=6, speed=1) * 2
+    masks = truth.copy()
+    masks[3:8][masks[3:8] == 2] = 0
+    assert_array_equal(gs.refine(masks, also=[truth, truth]), truth)
