@@ -81,9 +81,10 @@ if __name__ == "__main__":
     parser.add_argument("data", type=Path, help="DAVIS 2016, with the masks in Results/Segmentations/480p")
     parser.add_argument("--ways", nargs="+", choices=WAYS, default=WAYS)
     parser.add_argument("--tuning", action="store_true", help="only the sequences that settings are chosen on")
+    parser.add_argument("--workers", type=int, default=2)
     options = parser.parse_args()
     names = TUNING if options.tuning else sorted(x.name for x in (options.data / "JPEGImages/480p").iterdir())
-    with ProcessPoolExecutor(2) as pool:
+    with ProcessPoolExecutor(options.workers) as pool:
         scores = np.array(list(pool.map(partial(score, options.data, options.ways), names)))
     show(f"all {len(names)} sequences", scores.mean(0), options.ways)
     if others := [name not in TUNING for name in names] if not options.tuning else []:

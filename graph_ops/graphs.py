@@ -1,6 +1,6 @@
 """Pixel, lifted and region graphs. Each pair of nodes is stored once, and counts in both directions."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -10,6 +10,9 @@ from torch import Tensor
 
 from graph_ops.engine import load_dgl
 from graph_ops.passing import EdgeList, Graph, Grid, edges_of
+
+EdgeValues = Callable[[int, tuple[np.ndarray, ...]], np.ndarray]
+"""Gives (n, K) numbers for the edges along an axis from the n pixels at an index to their next ones."""
 
 
 def explicit_graph(u: Tensor, v: Tensor, num_nodes: int) -> Graph:
@@ -76,7 +79,7 @@ def region_graph(labels: ArrayLike) -> Graph:
     labels = np.asarray(labels)
     if labels.dtype.kind not in "iu" or labels.size == 0 or labels.min() < 0:
         raise ValueError(f"labels are {labels.dtype} of shape {labels.shape}. Pass integers from 0 upward.")
-    pairs, sums = contacts(labels, np.broadcast_to(1.0, (labels.ndim, *labels.shape, 1)))
+    pairs, sums = contacts(labels, lambda axis, at: np.ones((len(at[0]), 1)))
     u, v = torch.from_numpy(pairs)
     graph = explicit_graph(u, v, int(labels.max()) + 1)
     if hasattr(graph, "ndata") and hasattr(graph, "edata"):
@@ -85,22 +88,23 @@ def region_graph(labels: ArrayLike) -> Graph:
     return graph
 
 
-def contacts(labels: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def contacts(labels: np.ndarray, values: EdgeValues) -> tuple[np.ndarray, np.ndarray]:
     """The pairs of labels that touch (2, E), and the sums of ``values`` over each contact (E, K).
 
-    ``values[axis][pixel]`` holds K numbers for the edge from that pixel to the next one along the axis.
+    Negative labels are no regions.
     """
     found = []
     for axis in range(labels.ndim):
-        before, after = ((slice(None),) * axis + (part,) for part in (slice(-1), slice(1, None)))
-        differ = labels[before] != labels[after]
-        found.append((labels[before][differ], labels[after][differ], values[axis][before][differ]))
+        before, after = (labels[(slice(None),) * axis + (part,)] for part in (slice(-1), slice(1, None)))
+        differ = (before != after) & (np.minimum(before, after) >= 0)
+        at = np.unravel_index(np.flatnonzero(differ), differ.shape) if differ.size else np.nonzero(differ)
+        found.append((before[at], after[at], values(axis, at)))
     return merge_edges(*map(np.concatenate, zip(*found, strict=True)))
 
 
 def merge_edges(u: np.ndarray, v: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct pairs ``u < v``, sorted (2, E), and each one's sum of ``values`` (E, K). Drops loops."""
-    keep = u != v
+    """The distinct pairs ``0 <= u < v``, sorted (2, E), and each one's sum of ``values`` (E, K)."""
+    keep = (u != v) & (np.minimum(u, v) >= 0)
     keys, which = np.unique(pair_keys(u[keep], v[keep]), return_inverse=True)
     sums = np.stack([np.bincount(which, column[keep], len(keys)) for column in values.T], axis=1)
     return np.stack([keys >> 32, keys & 0xFFFFFFFF]), sums

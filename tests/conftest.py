@@ -67,3 +67,41 @@ def moving_disc():
         return (distance <= radius) & (distance >= hole)
 
     return make
+
+
+@pytest.fixture(scope="session")
+def draw_nuclei():
+    """Draws bright balls on a dark, noisy ground. Returns the image and its labels."""
+    from scipy import ndimage
+
+    def draw(shape, centres, radius, spacing=1.0, noise=0.05, seed=0):
+        places = np.moveaxis(np.indices(shape), 0, -1) * spacing
+        distances = np.stack([np.full(shape, radius), *(np.linalg.norm(places - at, axis=-1) for at in centres)])
+        labels = distances.argmin(0)
+        shade = (labels > 0) * (1 - 0.4 * (distances.min(0) / radius) ** 4)
+        image = ndimage.gaussian_filter(shade, 0.7, axes=(-2, -1)) + np.random.default_rng(seed).normal(
+            0.2, noise, shape
+        )
+        return image, labels
+
+    return draw
+
+
+@pytest.fixture(scope="session")
+def draw_cells():
+    """Draws space-filling cells with bright walls. Returns the image, its labels and the walls."""
+    from scipy import ndimage
+    from scipy.spatial import KDTree
+    from skimage.segmentation import find_boundaries
+
+    def draw(shape, side, seed=0):
+        rng = np.random.default_rng(seed)
+        seeds = np.stack(np.meshgrid(*(np.arange(side / 2, n, side) for n in shape)), -1).reshape(-1, len(shape))
+        labels = (
+            KDTree(seeds + rng.uniform(-0.2, 0.2, seeds.shape) * side).query(np.moveaxis(np.indices(shape), 0, -1))[1]
+            + 1
+        )
+        walls = find_boundaries(labels)
+        return ndimage.gaussian_filter(walls * 1.0, 0.8) + rng.normal(0, 0.05, shape), labels, walls
+
+    return draw

@@ -10,7 +10,9 @@ import pytest
 ROOT = Path(__file__).parents[1]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/usage.md", "docs/refine.md", "docs/graph_ops.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/usage.md", "docs/refine.md", "docs/microscopy.md", "docs/graph_ops.md"]
+)
 def test_pages(page):
     names = {}
     for example in re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL):
@@ -23,6 +25,7 @@ def test_pages(page):
     [
         "napari_gnnseg.api",
         "napari_gnnseg.refining.api",
+        "napari_gnnseg.tracking.api",
         *(f"graph_ops.{n}" for n in ("graphs", "mpgnn", "loss", "geodesic", "solvers", "spectral", "online")),
     ],
 )

@@ -11,16 +11,32 @@ if TYPE_CHECKING:
     from napari_gnnseg.graph import SegmentationGraph
     from napari_gnnseg.models.model import Model, load_model
     from napari_gnnseg.refining.api import refine, refine_stream
+    from napari_gnnseg.tracking.api import measure, tracks
+    from napari_gnnseg.training.api import train
 
-__all__ = ["Model", "SegmentationGraph", "build_graph", "load_model", "refine", "refine_stream", "segment"]
+__all__ = [
+    "Model",
+    "SegmentationGraph",
+    "build_graph",
+    "load_model",
+    "measure",
+    "refine",
+    "refine_stream",
+    "segment",
+    "tracks",
+    "train",
+]
 _MODULES = {
     "Model": "models.model",
     "SegmentationGraph": "graph",
     "build_graph": "api",
     "load_model": "models.model",
+    "measure": "tracking.api",
     "refine": "refining.api",
     "refine_stream": "refining.api",
     "segment": "api",
+    "tracks": "tracking.api",
+    "train": "training.api",
 }
 
 

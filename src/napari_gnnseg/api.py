@@ -1,6 +1,5 @@
 """The public functions that segment an image."""
 
-import itertools
 import logging
 import math
 from collections.abc import Sequence
@@ -10,14 +9,15 @@ from typing import Any
 import numpy as np
 
 from napari_gnnseg.devices import resolve_device
+from napari_gnnseg.given import Given
 from napari_gnnseg.graph import SegmentationGraph
 from napari_gnnseg.inputs import Source
 from napari_gnnseg.models.model import Model, ready_model
-from napari_gnnseg.options import DEFAULT_MODEL, METHODS, check_detail, check_positive
-from napari_gnnseg.pipeline.blocks import split
+from napari_gnnseg.options import METHODS, MICROSCOPY_MODEL, PHOTO_MODEL, check_detail, check_positive
 from napari_gnnseg.pipeline.intensities import to_picture
-from napari_gnnseg.pipeline.methods import MAX_CELLS, Plane, score_plane
-from napari_gnnseg.pipeline.scale import grid_shape
+from napari_gnnseg.pipeline.looking import Look, check_grid
+from napari_gnnseg.pipeline.own_maps import score_given
+from napari_gnnseg.pipeline.scored import Scored
 from napari_gnnseg.progress import Report, reporting
 
 log = logging.getLogger(__name__)
@@ -32,30 +32,42 @@ def segment(
     method: str | None = None,
     detail: float = 0.5,
     diameter: float | None = None,
+    boundaries: Any = None,
+    affinities: Any = None,
+    superpixels: Any = None,
     device: str = "auto",
     progress: bool | Report = True,
 ) -> np.ndarray:
-    """Divide an image into its objects.
+    """Find the objects in an image, a volume or a movie.
 
     Parameters
     ----------
     image : array, napari layer, or list of layers as channels
         Of any real dtype and range. It is never changed.
     axes : str, optional
-        One letter per axis: ``Y``, ``X``, ``C`` for channels and ``I`` for unrelated images. ``Z`` and ``T``
-        must have length 1. It may be left out for a grey (Y, X), RGB or RGBA image.
+        One letter per axis: ``X``, ``Y``, ``Z``, ``T`` for time, ``C`` for channels and ``I`` for unrelated
+        images. It may be left out for a grey (Y, X), RGB or RGBA image.
     spacing : sequence of float, optional
         A pixel's size along each spatial axis, in any one unit. A layer brings its own.
     model : str, folder or Model, optional
-        ``"photo"`` (the default), ``"photo-large"``, or a model of your own.
+        ``"photo"``, ``"photo-large"``, ``"nuclei"``, ``"membranes"``, or a model of your own. The default is
+        ``"photo"`` for flat colour images and ``"nuclei"`` for all others.
     method : {"regions", "pixels", "lifted"}, optional
         The graph that is cut: superpixels, the pixel grid, or the pixel grid with geodesically lifted edges.
         The default is the model's own, which is ``"regions"`` for the shipped ones.
     detail : float
         From 0 (few objects) to 1 (many). 0.5 is the model's best setting on its validation data.
     diameter : float, optional
-        The size of a typical object, in the unit of ``spacing``. Without it the model looks at the image as one
-        scene, whatever its number of pixels.
+        The size of a typical object, in the unit of ``spacing``. Without it the photo models look at the image as
+        one scene, ``"nuclei"`` estimates it, and ``"membranes"`` takes the pixels as they are.
+    boundaries : array, optional
+        Another network's probability that each pixel is on a boundary, in the shape of the labels. It is cut in
+        place of a model's.
+    affinities : array, optional
+        The same as the probability that each pixel is in one object with the one before it along an axis: one
+        map for each spatial axis, stacked in front. Any further maps are ignored.
+    superpixels : array, optional
+        Ids in the shape of the labels. Every object is then a union of them.
     device : str
         ``"auto"`` takes CUDA, then MPS, then the CPU.
     progress : bool or callable
@@ -64,8 +76,8 @@ def segment(
     Returns
     -------
     uint32 array
-        Labels from 1 upward, in the image's shape without ``C``. NaN, infinite and fully transparent pixels
-        get 0. No id occurs in two images along ``I``.
+        Labels from 1 upward, in the image's shape without ``C``. The background of ``"nuclei"``, and NaN, infinite
+        and fully transparent pixels, get 0. An object keeps its id along ``T``. No id occurs twice along ``I``.
 
     Examples
     --------
@@ -81,6 +93,9 @@ def segment(
         model=model,
         method=method,
         diameter=diameter,
+        boundaries=boundaries,
+        affinities=affinities,
+        superpixels=superpixels,
         device=device,
         progress=progress,
     )
@@ -95,6 +110,9 @@ def build_graph(
     model: str | PathLike[str] | Model | None = None,
     method: str | None = None,
     diameter: float | None = None,
+    boundaries: Any = None,
+    affinities: Any = None,
+    superpixels: Any = None,
     device: str = "auto",
     progress: bool | Report = True,
 ) -> SegmentationGraph:
@@ -114,24 +132,45 @@ def build_graph(
         raise ValueError(f"method is {method!r}. Pass one of {', '.join(METHODS)}.")
     if diameter is not None:
         diameter = check_positive("diameter", diameter)
-    model = DEFAULT_MODEL if model is None else model
-    network = ready_model(model, resolve_device(device))
-    method = method or network.config.method
-    grid = grid_shape(source.layout.plane_shape, network.config, spacing=source.spacing, diameter=diameter)
-    if math.prod(grid) > MAX_CELLS[method]:
-        raise ValueError(
-            f"diameter is {diameter}, which gives a grid of {math.prod(grid):,} cells, and the limit of method "
-            f"{method!r} is {MAX_CELLS[method]:,}. Pass a larger diameter, or a part of the image."
-        )
-    log.info("Model %s, method %s, on %s", "given" if isinstance(model, Model) else model, method, network.device)
+    layout, place = source.layout, resolve_device(device)
+    given = Given(layout, boundaries, affinities, superpixels)
+    if given.has_superpixels and method not in (None, "regions"):
+        raise ValueError(f'method is {method!r}, which has no use for superpixels. Pass "regions".')
+    if model is None and not given.has_map:
+        model = PHOTO_MODEL if source.is_photograph() else MICROSCOPY_MODEL
+    network = None if model is None else ready_model(model, place)
+    if given.has_map and network is not None and not network.config.background:
+        model = network = None  # All that a model adds to a map is its foreground.
+    method = method or ("regions" if network is None or given.has_superpixels else network.config.method)
+    check_grid(network, layout.space_shape, source.spacing, diameter, method)
+    name = "your map" if model is None else "your model" if isinstance(model, Model) else str(model)
+    log.info("Model %s, method %s, on %s", name, method, place)
 
-    total = len(split(grid)) * math.prod(source.layout.shape) // math.prod(source.layout.plane_shape)
-    done = itertools.count()
-    planes: list[tuple[Plane, np.ndarray | None]] = []
+    count, blocks = math.prod(layout.shape) // math.prod(layout.space_shape), 1
+    frames: list[tuple[Scored, np.ndarray | None]] = []
     with reporting(progress) as report:
-        for values, missing in source.planes():
-            picture = to_picture(values, missing)
-            plane = score_plane(network, picture, grid, method, lambda: report("segment", next(done), total))
-            planes.append((plane, missing))
-        report("segment", total, total)
-    return SegmentationGraph(source.layout, planes, network.config.priors[method])
+
+        def step(done: int, total: int) -> None:
+            nonlocal blocks
+            blocks = total
+            report("segment", len(frames) * total + done, count * total)
+
+        for index, (values, missing) in enumerate(source.frames()):
+            picture = to_picture(values, missing, sparse=network is not None and network.config.background)
+            look = None if network is None else Look(network, picture, source.spacing, diameter, step)
+            if look is not None and not given.has_map and not given.has_superpixels:
+                scored = look.score(method)
+            else:
+                scored = score_given(
+                    given.cut(index), given.superpixels(index), look, picture, source.spacing, method, step
+                )
+            frames.append((scored, missing))
+        report("segment", count * blocks, count * blocks)
+    own = network is None or given.has_map or given.has_superpixels
+    return SegmentationGraph(
+        layout,
+        source.spacing,
+        frames,
+        0.5 if network is None or own else network.config.prior(method, len(layout.space)),
+        name,
+    )

@@ -14,25 +14,19 @@ def default_axes(shape: Sequence[int]) -> str | None:
 
 
 def check_axes(shape: tuple[int, ...], axes: str | None) -> str:
-    """``axes`` in capitals, or the default, once it is known to describe 2D images of this shape."""
+    """``axes`` in capitals, or the default, once it is known to fit this shape."""
     if len(shape) < 2 or 0 in shape:
         raise ValueError(f"image has shape {shape}. Pass an array with at least two axes, none of them empty.")
     if axes is None and (axes := default_axes(shape)) is None:
         if len(shape) == 3:
             raise ValueError(
                 f"image has shape {shape}, so its first axis could be depth, time or channel. "
-                "Set axes to CYX for channels, or to IYX to segment each plane of a ZYX or TYX stack by itself."
+                "Set axes to ZYX, TYX or CYX, or to IYX for unrelated images."
             )
-        raise ValueError(f'image has shape {shape}. Pass axes with one letter for each, such as "IYXC".')
+        raise ValueError(f'image has shape {shape}. Pass axes with one letter for each, such as "TZYX".')
     axes = _letters(axes)
     if len(axes) != len(shape):
         raise ValueError(f"axes is {axes!r}, but image has shape {shape}. Pass one letter per axis.")
-    for letter, kind in (("Z", "volumes"), ("T", "movies")):
-        if letter in axes and (size := shape[axes.index(letter)]) > 1:
-            raise ValueError(
-                f"axes is {axes!r} with {size} planes along {letter}, but {kind} are not supported. "
-                f"Pass I in place of {letter} to segment each plane by itself."
-            )
     return axes
 
 

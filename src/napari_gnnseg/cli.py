@@ -8,7 +8,7 @@ from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 
-from napari_gnnseg.options import DEFAULT_MODEL, KINDS, METHODS, WINDOW, shipped_models
+from napari_gnnseg.options import KINDS, METHODS, WINDOW, shipped_models
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -39,15 +39,15 @@ def _parser() -> argparse.ArgumentParser:
         sub.add_argument("--device", default="auto", help="auto (CUDA, then MPS, then the CPU), cpu, cuda or mps")
         return sub
 
-    segment = command("segment", "Segment an image file.")
+    segment = command("segment", "Segment an image, a volume or a movie.")
     refine = command("refine", "Clean any tool's masks of a movie over space and time.")
-    train = command("train", "Train a model on a BSDS500 folder. Run it again to resume.")
+    train = command("train", "Adapt a model to your labels, or train a shipped one anew. Run it again to resume.")
     evaluate = command("evaluate", "Score a model on BSDS500, or saved results on BSDS500 or DAVIS.")
     for sub in (segment, evaluate):
-        sub.add_argument("--model", help=f"{', '.join(models)} or a folder (default: {DEFAULT_MODEL})")
+        sub.add_argument("--model", help=f"{', '.join(models)} or a folder (default: photo for colour, or nuclei)")
         sub.add_argument("--method", choices=METHODS, help="the graph that is cut (default: the model's own)")
-    for sub in (train, evaluate):
-        sub.add_argument("data", type=Path, metavar="DATA", help="the data set's top folder")
+    train.add_argument("data", type=Path, metavar="DATA", help="an image or a folder of them; or a recipe's data set")
+    evaluate.add_argument("data", type=Path, metavar="DATA", help="the data set's top folder")
     for sub in (segment, refine, train):
         sub.add_argument("--overwrite", action="store_true", help="replace an output that exists")
 
@@ -56,8 +56,13 @@ def _parser() -> argparse.ArgumentParser:
     segment.add_argument("--overlay", type=Path, metavar="PICTURE", help="also write a .png or .jpg to look at")
     segment.add_argument("--detail", type=float, default=0.5, help="0 (few objects) to 1 (many); default 0.5")
     segment.add_argument("--diameter", type=float, help="a typical object's size, in the unit of the spacing")
-    segment.add_argument("--axes", help="one letter per axis, such as CYX (default: the file's)")
-    segment.add_argument("--spacing", type=float, nargs="+", help="per spatial axis (default: the file's)")
+    segment.add_argument("--boundaries", type=Path, metavar="MAP", help="cut another network's boundary map")
+    segment.add_argument("--affinities", type=Path, metavar="MAP", help="or its affinities, one map per axis")
+    segment.add_argument("--superpixels", type=Path, metavar="IDS", help="make the objects of these")
+    segment.add_argument("--table", type=Path, metavar="CSV", help="also write each object's measurements")
+    for sub in (segment, train):
+        sub.add_argument("--axes", help="one letter per axis, such as TZYX (default: the file's)")
+        sub.add_argument("--spacing", type=float, nargs="+", help="per spatial axis (default: the file's)")
 
     refine.add_argument("source", type=Path, metavar="IN", help="the masks: a TIFF stack, or a folder of frames")
     refine.add_argument("-o", "--out", type=Path, required=True, help="a .tif; or a folder, if IN is one")
@@ -70,9 +75,12 @@ def _parser() -> argparse.ArgumentParser:
     refine.add_argument("--window", type=int, default=WINDOW, help=f"frames worked on together; default {WINDOW}")
 
     train.add_argument("-o", "--out", type=Path, required=True, help="the model's folder")
-    train.add_argument("--recipe", choices=models, default=DEFAULT_MODEL, help="the shipped model to train anew")
+    train.add_argument("--labels", type=Path, help="the image's labels, or a folder of labels named as the images")
+    train.add_argument("--base", help="the model to adapt (default: chosen by the labels)")
+    train.add_argument("--sparse", action="store_true", help="label 0 means unknown, not background")
+    train.add_argument("--recipe", choices=models, help="without --labels: the model to train anew (default: photo)")
     train.add_argument("--seed", type=int, default=0)
-    train.add_argument("--budget", type=float, default=1.0, help="a factor on the recipe's steps and views")
+    train.add_argument("--budget", type=float, default=1.0, help="a factor on the length of the run")
 
     evaluate.add_argument("--split", choices=("train", "val", "test"), default="test", help="default: test")
     evaluate.add_argument("--detail", type=float, nargs="+", help="one row of scores for each; default 0.5")

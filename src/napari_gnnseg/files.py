@@ -11,7 +11,7 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 
 from napari_gnnseg.atomic import atomic
 from napari_gnnseg.axes import SPATIAL
-from napari_gnnseg.options import MAX_PIXELS
+from napari_gnnseg.options import MAX_TOTAL
 
 TIFF_SUFFIXES = (".tif", ".tiff")
 LABEL_SUFFIXES = (*TIFF_SUFFIXES, ".png")
@@ -85,8 +85,8 @@ def _read_tiff(path: Path, ids: bool) -> ImageFile:
         (series,) = images
         page, axes = series.keyframe, series.axes.replace("S", "C")
         pixels = int(np.prod([size for size, letter in zip(series.shape, axes, strict=True) if letter != "C"]))
-        if pixels > MAX_PIXELS:
-            raise ValueError(f"it has {pixels:,} pixels, and the limit is {MAX_PIXELS:,}")
+        if pixels > MAX_TOTAL:
+            raise ValueError(f"it has {pixels:,} pixels, and the limit is {MAX_TOTAL:,}")
         data = series.asarray()
         plain = series.axes in ("YX", "YXS") and page.photometric != tifffile.PHOTOMETRIC.MINISBLACK
         if page.photometric == tifffile.PHOTOMETRIC.PALETTE and plain and not (tiff.is_imagej or ids):

@@ -7,7 +7,8 @@ from scipy.special import expit, logit
 
 from napari_gnnseg.inputs import Layout
 from napari_gnnseg.options import check_detail
-from napari_gnnseg.pipeline.methods import Plane
+from napari_gnnseg.pipeline.scored import Scored
+from napari_gnnseg.tracking.linking import link
 
 # The change in the cut prior's logit from detail 0 to detail 1.
 _DETAIL_SPAN = 8.0
@@ -21,11 +22,20 @@ def prior_at(detail: float, default: float) -> float:
 class SegmentationGraph:
     """The result of `build_graph`: all that the networks found, ready to be cut."""
 
-    def __init__(self, layout: Layout, planes: Sequence[tuple[Plane, np.ndarray | None]], prior: float) -> None:
-        self._layout, self._planes, self._prior = layout, planes, prior
+    def __init__(
+        self,
+        layout: Layout,
+        spacing: Sequence[float],
+        frames: Sequence[tuple[Scored, np.ndarray | None]],
+        prior: float,
+        model: str,
+    ) -> None:
+        self._layout, self._spacing, self._frames, self._prior = layout, spacing, frames, prior
+        self.model = model
+        """Says which model scored it."""
 
     def cut(self, *, detail: float = 0.5) -> np.ndarray:
-        """Solve the multicut.
+        """Solve the multicut of each image or volume, and link the objects through time.
 
         Parameters
         ----------
@@ -39,17 +49,25 @@ class SegmentationGraph:
         """
         prior = prior_at(check_detail(detail), self._prior)
         labels = np.zeros(self._layout.shape, np.uint32)
-        used = 0
-        for (plane, missing), out in zip(self._planes, self._layout.planes_of(labels), strict=True):
-            painted = plane.paint(plane.solve(prior) + np.int32(used + 1))
-            if missing is None:
-                out[...] = painted
-            else:
-                # Segments that lie wholly in the holes would leave gaps in the ids.
-                kept = painted[~missing] - used
-                out[~missing] = (used + np.cumsum(np.bincount(kept) > 0)).astype(np.uint32)[kept]
-            used = max(used, int(out.max()))
+        outs = self._layout.frames_of(labels)
+        for (scored, missing), out in zip(self._frames, outs, strict=True):
+            out[...] = scored.solve(prior)
+            if missing is not None:
+                sizes = np.bincount(out.ravel())
+                out[missing] = 0
+                # What is nearly all in the holes was made up there, and goes to the background if there is one.
+                kept = np.bincount(out.ravel(), minlength=len(sizes)) > sizes * (0 if scored.sizes is None else 0.2)
+                kept[0] = False
+                out[...] = (np.cumsum(kept) * kept)[out]
+        used, length = 0, self._layout.length
+        for first in range(0, len(outs), length):
+            clip = outs[first : first + length]
+            tables = link(clip, self._spacing) if length > 1 else [np.arange(clip[0].max() + 1)]
+            if used or length > 1:
+                for out, table in zip(clip, tables, strict=True):
+                    out[...] = np.where(table > 0, table + used, 0).astype(np.uint32)[out]
+            used += max(int(table.max()) for table in tables)
         return labels
 
     def __repr__(self) -> str:
-        return f"SegmentationGraph(shape={self._layout.shape}, axes={self._layout.axes!r})"
+        return f"SegmentationGraph(shape={self._layout.shape}, axes={self._layout.axes!r}, model={self.model!r})"

@@ -1,18 +1,21 @@
-"""Checking the caller's image once, at the door, and handing it on as 2D planes."""
+"""Checking the caller's image once, at the door, and handing it on as images or volumes."""
 
 import math
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-import torch
 from PIL import Image
 
 from napari_gnnseg.axes import SPATIAL, check_axes
 from napari_gnnseg.files import picture_array
 from napari_gnnseg.layers import is_layer, layer_axes, layer_data, layer_spacing, placement
-from napari_gnnseg.options import MAX_PIXELS, check_positive
+from napari_gnnseg.options import MAX_PIXELS, MAX_TOTAL, check_positive
+
+_BYTES_PER_PIXEL = 20
 
 
 @dataclass(frozen=True)
@@ -23,18 +26,31 @@ class Layout:
     axes: str
 
     @property
-    def plane_shape(self) -> tuple[int, int]:
-        return self.shape[self.axes.index("Y")], self.shape[self.axes.index("X")]
+    def space(self) -> str:
+        """The axes of one frame. A single plane along Z is a flat image."""
+        return "ZYX" if self._size("Z") > 1 else "YX"
 
-    def planes_of(self, array: np.ndarray) -> list[np.ndarray]:
-        """Views of each (Y, X) plane of ``array``. Any axes after those of the layout come along."""
-        count = len(self.axes)
-        moved = np.moveaxis(array, [self.axes.index("Y"), self.axes.index("X")], [count - 2, count - 1])
-        return [moved[index] for index in np.ndindex(moved.shape[: count - 2])]
+    @property
+    def space_shape(self) -> tuple[int, ...]:
+        return tuple(map(self._size, self.space))
+
+    @property
+    def length(self) -> int:
+        """The number of frames along T."""
+        return self._size("T")
+
+    def frames_of(self, array: np.ndarray) -> list[np.ndarray]:
+        """Views of each image or volume of ``array``, clip by clip. Any axes after those of the layout come along."""
+        order = [self.axes.index(letter) for letter in "ITZYX" if letter in self.axes]
+        moved = np.moveaxis(array, order, range(len(order)))
+        return [moved[index] for index in np.ndindex(moved.shape[: len(order) - len(self.space)])]
+
+    def _size(self, letter: str) -> int:
+        return self.shape[self.axes.index(letter)] if letter in self.axes else 1
 
 
 class Source:
-    """An image whose arguments have been checked. Its pixels are not read until `planes` is."""
+    """An image whose arguments have been checked. Its pixels are not read until they are needed."""
 
     def __init__(self, image: Any, axes: str | None, spacing: Sequence[float] | None) -> None:
         several = isinstance(image, Sequence) and len(image) > 0 and all(map(is_layer, image))
@@ -52,31 +68,49 @@ class Source:
         self._axes = check_axes(shape, layer_axes(layer) if layer is not None and axes is None else axes)
         sizes = tuple(size for size, letter in zip(shape, self._axes, strict=True) if letter != "C")
         self.layout = Layout(sizes, self._axes.replace("C", ""))
-        if math.prod(sizes) > MAX_PIXELS:
-            raise ValueError(
-                f"image has {math.prod(sizes):,} pixels, and the limit is {MAX_PIXELS:,}. "
-                "Pass a part of it, or a smaller copy."
-            )
+        for count, limit, of in (
+            (math.prod(self.layout.space_shape), MAX_PIXELS, " in a frame"),
+            (math.prod(sizes), MAX_TOTAL, ""),
+        ):
+            if count > limit:
+                raise ValueError(
+                    f"image has {count:,} pixels{of}, which would need about {_BYTES_PER_PIXEL * count / 1e9:,.0f} GB, "
+                    f"and the limit is {limit:,}. Pass a part of it, or a coarser level or copy."
+                )
         if spacing is None and layer is not None:
             spacing = layer_spacing(layer, self._axes)
-        self.spacing = _plane_spacing(spacing, self._axes)
+        self.spacing = space_spacing(spacing, self.layout)
 
-    def planes(self) -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
-        """Each plane as (Y, X, C), with the mask of its NaN, infinite or transparent pixels if it has any."""
+    @cached_property
+    def _frames(self) -> list[np.ndarray]:
         arrays = [numbers(array) for array in self._arrays]
         arrays = [np.moveaxis(a, self._axes.index("C"), -1) if "C" in self._axes else a[..., None] for a in arrays]
-        for plane in self.layout.planes_of(arrays[0] if len(arrays) == 1 else np.concatenate(arrays, -1)):
-            missing = np.zeros(plane.shape[:2], bool)
-            if plane.shape[2] == 4:
-                fourth = plane[..., 3]
+        return self.layout.frames_of(arrays[0] if len(arrays) == 1 else np.concatenate(arrays, -1))
+
+    def frames(self) -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
+        """Each image or volume with C last, and the mask of its NaN, infinite or transparent pixels if it has any."""
+        for frame in self._frames:
+            missing = np.zeros(frame.shape[:-1], bool)
+            if frame.shape[-1] == 4:
+                fourth = frame[..., 3]
                 if np.fmin.reduce(fourth, axis=None) == np.fmax.reduce(fourth, axis=None):
-                    plane = plane[..., :3]
+                    frame = frame[..., :3]
                 elif self._has_alpha:
-                    plane, missing = plane[..., :3], fourth == 0
-            if plane.dtype.kind == "f":
-                for channel in np.moveaxis(plane, 2, 0):
+                    frame, missing = frame[..., :3], fourth == 0
+            if frame.dtype.kind == "f":
+                for channel in np.moveaxis(frame, -1, 0):
                     missing |= ~np.isfinite(channel)
-            yield plane, missing if missing.any() else None
+            yield frame, missing if missing.any() else None
+
+    def is_photograph(self) -> bool:
+        """Whether it is flat and has three channels that are not all the same."""
+        if "Z" in self.layout.space or self._frames[0].shape[-1] not in (3, 4):
+            return False
+        return any(
+            frame.shape[-1] == 3
+            and not all(np.array_equal(frame[..., 0], frame[..., c], equal_nan=True) for c in (1, 2))
+            for frame, _ in self.frames()
+        )
 
 
 def array_like(image: Any, name: str = "image") -> Any:
@@ -90,7 +124,7 @@ def array_like(image: Any, name: str = "image") -> Any:
 
 
 def numbers(array: Any, name: str = "image") -> np.ndarray:
-    if isinstance(array, torch.Tensor):
+    if (torch := sys.modules.get("torch")) and isinstance(array, torch.Tensor):
         array = (array.float() if array.dtype == torch.bfloat16 else array).numpy(force=True)
     elif np.ma.is_masked(array):
         array = array.astype(np.result_type(array, np.float32)).filled(np.nan)
@@ -100,11 +134,23 @@ def numbers(array: Any, name: str = "image") -> np.ndarray:
     return array
 
 
-def _plane_spacing(spacing: Sequence[float] | None, axes: str) -> tuple[float, float]:
+def check_ids(ids: np.ndarray, name: str) -> np.ndarray:
+    """``ids`` as integers."""
+    if ids.dtype.kind in "bf":
+        if not np.array_equal(ids, whole := np.where(np.isfinite(ids), ids, 0).astype(np.int64)):
+            raise ValueError(f"{name} has values that are not whole numbers. Pass one id per object.")
+        ids = whole
+    if ids.min() < 0:
+        raise ValueError(f"{name} has the id {ids.min()}. Pass ids of 0 or more.")
+    return ids
+
+
+def space_spacing(spacing: Sequence[float] | None, layout: Layout) -> tuple[float, ...]:
+    """``spacing``, which follows the layout's spatial axes, along those of its `Layout.space`."""
     if spacing is None:
-        return 1.0, 1.0
-    spatial = [letter for letter in axes if letter in SPATIAL]
+        return (1.0,) * len(layout.space)
+    spatial = [letter for letter in layout.axes if letter in SPATIAL]
     if np.shape(spacing) != (len(spatial),):
         raise ValueError(f"spacing is {spacing!r}. Pass one number for each of {', '.join(spatial)}.")
     steps = {letter: check_positive("spacing", step) for letter, step in zip(spatial, spacing, strict=True)}
-    return steps["Y"], steps["X"]
+    return tuple(steps[letter] for letter in layout.space)

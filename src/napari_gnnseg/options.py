@@ -7,8 +7,10 @@ from pathlib import Path
 METHODS = ("regions", "pixels", "lifted")
 KINDS = ("labels", "probabilities")
 WINDOW = 32
-DEFAULT_MODEL = "photo"
-MAX_PIXELS = 1 << 28
+PHOTO_MODEL, MICROSCOPY_MODEL, PARTITION_MODEL = "photo", "nuclei", "membranes"
+TRAINING_STEPS = 1000
+MAX_PIXELS, MAX_TOTAL = 1 << 28, 1 << 30
+"""In one image or volume, and in all the frames of a call."""
 
 # A wheel has the weights inside the package, and a checkout has them at its top.
 _PACKAGE = Path(__file__).parent

@@ -86,8 +86,8 @@ def test_boundaries_are_at_full_resolution(draw_disc):
 @pytest.mark.parametrize("method", ["regions", "pixels"])
 @pytest.mark.parametrize("shape", [(128, 128), (65, 65)])
 def test_an_object_over_a_block_corner_has_no_seam(draw_disc, shape, method, monkeypatch):
-    monkeypatch.setattr(blocks, "SIDE", 64 if shape[0] > 100 else 16)
-    assert len(blocks.split(shape)) >= 4
+    monkeypatch.setattr(blocks, "SCENE", (64 if shape[0] > 100 else 16, 48))
+    assert len(blocks.split(shape, scene=True)) >= 4
     picture, inside = draw_disc(shape, np.divide(shape, 2), shape[0] / 3)
     labels = gs.segment(picture, method=method)
     assert overlap(labels, inside) > 0.95
@@ -95,7 +95,7 @@ def test_an_object_over_a_block_corner_has_no_seam(draw_disc, shape, method, mon
 
 
 def test_padding_leaves_no_strip_along_the_border():
-    grass = gs.segment(skimage.data.camera())[400:]
+    grass = gs.segment(skimage.data.camera(), model="photo")[400:]
     assert (grass[:, -1] == grass[:, -15]).mean() > 0.8
 
 

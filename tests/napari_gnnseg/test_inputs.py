@@ -72,11 +72,12 @@ def test_two_channels_as_one_array_or_two_layers(photo):
 
 
 @pytest.mark.parametrize("count", [2, 4, 7])
-def test_every_channel_is_looked_at(draw_disc, count):
+@pytest.mark.parametrize("model", ["photo", "nuclei"])
+def test_every_channel_is_looked_at(draw_disc, count, model):
     _, inside = draw_disc((80, 80), (40, 40), 25)
     image = np.zeros((80, 80, count))
     image[..., -1] = inside
-    labels = gs.segment(image, axes="YXC")
+    labels = gs.segment(image, axes="YXC", model=model)
     assert ((labels == labels[40, 40]) == inside).mean() > 0.98
 
 
@@ -98,16 +99,19 @@ def test_unrelated_images_get_the_objects_of_one_call_each(photo, expected):
         ((2, 2), None),
     ],
 )
-def test_odd_shapes(shape, axes, method):
-    labels = gs.segment(np.random.default_rng(0).random(shape), axes=axes, method=method)
+@pytest.mark.parametrize("model", ["photo", "nuclei", "membranes"])
+def test_odd_shapes(shape, axes, method, model):
+    labels = gs.segment(np.random.default_rng(0).random(shape), axes=axes, method=method, model=model)
     assert labels.shape == shape
-    assert labels.min() == 1
+    assert labels.min() == (model != "nuclei")
 
 
 @pytest.mark.parametrize("shape", [(100, 130), (600, 900)])
 @pytest.mark.parametrize("value", [0, 7.5, True])
-def test_a_blank_image_is_one_object(value, shape):
-    assert (gs.segment(np.full(shape, value)) == 1).all()
+def test_a_blank_image_is_one_object_or_background(value, shape):
+    assert (gs.segment(np.full(shape, value), model="photo") == 1).all()
+    assert (gs.segment(np.full(shape, value), model="membranes") == 1).all()
+    assert not gs.segment(np.full(shape, value)).any()
 
 
 def test_missing_pixels_get_zero_and_harm_nothing(photo, expected):
@@ -148,14 +152,21 @@ GREY = np.zeros((8, 8))
 @pytest.mark.parametrize(
     ("image", "options", "error", "message"),
     [
-        (np.zeros((20, 80, 128)), {}, ValueError, "depth, time or channel.*CYX.*ZYX or TYX"),
-        (np.zeros((5, 8, 8)), {"axes": "ZYX"}, ValueError, "Pass I in place of Z"),
+        (np.zeros((20, 80, 128)), {}, ValueError, "depth, time or channel.*ZYX, TYX or CYX"),
+        (np.zeros((5, 8, 8)), {"axes": "ZYX", "model": "photo"}, ValueError, "I in place of Z"),
+        (da.zeros((1400, 2200, 2500)), {"axes": "ZYX"}, ValueError, "154 GB.*Pass a part"),
+        (GREY, {"boundaries": GREY[1:]}, ValueError, r"boundaries has shape \(7, 8\)"),
+        (GREY, {"boundaries": GREY - 3}, ValueError, "from 0 to 1"),
+        (GREY, {"affinities": GREY}, ValueError, r"\(2, 8, 8\)"),
+        (GREY, {"boundaries": GREY, "affinities": [GREY, GREY]}, ValueError, "one of them"),
+        (GREY, {"superpixels": GREY + 0.5}, ValueError, "whole numbers"),
+        (GREY, {"superpixels": GREY, "method": "pixels"}, ValueError, "no use for superpixels"),
         (np.zeros(5), {}, ValueError, "at least two axes"),
         (np.zeros((0, 5)), {}, ValueError, "empty"),
         (GREY.astype(complex), {}, TypeError, "dtype complex"),
         ("picture.png", {}, TypeError, "read a file first"),
         (da.zeros((10**5, 10**5)), {}, ValueError, "limit"),
-        (da.zeros((9000, 9000)), {"diameter": 20}, ValueError, "larger diameter"),
+        (da.zeros((9000, 9000)), {"diameter": 20, "model": "photo"}, ValueError, "larger diameter"),
         ([Image(GREY), Image(GREY[1:])], {}, ValueError, "one shape"),
         ([Image(GREY), Image(GREY, scale=(2, 2))], {}, ValueError, "one place"),
         (GREY, {"axes": "YXC"}, ValueError, "one letter per axis"),

@@ -11,7 +11,7 @@ from napari_gnnseg import davis
 from napari_gnnseg.bsds import examples, read_segmentations, read_truths
 from napari_gnnseg.files import LABEL_SUFFIXES, read_image
 from napari_gnnseg.metrics import boundaries, regions
-from napari_gnnseg.options import DEFAULT_MODEL, check_detail
+from napari_gnnseg.options import PHOTO_MODEL, check_detail
 from napari_gnnseg.progress import Report, reporting
 
 _COLUMNS = ("covering", "Rand", "VI", "recall", "precision", "F")
@@ -81,7 +81,7 @@ def _computed(data: Path, split: str, details: Sequence[float], options: dict[st
     from napari_gnnseg.devices import resolve_device
     from napari_gnnseg.models.model import ready_model
 
-    model = ready_model(options.pop("model") or DEFAULT_MODEL, resolve_device(options["device"]))
+    model = ready_model(options.pop("model") or PHOTO_MODEL, resolve_device(options["device"]))
     logging.getLogger("napari_gnnseg.api").setLevel(logging.WARNING)
     for done, example in enumerate(found):
         report("evaluate", done, len(found))

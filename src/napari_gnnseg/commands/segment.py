@@ -24,14 +24,18 @@ def run(
     out: Path,
     *,
     overlay: Path | None,
+    table: Path | None,
     overwrite: bool,
     axes: str | None,
     spacing: Sequence[float] | None,
     **options: Any,
 ) -> None:
-    check_output(out, LABEL_SUFFIXES, [source], overwrite)
+    maps = {name: path for name in ("boundaries", "affinities", "superpixels") if (path := options.pop(name))}
+    check_output(out, LABEL_SUFFIXES, [source, *maps.values()], overwrite)
+    if table is not None:
+        check_output(table, (".csv",), [source], overwrite)
     if overlay is not None:
-        check_output(overlay, (".png", ".jpg", ".jpeg"), [source, out], overwrite)
+        check_output(overlay, (".png", ".jpg", ".jpeg"), [source, out, *maps.values()], overwrite)
     Image.MAX_IMAGE_PIXELS = MAX_PIXELS
     image = read_image(source)
     given = axes or image.axes
@@ -47,16 +51,20 @@ def run(
 
     # Only now, so that a mistake above is reported before torch has loaded.
     from napari_gnnseg.api import segment
+    from napari_gnnseg.tracking.api import measure
 
     # The networks know upright scenes. The labels go back to the stored order.
-    turn = image.orientation if axes in ("YX", "YXC") else 1
-    if turn in (5, 6, 7, 8):
-        spacing = spacing[::-1]
-    labels = upright(segment(upright(image.data, turn), axes=given, spacing=spacing, **options), turn, undo=True)
+    turn = image.orientation if axes in ("YX", "YXC") and not maps else 1
+    options |= {name: read_image(path, ids=name == "superpixels").data for name, path in maps.items()}
+    steps = spacing[::-1] if turn in (5, 6, 7, 8) else spacing
+    labels = upright(segment(upright(image.data, turn), axes=given, spacing=steps, **options), turn, undo=True)
     result = _described_like(image, labels, axes)
     with ExitStack() as both_or_neither:
         if overlay is not None:
             _write_overlay(both_or_neither.enter_context(atomic(overlay)), replace(image, axes=given), result)
+        if table is not None:
+            found = measure(labels, image=image.data, axes=axes, spacing=spacing)
+            found.to_csv(both_or_neither.enter_context(atomic(table)), index=False)
         write_labels(out, result)
     log.info(f"{out}: {labels.max()} objects")
 
@@ -70,11 +78,13 @@ def _described_like(image: ImageFile, labels: np.ndarray, axes: str) -> ImageFil
 
 
 def _write_overlay(path: Path, image: ImageFile, labels: ImageFile) -> None:
-    """Shows the first plane."""
+    """Shows the first frame, and the middle plane of a volume."""
     from napari_gnnseg.inputs import Source
     from napari_gnnseg.overlay import overlay
     from napari_gnnseg.pipeline.intensities import to_picture
 
     source = Source(image.data, image.axes, None)
-    picture = to_picture(*next(source.planes()))
-    write_picture(path, overlay(picture, source.layout.planes_of(labels.data)[0]), image.orientation)
+    picture, objects = to_picture(*next(source.frames())), source.layout.frames_of(labels.data)[0]
+    if objects.ndim == 3:
+        picture, objects = picture[len(picture) // 2], objects[len(objects) // 2]
+    write_picture(path, overlay(picture, objects), image.orientation)

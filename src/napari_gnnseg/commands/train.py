@@ -3,12 +3,19 @@
 import logging
 import math
 import shutil
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+import napari_gnnseg as gs
+from napari_gnnseg.axes import SPATIAL, check_axes
 from napari_gnnseg.devices import resolve_device
+from napari_gnnseg.files import read_image
+from napari_gnnseg.models.model import Model
 from napari_gnnseg.models.store import CONFIG, TENSORS
-from napari_gnnseg.options import check_positive
+from napari_gnnseg.movies import frame_paths, read_mask
+from napari_gnnseg.options import PHOTO_MODEL, TRAINING_STEPS, check_positive
 from napari_gnnseg.progress import reporting
 from napari_gnnseg.training.recipes import RECIPES
 from napari_gnnseg.training.run import train
@@ -16,24 +23,50 @@ from napari_gnnseg.training.run import train
 log = logging.getLogger(__name__)
 
 
-def run(data: Path, out: Path, *, recipe: str, seed: int, budget: float, overwrite: bool, device: str) -> None:
+def run(
+    data: Path, out: Path, *, labels: Path | None, recipe: str | None, budget: float, overwrite: bool, **options: Any
+) -> None:
     if not overwrite and any((out / name).exists() for name in (CONFIG, TENSORS)):
         raise ValueError(f"{out} holds a model. Pass --overwrite to replace it.")
-    if seed < 0:
-        raise ValueError(f"seed is {seed}. Pass 0 or more.")
+    if options["seed"] < 0:
+        raise ValueError(f"seed is {options['seed']}. Pass 0 or more.")
     check_positive("budget", budget)
-    plan = RECIPES[recipe]
-    plan = replace(
-        plan,
-        seed=seed,
-        pixel_steps=math.ceil(budget * plan.pixel_steps),
-        cached_passes=math.ceil(budget * plan.cached_passes),
-        region_steps=math.ceil(budget * plan.region_steps),
-        region_passes=math.ceil(budget * plan.region_passes),
-    )
     work = out / "unfinished-run"
     logging.getLogger("napari_gnnseg.api").setLevel(logging.WARNING)
-    with reporting(True) as report:
-        train(plan, data, work, resolve_device(device), report).save(out)
+    if labels is not None and recipe is None:
+        model = _adapt(data, labels, steps=math.ceil(budget * TRAINING_STEPS), checkpoint=work, **options)
+    elif labels is None and not any(options[name] for name in ("base", "sparse", "axes", "spacing")):
+        model = _from_recipe(data, recipe or PHOTO_MODEL, budget, work, options["seed"], options["device"])
+    else:
+        raise ValueError("Pass --labels, with any of --base, --sparse, --axes and --spacing; or --recipe by itself.")
+    model.save(out)
     shutil.rmtree(work)
     log.info("The model is in %s", out)
+
+
+def _adapt(data: Path, labels: Path, *, axes: str | None, spacing: Sequence[float] | None, **options: Any) -> Model:
+    pairs = [(data, labels)]
+    if data.is_dir():
+        images = {path.stem: path for path in frame_paths(data)}
+        pairs = [(images.get(path.stem, data), path) for path in frame_paths(labels)]
+        if lacking := [path for image, path in pairs if image == data]:
+            raise ValueError(f"{data} has no image named as {lacking[0]}. Give labels the names of their images.")
+    files, truths = [read_image(image) for image, _ in pairs], [read_mask(path) for _, path in pairs]
+    axes = axes or files[0].axes
+    for file, truth, (image, path) in zip(files, truths, pairs, strict=True):
+        try:
+            letters = check_axes(file.data.shape, axes)
+        except ValueError as error:
+            raise ValueError(f"{image}: {error}") from error
+        if truth.shape != tuple(n for n, a in zip(file.data.shape, letters, strict=True) if a != "C"):
+            raise ValueError(f"{path} has shape {truth.shape}, but {image} has {file.data.shape}.")
+    spacing = spacing or [(files[0].spacing or {}).get(letter, 1.0) for letter in letters if letter in SPATIAL]
+    return gs.train([file.data for file in files], truths, axes=axes, spacing=spacing, **options)
+
+
+def _from_recipe(data: Path, recipe: str, budget: float, work: Path, seed: int, device: str) -> Model:
+    plan = RECIPES[recipe]
+    counts = ("pixel_steps", "cached_passes", "region_steps", "region_passes")
+    scaled: dict[str, Any] = {name: math.ceil(budget * getattr(plan, name)) for name in counts}
+    with reporting(True) as report:
+        return train(replace(plan, seed=seed, **scaled), data, work, resolve_device(device), report)

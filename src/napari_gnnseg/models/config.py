@@ -13,17 +13,35 @@ class Config:
 
     encoder: str
     area: int = 320 * 480
-    """Images are resized to about this many pixels, unless the caller gives a ``diameter``."""
+    """At the ``scale`` "scene", images are resized to about this many pixels."""
     diameter: float = 120.0
     """The typical object's diameter, in pixels at that size."""
     decoder_channels: Sequence[int] = (16, 32, 64, 96)
-    """At strides 2, 4, 8 and 16. The first is also the width of the pixel MPGNN."""
+    """At 1, 2, 4 and 8 cells. The first is also the width of the pixel MPGNN."""
     pixel_rounds: int = 1
     region_channels: int = 32
     region_rounds: int = 3
     method: str = "regions"
     priors: dict[str, float] = field(default_factory=lambda: dict.fromkeys(METHODS, 0.5))
     """Each method's cut prior at ``detail=0.5``."""
+    volume_prior: float | None = None
+    """That of "regions" in a volume, if it has its own."""
+    head: str = "gnn"
+    """What scores the pixel grid: "gnn", or "maps", which also serves volumes."""
+    background: bool = False
+    """Whether some pixels are in no object."""
+    scale: str | float = "scene"
+    """The zoom when the caller gives no ``diameter``: "scene", "objects" (by their estimated size), or a number."""
+    validation: dict[str, float] | None = None
+    """The scores that `train` measured, by their names."""
+
+    def prior(self, method: str, ndim: int) -> float:
+        return (method == "regions" and ndim == 3 and self.volume_prior) or self.priors[method]
+
+    @property
+    def stride(self) -> int:
+        """A cell of the pixel grid covers this many pixels along each axis, at the model's scale."""
+        return 2 if self.head == "gnn" else 1
 
     def __post_init__(self) -> None:
         # A config may come from a stranger, and is acted on before the weights can be checked against it.
@@ -35,11 +53,15 @@ class Config:
         _check("region_rounds", [self.region_rounds], int, 0, 32)
         if len(self.decoder_channels) != 4:
             raise ValueError(f"decoder_channels is {self.decoder_channels}, and must have four values")
+        if self.head not in ("gnn", "maps") or (self.head == "gnn" and (self.background or self.scale == "objects")):
+            raise ValueError(f'head is {self.head!r}, and must be "maps", or "gnn" with no background or size')
+        if self.scale not in ("scene", "objects"):
+            _check("scale", [self.scale], int | float, 1e-4, 1e4)
         if self.method not in METHODS:
             raise ValueError(f"method is {self.method!r}, and must be one of {', '.join(METHODS)}")
         if not isinstance(self.priors, dict) or set(self.priors) != set(METHODS):
             raise ValueError(f"priors is {self.priors}, and must have a value for each of {', '.join(METHODS)}")
-        _check("priors", self.priors.values(), float, 1e-4, 1 - 1e-4)
+        _check("priors", [*self.priors.values(), *filter(None, [self.volume_prior])], float, 1e-4, 1 - 1e-4)
 
 
 def _check(name: str, values: Iterable[Any], kind: Any, least: float, most: float) -> None:

@@ -4,26 +4,29 @@ import copy
 from functools import cache
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from graph_ops import Graph
+from napari_gnnseg.devices import fast_precision
 from napari_gnnseg.models.config import Config
 from napari_gnnseg.models.efficientnet import EfficientNetB0
 from napari_gnnseg.models.foundation import SamAndDino
+from napari_gnnseg.models.map_net import MapNet, SmallCNN
 from napari_gnnseg.models.pixel_net import PixelNet
 from napari_gnnseg.models.region_net import RegionNet
 from napari_gnnseg.models.store import find_folder, read_folder, write_folder
 from napari_gnnseg.options import shipped_models
 
-ENCODERS: dict[str, type[EfficientNetB0 | SamAndDino]] = {
+ENCODERS: dict[str, type[EfficientNetB0 | SamAndDino | SmallCNN]] = {
     "efficientnet-b0": EfficientNetB0,
     "sam2.1-tiny+dinov2-small": SamAndDino,
+    "small-cnn": SmallCNN,
 }
 ALIGNMENT = 32
-"""The encoders take images whose sides are multiples of this."""
 _IMAGENET_MEAN, _IMAGENET_SPREAD = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
 
 
@@ -36,7 +39,8 @@ class Model(nn.Module):
             raise ValueError(f"model has the encoder {config.encoder!r}, and this release knows {', '.join(ENCODERS)}.")
         self.config = config
         self.encoder = encoder = ENCODERS[config.encoder]()
-        self.pixels = PixelNet(encoder.channels, encoder.strides, config.decoder_channels, config.pixel_rounds)
+        sizes = encoder.channels, encoder.strides, config.decoder_channels
+        self.pixels: Any = MapNet(*sizes) if config.head == "maps" else PixelNet(*sizes, config.pixel_rounds)
         self.regions = RegionNet(self.pixels.descriptors, config.region_channels, config.region_rounds)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
@@ -44,16 +48,32 @@ class Model(nn.Module):
     def device(self) -> torch.device:
         return self.pixels.colours.weight.device
 
+    @property
+    def alignment(self) -> int:
+        """The networks take images whose sides are multiples of this."""
+        return ALIGNMENT if isinstance(self.pixels, PixelNet) else max(self.encoder.strides)
+
     def save(self, folder: str | PathLike[str]) -> None:
         """Write the model into ``folder``, from which `load_model` reads it."""
         write_folder(Path(folder), self.config, self.state_dict())
 
-    def prepare(self, picture: np.ndarray) -> Tensor:
-        """A uint8 RGB ``picture`` as the encoder's input: standardised, and padded after its end."""
+    def prepare(self, pictures: np.ndarray) -> Tensor:
+        """One uint8 RGB picture, or a batch, as the encoder's input: standardised, and padded after its end."""
+        pictures = pictures.reshape(-1, *pictures.shape[-3:])
+        padding = [(0, -side % self.alignment) for side in pictures.shape[1:3]]
         # Mirrored, because repeating the last row makes streaks, and their start looks like a boundary.
-        padding = [(0, -side % ALIGNMENT) for side in picture.shape[:2]]
-        x = torch.from_numpy(np.pad(picture, [*padding, (0, 0)], mode="symmetric")).to(self.device).float()
-        return ((x - x.new_tensor(_IMAGENET_MEAN)) / x.new_tensor(_IMAGENET_SPREAD))[None].permute(0, 3, 1, 2)
+        x = torch.from_numpy(np.pad(pictures, [(0, 0), *padding, (0, 0)], mode="symmetric")).to(self.device).float()
+        mean, spread = (x.new_tensor(one).repeat(x.shape[2]) for one in (_IMAGENET_MEAN, _IMAGENET_SPREAD))
+        return x.flatten(2).sub_(mean).div_(spread).view(x.shape).permute(0, 3, 1, 2)
+
+    def draw_maps(self, pictures: np.ndarray) -> Tensor:
+        """The maps (N, 5, Y, X) of a `MapNet` for uint8 RGB ``pictures`` (N, Y, X, 3)."""
+        image = self.prepare(pictures)
+        with fast_precision(self.device):
+            maps = self.pixels(image, self.encoder(image))
+        return maps[..., : pictures.shape[1], : pictures.shape[2]].to(
+            torch.float32, memory_format=torch.contiguous_format
+        )
 
     def score_cells(self, graph: Graph, cells: Tensor, shape: tuple[int, ...]) -> Tensor:
         """Affinity logits (rounds + 1, E) of the pixel ``graph`` over the first ``shape`` of ``cells``."""
@@ -80,7 +100,8 @@ def load_model(name_or_folder: str | PathLike[str]) -> Model:
 def ready_model(model: str | PathLike[str] | Model, device: torch.device) -> Model:
     """``model`` on ``device``, for inference. Shipped models load once, and a caller's object is never changed."""
     if isinstance(model, Model):
-        return model if model.device == device and not model.training else copy.deepcopy(model).to(device).eval()
+        there = model.device == torch.empty(0, device=device).device
+        return model if there and not model.training else copy.deepcopy(model).to(device).eval()
     if isinstance(model, str) and model in shipped_models():
         return _shipped(model, device)
     return load_model(model).to(device)

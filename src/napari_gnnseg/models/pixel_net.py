@@ -1,19 +1,17 @@
-"""The pixel stage: from an image and its encoder's features to affinities and descriptors."""
+"""The pixel stage for scenes: from an image and its encoder's features to affinities and descriptors."""
 
 from collections.abc import Sequence
-from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from graph_ops import MPGNN
+from napari_gnnseg.models.decoder import DESCRIPTOR, Decoder, sum_at
 
 STRIDE = 2
 """A node of the pixel grid, a cell, covers this many pixels per axis at the model's scale."""
-DESCRIPTOR = 32
-"""Channels of the learned embedding, and of each sketch of the encoder's features."""
 
 
 class Decoded(NamedTuple):
@@ -23,40 +21,19 @@ class Decoded(NamedTuple):
     """(1, DESCRIPTOR, H / 4, W / 4): close in angle for pixels of one object, however far apart."""
 
 
-class PixelNet(nn.Module):
-    """A top-down decoder over the encoder's levels, and the MPGNN that scores the pixel grid."""
+class PixelNet(Decoder):
+    """Gives each cell features, from which an MPGNN scores the pixel grid, and an embedding."""
 
     def __init__(self, channels: Sequence[int], strides: Sequence[int], widths: Sequence[int], rounds: int) -> None:
-        super().__init__()
-        # Index into `widths`. A level coarser than the decoder's coarsest joins that one.
-        self.depths = [min(stride.bit_length() - 2, len(widths) - 1) for stride in strides]
-        self.inputs: Any = nn.ModuleList(
-            _Input(count, widths[depth], sketched=stride >= 8)
-            for count, stride, depth in zip(channels, strides, self.depths, strict=True)
-        )
-        self.colours = nn.Conv2d(3, widths[0], 4, 2, 1)
-        self.narrow = nn.ModuleList(nn.Conv2d(wide, thin, 1) for thin, wide in pairwise(widths))
-        self.blocks = nn.ModuleList(_Block(width) for width in widths)
-        self.context = _Block(widths[-1], dilation=3)
+        super().__init__(channels, strides, widths, stride=STRIDE, sketched=[stride >= 8 for stride in strides])
         self.embed = nn.ModuleList(nn.Conv2d(width, DESCRIPTOR, 1) for width in widths[1:])
         self.gnn = MPGNN(widths[0], rounds=rounds, message="linear", log_attention=True)
         self.descriptors = 1 + sum(stride >= 8 for stride in strides)
 
     def forward(self, image: Tensor, levels: Sequence[Tensor]) -> Decoded:
-        sizes = [[side >> (depth + 1) for side in image.shape[2:]] for depth in range(len(self.blocks))]
-        arriving: list[list[Tensor]] = [[] for _ in sizes]
-        arriving[0].append(self.colours(image))
-        for project, level, depth in zip(self.inputs, levels, self.depths, strict=True):
-            arriving[depth].append(project(level))
-        embeddings = []
-        for depth in reversed(range(len(sizes))):
-            x = self.blocks[depth](sum_at(sizes[depth], arriving[depth]))
-            if depth == len(sizes) - 1:
-                x = self.context(x)
-            if depth:
-                embeddings.append(self.embed[depth - 1](x))
-                arriving[depth - 1].append(self.narrow[depth - 1](x))
-        return Decoded(x, sum_at(sizes[1], embeddings))
+        cells, *coarse = self.decode(image, levels)
+        embeddings = [embed(x) for embed, x in zip(self.embed, coarse, strict=True)]
+        return Decoded(cells, sum_at(coarse[0].shape[2:], embeddings[::-1]))
 
     def describe(self, embedding: Tensor, levels: Sequence[Tensor]) -> Tensor:
         """The unit embedding beside the sketches: (1, descriptors * DESCRIPTOR, H / 4, W / 4)."""
@@ -66,57 +43,3 @@ class PixelNet(nn.Module):
             if project.sketch is not None
         ]
         return torch.cat([F.normalize(embedding), *sketches], dim=1)
-
-
-def sum_at(size: Sequence[int], maps: Sequence[Tensor]) -> Tensor:
-    """The sum of ``maps``, each resized to ``size``."""
-    first, *rest = (x if list(x.shape[2:]) == list(size) else F.interpolate(x, size, mode="bilinear") for x in maps)
-    return sum(rest, first)
-
-
-class _Input(nn.Module):
-    """Standardises one level of the encoder and projects it to the decoder's width."""
-
-    mean: Tensor
-    spread: Tensor
-
-    def __init__(self, channels: int, width: int, *, sketched: bool) -> None:
-        super().__init__()
-        self.register_buffer("mean", torch.zeros(channels))
-        self.register_buffer("spread", torch.ones(channels))
-        self.project = nn.Conv2d(channels, width, 1)
-        self.dropout = nn.Dropout2d(0.15 if sketched else 0.0)
-        # The level's principal components. No label shaped them, so they are as good on new images as on the
-        # training images, which the embedding is not.
-        self.sketch = nn.Conv2d(channels, DESCRIPTOR, 1).requires_grad_(False) if sketched else None
-
-    def forward(self, x: Tensor) -> Tensor:
-        # Standardising the weights, not the much larger input, gives the same result.
-        weight = self.dropout(self.project.weight.transpose(0, 1)[None, ..., 0])[0, ..., 0].T / self.spread
-        bias = self.project.bias - (weight * self.mean).sum(1)
-        return F.conv2d(x, weight[..., None, None], bias)
-
-    @torch.no_grad()
-    def fit_moments(self, samples: Tensor) -> None:
-        """Standardise by ``samples`` (n, channels) of this level."""
-        self.mean.copy_(samples.mean(0))
-        spread = samples.std(0)
-        self.spread.copy_(spread + 0.1 * spread.mean())
-
-    @torch.no_grad()
-    def fit_sketch(self, samples: Tensor) -> None:
-        """Make the sketch the leading components of ``samples``, with a mean squared length of 1."""
-        if self.sketch is not None:
-            variances, axes = torch.linalg.eigh((samples / self.spread).T.cov().cpu())
-            weight = (axes[:, -DESCRIPTOR:] / variances[-DESCRIPTOR:].sum().sqrt()).T.to(samples) / self.spread
-            self.sketch.load_state_dict({"weight": weight[..., None, None], "bias": -weight @ samples.mean(0)})
-
-
-class _Block(nn.Module):
-    def __init__(self, width: int, dilation: int = 1) -> None:
-        super().__init__()
-        self.first = nn.Conv2d(width, width, 3, padding=dilation, dilation=dilation)
-        self.second = nn.Conv2d(width, width, 3, padding=1)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return self.second(self.first(x.relu()).relu_()).add_(x)

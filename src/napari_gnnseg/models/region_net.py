@@ -8,13 +8,14 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from graph_ops import MPGNN, EdgeList, explicit_graph, ray_lift
-from napari_gnnseg.models.pixel_net import DESCRIPTOR
+from napari_gnnseg.models.decoder import DESCRIPTOR
 
 APPEARANCE = 5
 CONTACT = 4
 _ANGLES = torch.arange(4) * math.pi / 4
-_DIRECTIONS = torch.stack([_ANGLES.sin(), _ANGLES.cos()], dim=1)
-_DOUBLINGS = 4
+_DIRECTIONS = {2: torch.stack([_ANGLES.sin(), _ANGLES.cos()], dim=1), 3: torch.eye(3)}
+# Superpixels with descriptors are small parts of a scene. The others are a good part of an object each.
+_DOUBLINGS = {True: 4, False: 1}
 _TYPICAL_CONTACT = 6
 
 
@@ -26,12 +27,12 @@ class Regions(NamedTuple):
     sizes: Tensor
     centres: Tensor
     appearance: Tensor
-    """(N, APPEARANCE): the means of Lab colour, of texture and of the cut probability."""
+    """(N, APPEARANCE): the means of the evidence's appearance and of the cut probability."""
     descriptors: Tensor
     """(N, a multiple of DESCRIPTOR): the means of the embedding and of the sketches."""
     contact_lengths: Tensor
     contacts: Tensor
-    """(E, CONTACT): the means of the cut probability, its square, its logarithm and its local average."""
+    """(E, CONTACT): means of the cut probability (first), of its logarithm (third) and of what is beside it."""
 
 
 class Problem(NamedTuple):
@@ -50,14 +51,17 @@ def pose(regions: Regions) -> Problem:
     count, base_count = len(regions.sizes), regions.pairs.shape[1]
     lengths = -(1 - regions.contacts[:, 0]).clamp(min=1e-3).log()
     base = EdgeList(regions.pairs[0], regions.pairs[1], count)
-    rays = ray_lift(base, lengths, regions.centres, directions=_DIRECTIONS, doublings=_DOUBLINGS)
+    ndim, described = regions.centres.shape[1], regions.descriptors.shape[1] > 0
+    rays = ray_lift(base, lengths, regions.centres, directions=_DIRECTIONS[ndim], doublings=_DOUBLINGS[described])
+    # In a volume, sizes count as those of a section.
+    areas, contact_lengths = regions.sizes ** (2 / ndim), regions.contact_lengths ** (1 / (ndim - 1))
     pairs = torch.cat([regions.pairs, torch.stack([rays.u, rays.v])], dim=1)
     ends = EdgeList(pairs[0], pairs[1], count).ends
 
     contact = torch.column_stack(
         [
             torch.ones(base_count),
-            regions.contact_lengths.log() / 2,
+            contact_lengths.log() / 2,
             regions.contacts[:, [0, 1, 3]].sqrt() * 2,
             regions.contacts[:, 2] / 3,
         ]
@@ -69,11 +73,15 @@ def pose(regions: Regions) -> Problem:
             torch.cat([lengths, rays.longest]),
         ]
     )
-    u, v = ends(F.normalize(regions.descriptors.unflatten(1, (-1, DESCRIPTOR)), dim=2))
+    u, v = ends(
+        F.normalize(regions.descriptors.unflatten(1, (regions.descriptors.shape[1] // DESCRIPTOR, DESCRIPTOR)), dim=2)
+    )
     cosines = torch.einsum("egc,egc->eg", u, v)
-    log_size = regions.sizes.log()[:, None] / 2 - 2
+    log_size = areas.log()[:, None] / 2 - 2
     size_u, size_v = ends(log_size)
     apart = torch.sub(*ends(regions.centres)).abs()
+    if ndim == 3:
+        apart = torch.column_stack([apart[:, 0], apart[:, 1:].norm(dim=1)])
     edges = torch.column_stack(
         [
             F.pad(contact, (0, 0, 0, len(rays.u))),
@@ -89,7 +97,7 @@ def pose(regions: Regions) -> Problem:
     )
     nodes = torch.column_stack([regions.descriptors * 3, regions.appearance, log_size])
     # Scores count pixels, so large superpixels matter more. Far pairs are many and less sure, so they fade.
-    reach = torch.cat([(regions.contact_lengths / _TYPICAL_CONTACT).sqrt(), rays.hops.float() ** -2])
+    reach = torch.cat([(contact_lengths / _TYPICAL_CONTACT).sqrt(), rays.hops.float() ** -2])
     return Problem(pairs, base_count, nodes, edges, torch.mul(*ends(regions.sizes)).sqrt() * reach)
 
 
@@ -97,7 +105,7 @@ class RegionNet(nn.Module):
     def __init__(self, descriptors: int, channels: int, rounds: int) -> None:
         super().__init__()
         self.nodes = nn.Sequential(
-            nn.Dropout(0.2),
+            nn.Dropout(0.2 if descriptors else 0.0),
             nn.Linear(descriptors * DESCRIPTOR + APPEARANCE + 1, channels),
             nn.LayerNorm(channels),
         )

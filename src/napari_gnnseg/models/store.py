@@ -12,7 +12,8 @@ from napari_gnnseg.atomic import atomic
 from napari_gnnseg.models.config import Config
 from napari_gnnseg.options import WEIGHTS, shipped_models
 
-FORMAT = 1
+# Format 1 lacks the config's fields from volume_prior on, whose defaults describe its models.
+FORMAT = 2
 CONFIG, TENSORS = "config.json", "weights.safetensors"
 
 
@@ -31,8 +32,8 @@ def read_folder(folder: Path) -> tuple[Config, dict[str, Tensor]]:
         fields = json.loads((folder / CONFIG).read_bytes())
         if not isinstance(fields, dict) or "format" not in fields:
             raise ValueError("it has no format version, so this is not a model of napari-gnnseg")
-        if (version := fields.pop("format")) != FORMAT:
-            raise ValueError(f"it has format {version}, and this release reads {FORMAT}; upgrade napari-gnnseg")
+        if (version := fields.pop("format")) not in (1, FORMAT):
+            raise ValueError(f"it has format {version}, and this release reads up to {FORMAT}; upgrade napari-gnnseg")
         config = Config(**fields)
     except (ValueError, TypeError) as error:
         raise ValueError(f"model: cannot read {folder / CONFIG}: {error}") from error

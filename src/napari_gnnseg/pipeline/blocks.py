@@ -5,13 +5,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from napari_gnnseg.models.model import ALIGNMENT
-from napari_gnnseg.models.pixel_net import STRIDE
-
-# In cells. Multiples of `_ALIGNMENT`, so that every block meets the encoder's strides as the whole image does.
-SIDE = 384
-HALO = 48
-_ALIGNMENT = ALIGNMENT // STRIDE
+# In cells: the longest core, and the halo. Both are multiples of the alignment, so that every block meets the
+# encoder's strides as the whole image does. A scene needs a wide context, and microscopy little.
+SCENE, FLAT, VOLUME = (384, 48), (1024, 32), (256, 16)
+_ALIGNMENT = 16
 
 
 @dataclass(frozen=True)
@@ -27,16 +24,28 @@ class Block:
         return tuple(slice(c.start - o.start, c.stop - o.start) for c, o in zip(self.core, self.outer, strict=True))
 
 
-def split(shape: Sequence[int]) -> list[Block]:
+def whole(shape: Sequence[int]) -> Block:
+    spans = tuple(slice(0, size) for size in shape)
+    return Block(spans, spans)
+
+
+def split(shape: Sequence[int], *, scene: bool = False, layered: bool = False) -> list[Block]:
     """Blocks of about equal size that cover a grid of ``shape``, in C order."""
+    sizes = (
+        [SCENE] * 2
+        if scene
+        else [(16, 1), FLAT, FLAT]
+        if layered
+        else [FLAT if len(shape) == 2 else VOLUME] * len(shape)
+    )
     per_axis = []
-    for size in shape:
-        step = math.ceil(size / math.ceil(size / SIDE) / _ALIGNMENT) * _ALIGNMENT
+    for size, (side, halo) in zip(shape, sizes, strict=True):
+        step = math.ceil(size / math.ceil(size / side) / _ALIGNMENT) * _ALIGNMENT
         per_axis.append(
             [
                 (
                     slice(start, min(start + step, size)),
-                    slice(max(start - HALO, 0), min(start + step + HALO, size)),
+                    slice(max(start - halo, 0), min(start + step + halo, size)),
                 )
                 for start in range(0, size, step)
             ]

@@ -6,20 +6,29 @@ import cv2
 import numpy as np
 
 _CLIPPED_PERCENT = 0.1
+# In units of the noise's 90th percentile; and the pixels that may still be hot ones.
+_NOISE_REACH, _RAREST = 3, 20
 _SAMPLE = 1 << 16
 _ROWS_AT_ONCE = 1 << 18
 
 
-def to_picture(image: np.ndarray, missing: np.ndarray | None = None) -> np.ndarray:
-    """Stretch ``image`` (Y, X, C) to (Y, X, 3) uint8, by statistics of all its pixels that are not ``missing``.
+def to_picture(image: np.ndarray, missing: np.ndarray | None = None, *, sparse: bool = False) -> np.ndarray:
+    """Stretch ``image`` (..., Y, X, C) to uint8 RGB, by statistics of all its pixels that are not ``missing``.
 
     Any positive gain and offset of the values gives the same picture, so the dtype does not matter. Three
     channels are RGB and are stretched together. Any other number are stretched one by one and given a hue each.
+    If its objects may be ``sparse``, the stretch reaches out for them.
     """
+    if image.ndim > 3:
+        sheet, holes = (
+            image.reshape(-1, *image.shape[-2:]),
+            None if missing is None else missing.reshape(-1, image.shape[-2]),
+        )
+        return to_picture(sheet, holes, sparse=sparse).reshape(*image.shape[:-1], 3)
     if missing is not None and missing.all():
         return np.zeros((*image.shape[:2], 3), np.uint8)
     step = max(math.isqrt(image.shape[0] * image.shape[1] // _SAMPLE), 1)
-    low, high = _range(image, missing, step, together=image.shape[2] == 3)
+    low, high = _range(image, missing, step, together=image.shape[2] == 3, sparse=sparse)
     gain = 255 / np.where(high > low, high - low, np.inf)
     hues = None if image.shape[2] == 3 else _hues(high > low)
     picture = np.empty((*image.shape[:2], 3), np.uint8)
@@ -31,7 +40,10 @@ def to_picture(image: np.ndarray, missing: np.ndarray | None = None) -> np.ndarr
         part *= gain
         np.clip(part, 0, 255, out=part)
         # Just over a half, so that no 8-bit value falls on a tie that its float copy would round the other way.
-        picture[start : start + rows] = (part if hues is None else part @ hues) + 0.501
+        if image.shape[2] == 1:
+            picture[start : start + rows] = cv2.cvtColor((part + 0.501).astype(np.uint8), cv2.COLOR_GRAY2RGB)
+        else:
+            picture[start : start + rows] = (part if hues is None else part @ hues) + 0.501
     if missing is not None:
         # The nearest known colour, so that the rim of a hole does not look like an object's.
         _, nearest = cv2.distanceTransformWithLabels(
@@ -42,7 +54,7 @@ def to_picture(image: np.ndarray, missing: np.ndarray | None = None) -> np.ndarr
 
 
 def _range(
-    image: np.ndarray, missing: np.ndarray | None, step: int, *, together: bool
+    image: np.ndarray, missing: np.ndarray | None, step: int, *, together: bool, sparse: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """The values that become black and white: one pair, or one per channel."""
 
@@ -56,6 +68,15 @@ def _range(
     # This method ignores repetition, so grey saved as RGB has the range of the grey image.
     percents = [_CLIPPED_PERCENT, 100 - _CLIPPED_PERCENT]
     low, high = np.percentile(sample, percents, axis=0, method="inverted_cdf").astype(np.float64)
+    if sparse:
+        middle = np.percentile(sample, 50, axis=0, method="inverted_cdf").astype(np.float64)
+        noise = np.percentile(np.abs(sample - middle), 90, axis=0, method="inverted_cdf")
+        # Even the extremes of the sample are only noise, so the objects, if any, are rarer still.
+        if (lost := np.maximum(high - middle, middle - low) < _NOISE_REACH * noise).any():
+            every = known(1)
+            rare = min(_RAREST * (3 if together else 1), len(every) // 1000)
+            ends = np.partition(every, [rare, len(every) - 1 - rare], axis=0)[[rare, -1 - rare]]
+            low, high = np.where(lost, ends, [low, high])
     flat = low == high
     if flat.any():  # A few small objects on an even ground.
         every = known(1)

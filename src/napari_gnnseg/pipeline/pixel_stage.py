@@ -1,8 +1,8 @@
 """Running the encoder and the pixel MPGNN on one block."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
+import cv2
 import numpy as np
 import torch
 from torch import Tensor
@@ -12,17 +12,7 @@ from graph_ops import Graph, Grid
 from napari_gnnseg.devices import fast_precision
 from napari_gnnseg.models.model import Model
 from napari_gnnseg.models.pixel_net import STRIDE
-
-
-class Evidence(NamedTuple):
-    """What the pixel stage found in a block of (Y, X) cells."""
-
-    picture: np.ndarray
-    """(2 Y, 2 X, 3) uint8: what it looked at."""
-    cut: np.ndarray
-    """(2, Y, X): the probability of a boundary between a cell and the next along each axis."""
-    descriptors: np.ndarray
-    """(at least Y / 2, at least X / 2, C): one row for every two cells along each axis."""
+from napari_gnnseg.pipeline.evidence import Evidence
 
 
 def run_pixel_stage(
@@ -43,4 +33,7 @@ def run_pixel_stage(
         cut = (-model.score_cells(graph_of(shape), cells, shape)[-1]).sigmoid().cpu()
         down, across = Grid(shape).by_offset(cut)
         padded = torch.stack([F.pad(down, (0, 0, 0, 1)), F.pad(across, (0, 1))])
-        return Evidence(picture, padded.numpy(), descriptors[0].permute(1, 2, 0).float().cpu().numpy())
+        described = descriptors[0].permute(1, 2, 0).float().cpu().numpy()
+    colour = cv2.cvtColor(cv2.resize(picture, shape[::-1], interpolation=cv2.INTER_AREA), cv2.COLOR_RGB2Lab)
+    lab = (colour - np.float32(128)) / np.array([64, 24, 24], np.float32)
+    return Evidence(padded.numpy(), [*np.moveaxis(lab, 2, 0), np.abs(cv2.Laplacian(lab[..., 0], -1))], described)

@@ -1,18 +1,19 @@
 """Summing a block's evidence over its superpixels, and joining the blocks into one region graph."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import cv2
+import numba
 import numpy as np
 import torch
 from scipy import sparse
 
-from graph_ops.graphs import contacts, merge_edges
+from graph_ops.graphs import EdgeValues, contacts, merge_edges
 from napari_gnnseg.models.region_net import Regions
 from napari_gnnseg.pipeline.blocks import Block
-from napari_gnnseg.pipeline.pixel_stage import Evidence
-from napari_gnnseg.pipeline.superpixels import superpixels
+from napari_gnnseg.pipeline.evidence import Evidence
+from napari_gnnseg.pipeline.superpixels import BACKGROUND, divide
 
 
 class Part(NamedTuple):
@@ -21,59 +22,108 @@ class Part(NamedTuple):
     block: Block
     superpixels: np.ndarray
     sums: np.ndarray
-    """(N, 3 + `APPEARANCE`): the number of cells, and the sums of their positions and their appearance."""
+    """(N, 1 + ndim + `APPEARANCE`): the number of cells, and the sums of their positions and their appearance."""
     descriptors: np.ndarray
     pairs: np.ndarray
     contacts: np.ndarray
     """(E, 1 + `CONTACT`): each contact's length, and the sums of the evidence along it."""
-    faces: list[np.ndarray]
-    """Per axis, that evidence for the edges that lead into the next block."""
+    faces: dict[int, np.ndarray]
+    """Per axis that has a next block, that evidence for the edges that lead into it."""
 
 
 def summarise(block: Block, evidence: Evidence) -> Part:
     """The superpixels of the block's core, and its part of the region graph."""
     inner = block.inner
-    cut = evidence.cut[:, *inner]
-    labels = superpixels(cut)
-    rows, columns = np.mgrid[inner].reshape(2, -1)
-    flat, ones = labels.ravel(), np.ones(labels.size, np.float32)
+    labels = divide(evidence, inner)
+    volume = labels.reshape(-1, *labels.shape[-2:])
+    count = int(labels.max()) + 1
+    moments = _moments(volume, count)
+    places = moments[:, -labels.ndim :] + moments[:, :1] * [span.start for span in block.core]
+    maps = [np.ascontiguousarray(x[inner], np.float32) for x in (*evidence.appearance, evidence.cut.sum(0))]
+    sums = np.column_stack([moments[:, 0], places, *(_sum_over(labels.ravel(), x.ravel(), count) for x in maps)])
 
-    def pool(values: np.ndarray, stride: int) -> np.ndarray:
-        at = rows // stride * values.shape[1] + columns // stride
-        table = values.reshape(-1, values.shape[2])
-        return sparse.csr_array((ones, (flat, at)), shape=(flat.max() + 1, len(table))) @ table
+    descriptors = np.zeros((count, 0), np.float32)
+    if evidence.descriptors is not None:
+        rows, columns = np.mgrid[inner].reshape(2, -1) // 2
+        table = evidence.descriptors.reshape(-1, evidence.descriptors.shape[2])
+        cells = np.ones(labels.size, np.float32), (labels.ravel(), rows * evidence.descriptors.shape[1] + columns)
+        descriptors = sparse.csr_array(cells, shape=(count, len(table))) @ table
 
-    shape = evidence.cut.shape[1:]
-    colour = cv2.cvtColor(cv2.resize(evidence.picture, shape[::-1], interpolation=cv2.INTER_AREA), cv2.COLOR_RGB2Lab)
-    lab = (colour - np.float32(128)) / np.array([64, 24, 24], np.float32)
-    texture = np.abs(cv2.Laplacian(lab[..., 0], -1))
-    sums = pool(np.dstack([np.ones(shape), *np.mgrid[block.outer], lab, texture, evidence.cut.sum(0)]), 1)
-
-    # Annotators place one boundary a cell or two apart, which spreads its probability over several edges.
-    spread = np.stack([cv2.GaussianBlur(plane, (5, 5), 1.0)[inner] for plane in evidence.cut])
-    along = np.stack([np.ones_like(cut), cut, cut**2, np.log(cut + 1e-4), spread], axis=-1)
-    faces = [along[axis].take(-1, axis) for axis in range(labels.ndim)]
-    return Part(block, labels, sums, pool(evidence.descriptors, 2), *contacts(labels, along), faces)
+    along, faces = _edge_evidence(evidence, inner), {}
+    for axis, (core, outer) in enumerate(zip(block.core, block.outer, strict=True)):
+        if core.stop < outer.stop:
+            at = list(np.indices(labels.take([0], axis).shape).reshape(labels.ndim, -1))
+            at[axis] += labels.shape[axis] - 1
+            faces[axis] = along(axis, tuple(at))
+    return Part(block, labels, sums, descriptors, *contacts(labels, along), faces)
 
 
-def join(shape: tuple[int, ...], parts: Iterable[Part]) -> tuple[np.ndarray, Regions]:
-    """The superpixel of each cell of the whole grid, and the graph of those superpixels."""
-    parts = list(parts)
+def _edge_evidence(evidence: Evidence, inner: tuple[slice, ...]) -> EdgeValues:
+    def along(axis: int, within: tuple[np.ndarray, ...]) -> np.ndarray:
+        at = tuple(index + span.start for index, span in zip(within, inner, strict=True))
+        cuts = evidence.cut[axis]
+        cut = cuts[at]
+        # A boundary's place is uncertain by a cell or two, which spreads its probability over several edges.
+        if evidence.depth is None:
+            extra = cut**2, cv2.GaussianBlur(cuts, (5, 5), 1.0)[at]
+        else:
+            before, after = (
+                (*at[:axis], (at[axis] + s).clip(0, cuts.shape[axis] - 1), *at[axis + 1 :]) for s in (-1, 1)
+            )
+            spread = cut if evidence.layered and axis == 0 else np.minimum(cuts[before] + cut + cuts[after], 1)
+            extra = spread, np.minimum(evidence.depth[at], evidence.depth[after])
+        return np.column_stack([np.ones_like(cut), cut, extra[0], np.log(cut + 1e-4), extra[1]])
+
+    return along
+
+
+def join(
+    shape: Sequence[int], parts: Iterable[Part], steps: Sequence[float] | None = None
+) -> tuple[np.ndarray, Regions]:
+    """The superpixel of each cell of the whole grid, and the graph of those superpixels. Cells measure ``steps``."""
     labels = np.empty(shape, np.int32)
-    edges, first = [], 0
+    kept, edges, first = [], [], 0
     for part in parts:
-        labels[part.block.core] = part.superpixels + first
+        labels[part.block.core] = np.where(part.superpixels == BACKGROUND, BACKGROUND, part.superpixels + first)
         edges.append((*(part.pairs + first), part.contacts))
+        kept.append(part._replace(superpixels=np.empty(0)))
         first += len(part.sums)
-    for part in parts:
+    for part in kept:
         core = part.block.core
-        for axis, face in enumerate(part.faces):
-            if (seam := core[axis].stop) < shape[axis]:
-                before, after = (labels[*core[:axis], at, *core[axis + 1 :]].ravel() for at in (seam - 1, seam))
-                edges.append((before, after, face.reshape(len(before), -1)))
+        for axis, face in part.faces.items():
+            seam = core[axis].stop
+            before, after = (labels[*core[:axis], at, *core[axis + 1 :]].ravel() for at in (seam - 1, seam))
+            edges.append((before, after, face))
     pairs, along = merge_edges(*map(np.concatenate, zip(*edges, strict=True)))
-    sums = np.concatenate([part.sums for part in parts])
-    sizes, means = sums[:, 0], sums[:, 1:] / sums[:, :1]
-    descriptors = np.concatenate([part.descriptors for part in parts]) / sums[:, :1]
-    fields = sizes, means[:, :2], means[:, 2:], descriptors, along[:, 0], along[:, 1:] / along[:, :1]
+    sums = np.concatenate([part.sums for part in kept])
+    sizes, (centres, appearance) = sums[:, 0], np.hsplit(sums[:, 1:] / sums[:, :1], [len(shape)])
+    centres = centres if steps is None else centres * steps / steps[-1]
+    descriptors = np.concatenate([part.descriptors for part in kept]) / sums[:, :1]
+    fields = sizes, centres, appearance, descriptors, along[:, 0], along[:, 1:] / along[:, :1]
     return labels, Regions(torch.from_numpy(pairs), *(torch.from_numpy(field).float() for field in fields))
+
+
+@numba.njit(cache=True, nogil=True)
+def _moments(labels: np.ndarray, count: int) -> np.ndarray:
+    """Each label's number of cells, and the sums of their Z, Y and X."""
+    sums = np.zeros((count, 4))
+    for z, y in np.ndindex(labels.shape[:2]):
+        start = 0
+        for x in range(1, labels.shape[2] + 1):
+            label = labels[z, y, start]
+            if x == labels.shape[2] or labels[z, y, x] != label:
+                if label >= 0:
+                    for column, mean in enumerate((1.0, 1.0 * z, 1.0 * y, (start + x - 1) / 2)):
+                        sums[label, column] += mean * (x - start)
+                start = x
+    return sums
+
+
+@numba.njit(cache=True, nogil=True)
+def _sum_over(labels: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
+    """As ``bincount`` would, without its copies in 64 bits."""
+    sums = np.zeros(count)
+    for at in range(len(labels)):
+        if labels[at] >= 0:
+            sums[labels[at]] += values[at]
+    return sums

@@ -7,26 +7,36 @@ import cv2
 import numpy as np
 
 from napari_gnnseg.models.config import Config
-from napari_gnnseg.models.pixel_net import STRIDE
 
 
 def grid_shape(
-    shape: Sequence[int], config: Config, *, spacing: Sequence[float] = (1, 1), diameter: float | None = None
-) -> tuple[int, int]:
-    """The number of cells along Y and X. Cells are square in space, and never smaller than a pixel."""
-    extent = [size * step for size, step in zip(shape, spacing, strict=True)]
-    zoom = math.sqrt(config.area / math.prod(extent)) if diameter is None else config.diameter / diameter
-    per_unit = min(zoom / STRIDE, 1 / min(spacing))
-    rows, columns = (min(max(round(length * per_unit), 1), size) for length, size in zip(extent, shape, strict=True))
-    return rows, columns
+    shape: Sequence[int], config: Config, *, spacing: Sequence[float] | None = None, diameter: float | None = None
+) -> tuple[int, ...]:
+    """The number of cells along each axis. Cells are square in space, except that none is smaller than a pixel."""
+    spacing = spacing or [1.0] * len(shape)
+    extent, finest = [size * step for size, step in zip(shape, spacing, strict=True)], min(spacing[-2:])
+    if diameter is not None:
+        zoom = config.diameter / diameter
+    elif config.scale == "scene":
+        zoom = math.sqrt(config.area / math.prod(extent[-2:]))
+    else:
+        zoom = (1 if isinstance(config.scale, str) else config.scale) / finest
+    per_unit = min(zoom / config.stride, 1 / finest)
+    return tuple(min(max(round(length * per_unit), 1), size) for length, size in zip(extent, shape, strict=True))
 
 
 def resize(picture: np.ndarray, shape: Sequence[int]) -> np.ndarray:
-    """``picture`` at ``shape``, without aliasing."""
+    """A flat ``picture``, or a volume, at ``shape``, without aliasing."""
+    if picture.shape[: len(shape)] == tuple(shape):
+        return picture
+    if len(shape) == 3:
+        planes = np.stack([resize(plane, shape[1:]) for plane in picture])
+        sheet = planes.reshape(len(planes), -1)
+        return resize(sheet, (shape[0], sheet.shape[1])).reshape(*shape, *picture.shape[3:])
     shrinks = shape[0] < 0.8 * picture.shape[0] or shape[1] < 0.8 * picture.shape[1]
     return cv2.resize(picture, (shape[1], shape[0]), interpolation=cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR)
 
 
-def at_model_scale(picture: np.ndarray, grid: Sequence[int]) -> np.ndarray:
-    """``picture`` with `STRIDE` pixels per cell of ``grid``."""
-    return resize(picture, [STRIDE * cells for cells in grid])
+def at_model_scale(picture: np.ndarray, grid: Sequence[int], config: Config) -> np.ndarray:
+    """``picture`` with the model's number of pixels per cell of ``grid``."""
+    return resize(picture, [config.stride * cells for cells in grid])

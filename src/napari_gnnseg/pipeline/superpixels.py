@@ -1,20 +1,96 @@
 """Superpixels: connected patches of cells that no likely boundary crosses."""
 
 import bioimage_cpp as bic
+import cv2
 import numpy as np
-from scipy import ndimage
+from scipy import ndimage, sparse
 
+from graph_ops.graphs import contacts
+from napari_gnnseg.pipeline.evidence import FOREGROUND_LEVEL, Evidence
+
+BACKGROUND = -1
 _SEED_SIGMA = 0.8
 _SEED_WINDOW = 3
 _RIDGE_SIGMA = 0.6
+_PEAK_WINDOW = 5
+# Within a plane, superpixels count as one object if the mean cut probability between them is below this.
+_WEAK = 0.2
 
 
 def superpixels(cut: np.ndarray) -> np.ndarray:
     """A watershed on the edges' ``cut`` probabilities (ndim, *shape), numbered from 0 without gaps."""
-    ndim = len(cut)
     height = ndimage.gaussian_filter(cut.sum(0), _SEED_SIGMA)
-    seeds = bic.segmentation.label(height == ndimage.minimum_filter(height, _SEED_WINDOW), connectivity=1)
     # Edges that run along a boundary are not cut. Without the height, slivers one cell wide would flood along them.
-    ridges = ndimage.gaussian_filter(cut, _RIDGE_SIGMA, axes=range(1, ndim + 1)) + height
-    flooded = bic.segmentation.watershed_from_affinities(-ridges, np.eye(ndim, dtype=int).tolist(), seeds)
-    return flooded.astype(np.int32) - 1
+    ridges = ndimage.gaussian_filter(cut, _RIDGE_SIGMA, axes=range(1, cut.ndim)) + height
+    return _flood(-ridges, height == ndimage.minimum_filter(height, _SEED_WINDOW), None)
+
+
+def divide(evidence: Evidence, core: tuple[slice, ...]) -> np.ndarray:
+    """The superpixels of the ``core`` of a block, or `BACKGROUND`. Fills in the cuts between layered planes."""
+    if evidence.depth is None:
+        return superpixels(evidence.cut[:, *core])
+    inside = None if evidence.foreground is None else evidence.foreground > FOREGROUND_LEVEL
+    if not evidence.layered:
+        return _around_peaks(evidence.cut[:, *core], evidence.depth[core], None if inside is None else inside[core])
+    planes, objects, count = [], [], 0
+    for z in range(core[0].start, len(evidence.depth)):
+        at: tuple[int | slice, ...] = z, *core[1:]
+        labels = _around_peaks(
+            evidence.cut[1:, z][:, *core[1:]], evidence.depth[at], None if inside is None else inside[at]
+        )
+        objects.append(_flat_objects(labels, evidence.cut[1:, z][:, *core[1:]]))
+        planes.append(np.where(labels == BACKGROUND, BACKGROUND, labels + count))
+        count += int(labels.max()) + 1
+        if len(objects) > 1:
+            evidence.cut[0, z - 1][core[1:]] = 1 - _overlap(objects.pop(0), objects[0])
+    return np.stack(planes[: core[0].stop - core[0].start])
+
+
+def _around_peaks(cut: np.ndarray, depth: np.ndarray, inside: np.ndarray | None) -> np.ndarray:
+    """One superpixel for each peak of ``depth``, so a round object needs only one or two."""
+    level = _smooth(depth - cut.sum(0))
+    if inside is not None:
+        level[~inside] = -len(cut) - 1
+    peaks = level == _highest_nearby(level)
+    # Both ends count alike, so each cell joins its highest neighbour. Otherwise slivers flood along a boundary.
+    affinities = -cut
+    for axis, plane in enumerate(affinities):
+        first, second = ((slice(None),) * axis + (part,) for part in (slice(-1), slice(1, None)))
+        plane[first] += (level[first] + level[second]) / 2
+    return _flood(affinities, peaks if inside is None else peaks & inside, inside)
+
+
+def _flood(affinities: np.ndarray, seeds: np.ndarray, inside: np.ndarray | None) -> np.ndarray:
+    offsets = np.eye(len(affinities), dtype=int).tolist()
+    markers = bic.segmentation.label(seeds, connectivity=1)
+    return bic.segmentation.watershed_from_affinities(affinities, offsets, markers, mask=inside).astype(np.int32) - 1
+
+
+def _smooth(x: np.ndarray) -> np.ndarray:
+    """By OpenCV, which is ten times as fast as scipy at this."""
+    planes = np.stack([cv2.GaussianBlur(plane, (5, 5), 1.0) for plane in x.reshape(-1, *x.shape[-2:])])
+    return cv2.GaussianBlur(planes.reshape(len(planes), -1), (1, 5), 1.0).reshape(x.shape)
+
+
+def _highest_nearby(x: np.ndarray) -> np.ndarray:
+    window = np.ones((_PEAK_WINDOW, _PEAK_WINDOW), np.uint8)
+    planes = np.stack([cv2.dilate(plane, window) for plane in x.reshape(-1, *x.shape[-2:])])
+    return cv2.dilate(planes.reshape(len(planes), -1), window[:, :1].copy()).reshape(x.shape)
+
+
+def _flat_objects(labels: np.ndarray, cut: np.ndarray) -> np.ndarray:
+    """A rough segmentation of one plane, in which the background is one object."""
+    pairs, sums = contacts(labels, lambda axis, at: np.column_stack([np.ones(len(at[0])), cut[axis][at]]))
+    u, v = pairs[:, sums[:, 1] < _WEAK * sums[:, 0]]
+    graph = sparse.coo_array((np.ones(len(u)), (u, v)), shape=(labels.max() + 2,) * 2)
+    return sparse.csgraph.connected_components(graph, directed=False)[1][labels]
+
+
+def _overlap(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """At each pixel, the share of the smaller of its two objects that the other one covers."""
+    u, v = first.ravel(), second.ravel()
+    starts = np.flatnonzero(np.append(True, (u[1:] != u[:-1]) | (v[1:] != v[:-1])))
+    u, v, runs = u[starts], v[starts], np.diff(starts, append=first.size)
+    which = np.unique(u.astype(np.int64) << 32 | v, return_inverse=True)[1]
+    shares = np.bincount(which, runs)[which] / np.minimum(np.bincount(u, runs)[u], np.bincount(v, runs)[v])
+    return shares.repeat(runs).reshape(first.shape)

@@ -14,20 +14,26 @@ _RING = ((-1, 0), (-1, 1), (0, 1), (1, 1), (1, 0), (1, -1), (0, -1), (-1, -1))
 
 
 def upsample(labels: np.ndarray, picture: np.ndarray) -> np.ndarray:
-    """int32 ``labels`` at the size of ``picture``, which is no smaller along either axis.
+    """int32 ``labels`` at the size of ``picture``, which is no smaller along any axis.
 
     The size doubles step by step. At each step, the pixels on a boundary go to the label whose coarser pixels
     nearby are most like them in colour. A connected label stays connected, and labels that touched still
     touch, so any segment that is connected on the cells is connected in the result.
     """
+    if labels.shape == picture.shape[:-1]:
+        return labels
+    if labels.ndim == 3:
+        nearest = (np.arange(len(picture)) + 0.5) * len(labels) // len(picture)
+        return np.stack([upsample(labels[int(z)], plane) for z, plane in zip(nearest, picture, strict=True)])
     ratio = np.divide(picture.shape[:2], labels.shape)
     steps = max(round(math.log2(ratio.max())), int(ratio.max() > 1))
-    pyramid = [picture]
+    # From 0, since the kernel has another use for the background's -1.
+    pyramid, labels = [picture], labels + 1
     for step in reversed(range(steps)):
         pyramid.append(resize(pyramid[-1], np.round(labels.shape * ratio ** (step / steps)).astype(int).tolist()))
     for coarse, fine in zip(pyramid[:0:-1], pyramid[-2::-1], strict=True):
         labels = _snap(np.ascontiguousarray(labels), coarse, fine)
-    return labels
+    return labels - 1
 
 
 @numba.njit(cache=True, nogil=True)

@@ -178,6 +178,8 @@ def _settings(window: int, trust: float | None, kind: str | None, model: Any, de
         raise ValueError(f"kind is {kind!r}. Pass one of {', '.join(KINDS)}.")
     place = resolve_device(device)
     network = None if model is None else ready_model(model, place)
+    if network is not None and network.config.head != "gnn":
+        raise ValueError("model has no features to add. Pass a model for photographs, or leave it out.")
     return Settings(int(window), None if trust is None else check_trust(trust), kind, network, place)
 
 

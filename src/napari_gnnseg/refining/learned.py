@@ -6,8 +6,9 @@ from collections.abc import Callable
 import cv2
 import numpy as np
 
+from napari_gnnseg.models.decoder import DESCRIPTOR
 from napari_gnnseg.models.model import Model
-from napari_gnnseg.models.pixel_net import DESCRIPTOR, STRIDE
+from napari_gnnseg.models.pixel_net import STRIDE
 from napari_gnnseg.pipeline.pixel_stage import run_pixel_stage
 from napari_gnnseg.pipeline.scale import at_model_scale
 from napari_gnnseg.pipeline.superpixels import superpixels
@@ -27,9 +28,10 @@ def look(model: Model, tube: Tube, pictures: np.ndarray, tick: Callable[[], None
     snapped, found = np.empty_like(tube.mask), []
     for picture, mask, out in zip(pictures[:, 0], tube.mask, snapped, strict=True):
         tick()
-        evidence = run_pixel_stage(model, at_model_scale(picture, grid))
+        evidence = run_pixel_stage(model, at_model_scale(picture, grid, model.config))
         labels = upsample(superpixels(evidence.cut), picture).ravel()
         out.flat = (np.bincount(labels, mask.ravel()) / np.bincount(labels))[labels]
+        assert evidence.descriptors is not None
         found.append(evidence.descriptors[: (grid[0] + 1) // 2, : (grid[1] + 1) // 2, :DESCRIPTOR].copy())
     embedding = np.stack(found)
     components = np.linalg.eigh(np.cov(embedding.reshape(-1, DESCRIPTOR)[::17].T))[1][:, -_COMPONENTS:]

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from napari_gnnseg.models.model import Model, ready_model
+from napari_gnnseg.options import PHOTO_MODEL
 from napari_gnnseg.refining.frames import Frame
 from napari_gnnseg.refining.kinds import Masks
 from napari_gnnseg.refining.polish import Polisher
@@ -19,7 +20,6 @@ LEAST_WINDOW = 8
 # Large frames get a shorter window, of about this many pixels.
 _WINDOW_PIXELS = 1 << 27
 _CONTEXT = 4
-_COLOUR_MODEL = "photo"
 # The trust in a pixel that was mended, as a share of that in the others.
 _MENDED = 0.3
 
@@ -64,7 +64,7 @@ def _refine_window(frames: list[Frame], wanted: slice, kind: str | None, polishe
         if movie.shape[-1] == 4 and movie[..., 3].min() == movie[..., 3].max():  # Opaque RGBA.
             movie = movie[..., :3]
         if polisher.model is None and _in_colour(movie):
-            polisher = replace(polisher, model=ready_model(_COLOUR_MODEL, polisher.device))
+            polisher = replace(polisher, model=ready_model(PHOTO_MODEL, polisher.device))
         certainty = np.ones(labels.shape, np.float16) if certainty is None else certainty
         certainty[labels != clean] = _MENDED
     polished = polisher(labels, certainty, movie, noisy=noisy or masks.noisy)

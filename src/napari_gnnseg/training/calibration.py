@@ -1,17 +1,22 @@
 """Choosing each method's default cut prior on validation images."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from napari_gnnseg.api import build_graph
 from napari_gnnseg.bsds import Example
-from napari_gnnseg.graph import prior_at
+from napari_gnnseg.graph import SegmentationGraph, prior_at
+from napari_gnnseg.metrics.instances import ap50
 from napari_gnnseg.metrics.regions import RegionScores, pool, region_scores
 from napari_gnnseg.models.model import Model
+from napari_gnnseg.options import METHODS
 from napari_gnnseg.progress import Report
+from napari_gnnseg.training.labelled import Labelled
 
 log = logging.getLogger(__name__)
 # Per method: the details to try, around a prior of 0.5, and on every how-manyth image. Cutting pixels is slow.
@@ -20,27 +25,63 @@ _SEARCH = {
     "pixels": (np.linspace(0.5, 0.75, 9), 4),
     "lifted": (np.linspace(0.65, 0.9, 9), 4),
 }
+_MICROSCOPY_SEARCH = {
+    "regions": (np.linspace(0.25, 0.7, 19), 1),
+    "pixels": (np.linspace(0.6, 1, 5), 5),
+    "lifted": (np.linspace(0.7, 1, 4), 16),
+}
 
 
-def calibrate(model: Model, examples: Sequence[Example], report: Report) -> None:
+def calibrate_scenes(model: Model, examples: Sequence[Example], report: Report) -> None:
     """Set the priors of ``model.config`` to those with the best region scores on ``examples``."""
-    model.config = replace(model.config, priors=dict.fromkeys(_SEARCH, 0.5))
+
+    def judge(example: Example, build: Callable[..., SegmentationGraph], details: np.ndarray) -> list[RegionScores]:
+        graph, truths = build(example.image()), example.truths()
+        return [region_scores(graph.cut(detail=detail), truths) for detail in details]
+
+    priors = _best_priors(model, examples, _SEARCH, judge, lambda column: _merit(pool(column)), report)
+    model.config = replace(model.config, priors=priors)
+
+
+def calibrate_microscopy(model: Model, examples: Sequence[Labelled], report: Report) -> None:
+    """The same by AP50, or by VI for a model with no background. Volumes get a prior of their own."""
+
+    def judge(example: Labelled, build: Callable[..., SegmentationGraph], details: np.ndarray) -> list[float]:
+        graph, truth = build(example.picture, axes="ZYXC"), example.labels
+        cuts = (graph.cut(detail=detail) for detail in details)
+        if model.config.background:
+            return [ap50(labels, truth) for labels in cuts]
+        return [-region_scores(labels, truth[None]).variation_of_information for labels in cuts]
+
+    best = partial(_best_priors, model, judge=judge, merit=lambda column: float(np.mean(column)), report=report)
+    flat, volumes = ([x for x in examples if (len(x.labels) > 1) == kind] for kind in (False, True))
+    priors = best(flat, _MICROSCOPY_SEARCH)
+    own = best(volumes, {"regions": _MICROSCOPY_SEARCH["regions"]})["regions"] if volumes else None
+    model.config = replace(model.config, priors=priors, volume_prior=own)
+
+
+def _best_priors(
+    model: Model,
+    examples: Sequence[Any],
+    search: dict[str, tuple[np.ndarray, int]],
+    judge: Callable[..., list[Any]],
+    merit: Callable[[Sequence[Any]], float],
+    report: Report,
+) -> dict[str, float]:
+    model.config = replace(model.config, priors=dict.fromkeys(METHODS, 0.5), volume_prior=None)
     priors = {}
-    for method, (details, every) in _SEARCH.items():
+    for method, (details, every) in search.items():
+        build = partial(build_graph, model=model, method=method, device=str(model.device), progress=False)
         rows, chosen = [], examples[::every]
         for done, example in enumerate(chosen):
             report(f"calibrate {method}", done, len(chosen))
-            graph = build_graph(example.image(), model=model, method=method, device=str(model.device), progress=False)
-            truths = example.truths()
-            rows.append([region_scores(graph.cut(detail=detail), truths) for detail in details])
-        scores = [pool(column) for column in zip(*rows, strict=True)]
+            rows.append(judge(example, build, details))
+        merits = [merit(column) for column in zip(*rows, strict=True)]
         # Averaged with their neighbours, since one image's flip can make a peak.
-        merits = np.convolve(np.pad([_merit(one) for one in scores], 1, mode="edge"), [1, 2, 1], "valid")
-        best = int(merits.argmax())
+        best = int(np.convolve(np.pad(merits, 1, mode="edge"), [1, 2, 1], "valid").argmax())
         priors[method] = round(prior_at(details[best], 0.5), 4)
-        covering, rand, information, _ = scores[best]
-        log.info(f"{method}: prior {priors[method]}, covering {covering:.3f}, Rand {rand:.3f}, VI {information:.3f}")
-    model.config = replace(model.config, priors=priors)
+        log.info(f"{method}: prior {priors[method]}, merits {np.round(merits, 3)}")
+    return priors
 
 
 def _merit(scores: RegionScores) -> float:

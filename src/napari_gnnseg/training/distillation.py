@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from napari_gnnseg.devices import fast_precision
+from napari_gnnseg.models.decoder import sum_at
 from napari_gnnseg.models.model import Model
-from napari_gnnseg.models.pixel_net import sum_at
 from napari_gnnseg.training.features import EncodedViews
 
 _FINEST_STRIDE = 16

@@ -1,5 +1,6 @@
 """A seeded optimisation loop that can be killed and resumed."""
 
+import json
 import logging
 import math
 import time
@@ -13,6 +14,7 @@ from torch import Tensor, nn
 
 from napari_gnnseg.atomic import atomic
 from napari_gnnseg.progress import Report
+from napari_gnnseg.training.muon import Muon
 
 log = logging.getLogger(__name__)
 _SECONDS_BETWEEN_CHECKPOINTS = 60
@@ -24,19 +26,20 @@ def fit(
     groups: Sequence[dict[str, Any]],
     loss_at: Callable[[int, np.random.Generator], Tensor],
     *,
+    stage: str,
     steps: int,
     seed: int,
-    checkpoint: Path,
+    checkpoint: Path | None,
     report: Report,
 ) -> None:
-    """Minimise ``loss_at(step, rng)`` by AdamW over the parameter ``groups``, on a cosine schedule.
+    """Minimise ``loss_at(step, rng)`` by `Muon` over the parameter ``groups``, on a cosine schedule.
 
     All of a step's randomness follows from the seed and its number, so a resumed run ends with the same weights
-    as an undisturbed one. The checkpoint's name is the stage that is reported.
+    as an undisturbed one.
     """
-    optimiser = torch.optim.AdamW([{**group, "peak": group["lr"]} for group in groups], betas=(0.9, 0.99), fused=True)
+    optimiser = Muon([{**group, "peak": group["lr"]} for group in groups])
     start = 0
-    if checkpoint.exists():
+    if checkpoint is not None and checkpoint.exists():
         saved = torch.load(checkpoint, map_location="cpu", weights_only=True)
         module.load_state_dict(saved["module"])
         optimiser.load_state_dict(saved["optimiser"])
@@ -44,7 +47,7 @@ def fit(
     module.train()
     losses, last_saved = [], time.monotonic()
     for step in range(start, steps):
-        report(checkpoint.stem, step, steps)
+        report(stage, step, steps)
         rng = np.random.default_rng([seed, 2, step])
         torch.manual_seed(int(rng.integers(1 << 62)))
         share = min((step + 1) / (_WARM_UP * steps), 1) * (1 + math.cos(math.pi * step / steps)) / 2
@@ -58,11 +61,20 @@ def fit(
         optimiser.step()
         losses.append(loss.item())
         if step + 1 == steps or time.monotonic() - last_saved > _SECONDS_BETWEEN_CHECKPOINTS:
-            with atomic(checkpoint) as partial:
-                torch.save(
-                    {"module": module.state_dict(), "optimiser": optimiser.state_dict(), "done": step + 1},
-                    partial,
-                )
-            log.info(f"{checkpoint.stem}: step {step + 1} of {steps}, loss {np.mean(losses):.4f}")
+            if checkpoint is not None:
+                state = {"module": module.state_dict(), "optimiser": optimiser.state_dict(), "done": step + 1}
+                with atomic(checkpoint) as partial:
+                    torch.save(state, partial)
+            log.info(f"{stage}: step {step + 1} of {steps}, loss {np.mean(losses):.4f}")
             losses, last_saved = [], time.monotonic()
     module.eval()
+
+
+def claim(work: Path, run: dict[str, object]) -> None:
+    """Refuse to resume from what another run left."""
+    path, text = work / "run.json", json.dumps(run)
+    if not path.exists():
+        with atomic(path) as partial:
+            partial.write_text(text)
+    elif path.read_text() != text:
+        raise ValueError(f"{work} holds an unfinished run with other settings or images. Repeat those, or delete it.")

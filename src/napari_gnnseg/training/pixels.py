@@ -14,8 +14,10 @@ from graph_ops import Grid
 from napari_gnnseg.devices import fast_precision
 from napari_gnnseg.models.model import Model
 from napari_gnnseg.progress import Report
+from napari_gnnseg.training.crops import Crops
 from napari_gnnseg.training.distillation import Distillation
 from napari_gnnseg.training.features import EncodedViews
+from napari_gnnseg.training.labelled import UNKNOWN
 from napari_gnnseg.training.loop import fit
 from napari_gnnseg.training.recipes import Recipe
 from napari_gnnseg.training.views import View
@@ -58,24 +60,51 @@ def train_pixels(
             # This rate is relative to each filter's size.
             {"params": tuned, "lr": 4e-3, "weight_decay": 0.0},
         ]
-        fit(stage, groups, loss_at, steps=recipe.pixel_steps, seed=recipe.seed, checkpoint=checkpoint, report=report)
+        fit(
+            stage,
+            groups,
+            loss_at,
+            stage="pixels",
+            steps=recipe.pixel_steps,
+            seed=recipe.seed,
+            checkpoint=checkpoint,
+            report=report,
+        )
     _fit_statistics(views, sketches_only=True)
 
 
-def pixel_losses(model: Model, view: View, image: Tensor, levels: list[Tensor], rng: np.random.Generator) -> Tensor:
+def adapt_pixels(
+    model: Model, crops: Crops, *, sparse: bool, steps: int, seed: int, checkpoint: Path | None, report: Report
+) -> None:
+    """Fit only the decoder and the pixel MPGNN. Label 0 is one more object."""
+
+    def loss_at(step: int, rng: np.random.Generator) -> Tensor:
+        picture, labels, _ = crops.draw(rng)
+        image = model.prepare(picture)
+        with torch.no_grad(), fast_precision(model.device):
+            levels = model.encoder(image)
+        return pixel_losses(model, View(picture, labels[None, ::2, ::2]), image, levels, rng, sparse=sparse).sum()
+
+    groups = [{"params": [p for p in model.pixels.parameters() if p.requires_grad], "lr": 5e-4, "weight_decay": 0.0}]
+    fit(model.pixels, groups, loss_at, stage="pixels", steps=steps, seed=seed, checkpoint=checkpoint, report=report)
+
+
+def pixel_losses(
+    model: Model, view: View, image: Tensor, levels: list[Tensor], rng: np.random.Generator, *, sparse: bool = False
+) -> Tensor:
     """Cross-entropy against the annotators' mean affinity: of neighbouring cells, and of far pairs."""
     with fast_precision(image.device):
         cells, embedding = model.pixels(image, levels)
     truths = torch.from_numpy(view.truths.astype(np.int32)).to(image.device).permute(1, 2, 0)
     grid = Grid(truths.shape[:2])
-    same = torch.eq(*grid.ends(truths.flatten(0, 1))).float().mean(1)
+    same, known = _affinity(*grid.ends(truths.flatten(0, 1)), sparse)
     logits = model.score_cells(grid, cells, grid.shape)
-    stages = -(same * F.logsigmoid(logits) + _CUT_WEIGHT * (1 - same) * F.logsigmoid(-logits)).mean(1)
+    stages = -(known * (same * F.logsigmoid(logits) + _CUT_WEIGHT * (1 - same) * F.logsigmoid(-logits))).mean(1)
     near = stages[-1] + 0.2 * stages[:-1].sum()
-    return torch.stack([3 * near, _far_loss(embedding[0].float(), truths[::2, ::2], rng)])
+    return torch.stack([3 * near, _far_loss(embedding[0].float(), truths[::2, ::2], rng, sparse)])
 
 
-def _far_loss(embedding: Tensor, truths: Tensor, rng: np.random.Generator) -> Tensor:
+def _far_loss(embedding: Tensor, truths: Tensor, rng: np.random.Generator, sparse: bool) -> Tensor:
     shape = np.array(truths.shape[:2])
     first = rng.integers(shape, size=(_PAIRS, 2))
     offsets = rng.normal(size=(_PAIRS, 2)) * np.exp(rng.uniform(np.log(2), np.log(50), (_PAIRS, 1)))
@@ -83,7 +112,13 @@ def _far_loss(embedding: Tensor, truths: Tensor, rng: np.random.Generator) -> Te
     u, v = (torch.from_numpy(at @ [shape[1], 1]).to(truths.device) for at in (first, second))
     unit, labels = F.normalize(embedding.permute(1, 2, 0).flatten(0, 1)), truths.flatten(0, 1)
     cosine = (unit.index_select(0, u) * unit.index_select(0, v)).sum(1)
-    return F.binary_cross_entropy_with_logits(10 * (cosine - 0.55), (labels[u] == labels[v]).float().mean(1))
+    return F.binary_cross_entropy_with_logits(10 * (cosine - 0.55), *_affinity(labels[u], labels[v], sparse))
+
+
+def _affinity(first: Tensor, second: Tensor, sparse: bool) -> tuple[Tensor, Tensor]:
+    """The mean over annotators, and 1 where it is known. A sparse label is a whole object, so one end is enough."""
+    known = (torch.maximum if sparse else torch.minimum)(first[:, 0], second[:, 0]) != UNKNOWN
+    return (first == second).float().mean(1), known.float()
 
 
 @torch.no_grad()

@@ -19,6 +19,12 @@ class Recipe:
     cached_passes: int = 0
     """A frozen encoder, the model's or the teacher, runs on only this many views of each image, kept on disk."""
     seed: int = 0
+    region_batch: int = 2
+    data: str | None = None
+    """The microscopy data set, which the remaining fields are about. None is BSDS500."""
+    crop: int = 128
+    jitter: float = 0.35
+    diameters: tuple[float, float] | None = None
 
 
 _LARGE = "sam2.1-tiny+dinov2-small"
@@ -31,5 +37,24 @@ RECIPES = {
         pixel_steps=5000,
         region_passes=9,
         cached_passes=9,
+    ),
+    "nuclei": Recipe(
+        Config("small-cnn", head="maps", background=True, scale="objects", diameter=28.0, pixel_rounds=0),
+        pixel_steps=9000,
+        region_steps=2000,
+        region_passes=3,
+        region_batch=4,
+        data="nuclei",
+        diameters=(8, 44),
+    ),
+    "membranes": Recipe(
+        Config("small-cnn", head="maps", scale=1.0, diameter=40.0, pixel_rounds=0),
+        pixel_steps=4000,
+        region_steps=1500,
+        region_passes=16,
+        region_batch=3,
+        data="membranes",
+        crop=96,
+        jitter=0.4,
     ),
 }

@@ -1,5 +1,6 @@
 """Training the region stage, on the graphs that the trained pixel stage makes."""
 
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
@@ -9,14 +10,22 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from napari_gnnseg.metrics.regions import overlaps
+from napari_gnnseg.models.model import Model
 from napari_gnnseg.models.region_net import Problem, pose
-from napari_gnnseg.pipeline.blocks import Block
+from napari_gnnseg.pipeline.blocks import whole
+from napari_gnnseg.pipeline.looking import Look
 from napari_gnnseg.pipeline.pixel_stage import run_pixel_stage
 from napari_gnnseg.pipeline.regions import join, summarise
+from napari_gnnseg.pipeline.superpixels import BACKGROUND
 from napari_gnnseg.progress import Report
+from napari_gnnseg.training.crops import Crops
 from napari_gnnseg.training.features import EncodedViews
 from napari_gnnseg.training.loop import fit
 from napari_gnnseg.training.recipes import Recipe
+
+Example = tuple[Problem, Tensor]
+"""A graph, and the chance that each edge's ends are in one object."""
+_VOLUME_SHARE = 0.2
 
 
 def same_object(superpixels: np.ndarray, truths: np.ndarray, pairs: Tensor) -> Tensor:
@@ -26,40 +35,55 @@ def same_object(superpixels: np.ndarray, truths: np.ndarray, pairs: Tensor) -> T
     return ((shares[pairs[0]] * shares[pairs[1]]).sum(1) / len(truths)).clamp(max=1)
 
 
-def train_regions(views: EncodedViews, recipe: Recipe, checkpoint: Path, report: Report) -> None:
-    """Fit the region MPGNN by cross-entropy after every round, with edges weighted as in the multicut."""
+def scene_example(views: EncodedViews, recipe: Recipe, index: int) -> Example:
     # Views past those that the pixel stage learned from, unless they are cached and so repeat.
-    first = 2 * recipe.pixel_steps + recipe.cached_passes * views.per_pass
-    model = views.model
+    view, _, levels = views[2 * recipe.pixel_steps + recipe.cached_passes * views.per_pass + index]
+    evidence = run_pixel_stage(views.model, view.picture, levels=levels)
+    shape = evidence.cut.shape[1:]
+    superpixels, regions = join(shape, [summarise(whole(shape), evidence)])
+    problem = pose(regions)
+    return problem, same_object(superpixels, view.truths, problem.pairs)
 
-    @cache
-    @torch.no_grad()
-    def example(index: int) -> tuple[Problem, Tensor]:
-        view, _, levels = views[first + index]
-        evidence = run_pixel_stage(model, view.picture, levels=levels)
-        shape = evidence.cut.shape[1:]
-        whole = tuple(slice(0, size) for size in shape)
-        superpixels, regions = join(shape, [summarise(Block(whole, whole), evidence)])
-        problem = pose(regions)
-        return problem, same_object(superpixels, view.truths, problem.pairs)
+
+def microscopy_example(model: Model, crops: Crops, seed: int, index: int) -> Example:
+    """Of a flat crop or a volume. Only cells that are in a true object count, and edges weigh by their share."""
+    rng = np.random.default_rng([seed, 4, index])
+    if rng.random() < _VOLUME_SHARE:
+        picture, labels, spacing = crops.draw_volume(rng)
+    else:
+        (picture, labels, _), spacing = crops.draw(rng), (1.0, 1.0)
+    superpixels, regions = Look(model, picture, spacing, model.config.diameter, lambda *_: None).regions()
+    problem, known = pose(regions), (superpixels != BACKGROUND) & (labels > 0)
+    ids = np.unique(labels[known], return_inverse=True)[1]
+    table = torch.zeros(len(regions.sizes), ids.max(initial=0) + 1)
+    table.index_put_(
+        (torch.from_numpy(superpixels[known]).long(), torch.from_numpy(ids)), torch.ones(()), accumulate=True
+    )
+    (u, v), shares, covered = problem.pairs, F.normalize(table, p=1), table.sum(1) / regions.sizes
+    # By the root, for a score counts small objects as much as large ones.
+    weights = (problem.weights.sqrt() if model.config.background else problem.weights) * covered[u] * covered[v]
+    return problem._replace(weights=weights), (shares[u] * shares[v]).sum(1).clamp(max=1)
+
+
+def train_regions(
+    model: Model, example: Callable[[int], Example], count: int, recipe: Recipe, checkpoint: Path, report: Report
+) -> None:
+    """Fit the region MPGNN to ``count`` examples, by cross-entropy after every round with the edges' weights."""
+    remembered = cache(torch.no_grad()(example))
 
     def loss_at(step: int, rng: np.random.Generator) -> Tensor:
-        losses = []
-        for index in rng.integers(recipe.region_passes * views.per_pass, size=2).tolist():
-            problem, target = example(index)
-            logits = model.regions(problem).cpu()
-            errors = F.binary_cross_entropy_with_logits(logits, target.expand_as(logits), reduction="none")
-            stages = errors @ problem.weights / problem.weights.sum().clamp(min=1)
-            losses.append(stages[-1] + 0.2 * stages[:-1].sum())
-        return torch.stack(losses).mean()
+        # It may be that no graph of a batch has an edge.
+        losses = [0 * next(model.regions.parameters()).sum().cpu()]
+        for index in rng.integers(count, size=recipe.region_batch).tolist():
+            problem, target = remembered(index)
+            if problem.base_count:
+                logits = model.regions(problem).cpu()
+                errors = F.binary_cross_entropy_with_logits(logits, target.expand_as(logits), reduction="none")
+                # A graph of a few edges counts for less.
+                stages = errors @ problem.weights / problem.weights.sum().clamp(min=1) * min(len(target) / 100, 1)
+                losses.append(stages[-1] + 0.2 * stages[:-1].sum())
+        return torch.stack(losses).sum() / recipe.region_batch
 
     groups = [{"params": list(model.regions.parameters()), "lr": 3e-3, "weight_decay": 0.05}]
-    fit(
-        model.regions,
-        groups,
-        loss_at,
-        steps=recipe.region_steps,
-        seed=recipe.seed,
-        checkpoint=checkpoint,
-        report=report,
-    )
+    steps, seed = recipe.region_steps, recipe.seed
+    fit(model.regions, groups, loss_at, stage="regions", steps=steps, seed=seed, checkpoint=checkpoint, report=report)

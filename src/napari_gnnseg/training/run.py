@@ -1,29 +1,34 @@
 """A whole training run, from a recipe and a data set to a calibrated model."""
 
-import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 
 import torch
 
-from napari_gnnseg.atomic import atomic
 from napari_gnnseg.bsds import examples
 from napari_gnnseg.models.config import Config
 from napari_gnnseg.models.efficientnet import EfficientNetB0
 from napari_gnnseg.models.model import Model
 from napari_gnnseg.progress import Report
-from napari_gnnseg.training.calibration import calibrate
+from napari_gnnseg.training.calibration import calibrate_microscopy, calibrate_scenes
+from napari_gnnseg.training.crops import Crops
 from napari_gnnseg.training.features import EncodedViews
+from napari_gnnseg.training.loop import claim
+from napari_gnnseg.training.maps import train_maps
+from napari_gnnseg.training.microscopy import DATA_SETS
 from napari_gnnseg.training.pixels import train_pixels
 from napari_gnnseg.training.recipes import Recipe
-from napari_gnnseg.training.regions import train_regions
+from napari_gnnseg.training.regions import microscopy_example, scene_example, train_regions
 from napari_gnnseg.training.views import Views
 
 
 def train(recipe: Recipe, data: Path, work: Path, device: torch.device, report: Report) -> Model:
-    """Fit weights on the train split of ``data`` and priors on its val split, resuming from the folder ``work``."""
+    """Fit weights on the training part of ``data`` and priors on its validation part, resuming from ``work``."""
+    if recipe.data is not None:
+        return _train_microscopy(recipe, data, work, device, report)
     training, validation = examples(data, "train"), examples(data, "val")
-    _claim(work, {"recipe": asdict(recipe), "images": [example.image_path.name for example in training]})
+    claim(work, {"recipe": asdict(recipe), "images": [example.image_path.name for example in training]})
     torch.manual_seed(recipe.seed)
     model = Model(recipe.config).eval()
     if isinstance(model.encoder, EfficientNetB0):
@@ -36,16 +41,21 @@ def train(recipe: Recipe, data: Path, work: Path, device: torch.device, report: 
         views = EncodedViews(plain, model, cache, cached_passes=0)
         teacher = EncodedViews(plain, Model(Config(recipe.teacher)).to(device), cache, recipe.cached_passes)
     train_pixels(views, teacher, recipe, work / "pixels.pt", report)
-    train_regions(views, recipe, work / "regions.pt", report)
-    calibrate(model, validation, report)
+    example = partial(scene_example, views, recipe)
+    train_regions(model, example, recipe.region_passes * views.per_pass, recipe, work / "regions.pt", report)
+    calibrate_scenes(model, validation, report)
     return model
 
 
-def _claim(work: Path, run: dict[str, object]) -> None:
-    """Refuse to resume from what another run left."""
-    path, text = work / "run.json", json.dumps(run)
-    if not path.exists():
-        with atomic(path) as partial:
-            partial.write_text(text)
-    elif path.read_text() != text:
-        raise ValueError(f"{work} holds an unfinished run with other settings or images. Repeat those, or delete it.")
+def _train_microscopy(recipe: Recipe, data: Path, work: Path, device: torch.device, report: Report) -> Model:
+    training, validation = DATA_SETS[str(recipe.data)](data, recipe.seed)
+    claim(work, {"recipe": asdict(recipe), "images": len(training)})
+    torch.manual_seed(recipe.seed)
+    model = Model(recipe.config).to(device)
+    crops = Crops(training, recipe.crop, [1] * len(training), recipe.jitter, recipe.diameters, any_stain=True)
+    steps, seed = recipe.pixel_steps, recipe.seed
+    train_maps(model, crops, steps=steps, rate=3e-3, seed=seed, checkpoint=work / "pixels.pt", report=report)
+    example = partial(microscopy_example, model, replace(crops, side=2 * recipe.crop), seed)
+    train_regions(model, example, recipe.region_passes * len(training), recipe, work / "regions.pt", report)
+    calibrate_microscopy(model, validation, report)
+    return model

@@ -9,10 +9,12 @@ from magicgui import widgets
 import napari_gnnseg as gs
 from napari_gnnseg.axes import check_axes
 from napari_gnnseg.layers import layer_axes, layer_data, layer_spacing, placement, snapshot
-from napari_gnnseg.options import DEFAULT_MODEL, METHODS, shipped_models
+from napari_gnnseg.options import METHODS, shipped_models
 from napari_gnnseg.progress import Report
 from napari_gnnseg.widgets.geometry import placed_like
 from napari_gnnseg.widgets.runner import Runner
+
+_AUTOMATIC = "automatic"
 
 
 class SegmentWidget(Runner):
@@ -28,13 +30,12 @@ class SegmentWidget(Runner):
         self.channels.max_height = 70
         self.level = widgets.SpinBox(label="Level", tooltip="The level of the pyramid. 0 is the finest.")
         self.axes = widgets.LineEdit(
-            label="Axes", tooltip="One letter per axis: Y, X, C for channels, and I for separate images."
+            label="Axes", tooltip="One letter per axis: X, Y, Z, T for time, C for channels, and I for separate images."
         )
         self.model = widgets.ComboBox(
             label="Model",
-            choices=shipped_models(),
-            value=DEFAULT_MODEL,
-            tooltip="photo is bundled. photo-large is better and slower, and downloads 245 MB once.",
+            choices=[_AUTOMATIC, *shipped_models()],
+            tooltip="automatic is photo for colour and nuclei for all else. Only photo-large downloads (245 MB).",
         )
         self.method = widgets.ComboBox(
             label="Method",
@@ -48,7 +49,7 @@ class SegmentWidget(Runner):
             label="Diameter", min=0, max=10**6, step=10, tooltip="A typical object's size, in pixels."
         )
         self.diameter.native.setDecimals(0)
-        self.diameter.native.setSpecialValueText("whole scene")
+        self.diameter.native.setSpecialValueText("automatic")
         form = [self.image, self.channels, self.level, self.axes, self.model, self.method, self.detail, self.diameter]
         super().__init__(viewer, form, "Add the objects as a new Labels layer.")
 
@@ -112,22 +113,25 @@ class SegmentWidget(Runner):
         data = [snapshot(source, level) for source in sources]
         axes = self._check()[1]
         spacing = layer_spacing(data[0], axes)
-        options = {
+        detail = self.detail.value
+        options: dict[str, Any] = {
             "axes": axes,
             "spacing": spacing,
-            "model": self.model.value,
+            "model": None if self.model.value == _AUTOMATIC else self.model.value,
             "method": self.method.value,
-            "detail": self.detail.value,
             "diameter": self.diameter.value * spacing[-1] or None,
         }
 
-        def work(report: Report) -> np.ndarray:
-            return gs.segment(data, progress=report, **options)
+        def work(report: Report) -> tuple[np.ndarray, str]:
+            graph = gs.build_graph(data, progress=report, **options)
+            return graph.cut(detail=detail), graph.model
 
-        def show(labels: np.ndarray) -> str:
+        def show(result: tuple[np.ndarray, str]) -> str:
+            labels, model = result
+            call = options | {"model": model, "detail": detail}
             placed, geometry = placed_like(layer, labels, axes, level)
             name = f"{layer.name} objects"
-            self._viewer.add_labels(placed, name=name, opacity=0.55, metadata={"gnnseg": options}, **geometry)
-            return f"{labels.max()} objects by {options['model']}"
+            self._viewer.add_labels(placed, name=name, opacity=0.55, metadata={"gnnseg": call}, **geometry)
+            return f"{labels.max()} objects by {model}"
 
-        self._launch(f"Running {self.model.value}…", sources, work, show)
+        self._launch("Running…", sources, work, show)

@@ -73,3 +73,16 @@ def test_photo_large_finds_a_disc(draw_disc):
         pytest.skip("the encoders cannot be downloaded")
     assert ((labels == labels[70, 90]) == inside).mean() > 0.99
     assert gs.segment(np.eye(3, 40), model="photo-large").shape == (3, 40)
+
+
+def test_a_folder_of_format_1_opens_whole(folder):
+    path = folder / "config.json"
+    fields = json.loads(path.read_text())
+    path.write_text(
+        json.dumps(
+            {k: v for k, v in fields.items() if k not in ("volume_prior", "head", "background", "scale", "validation")}
+            | {"format": 1}
+        )
+    )
+    assert gs.load_model(folder).config == gs.load_model("photo").config
+    assert json.loads((WEIGHTS / "photo" / "config.json").read_text())["format"] == 1

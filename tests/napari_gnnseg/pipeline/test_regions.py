@@ -4,22 +4,21 @@ import torch
 
 from graph_ops.graphs import contacts
 from napari_gnnseg.pipeline import blocks
-from napari_gnnseg.pipeline.pixel_stage import Evidence
+from napari_gnnseg.pipeline.evidence import Evidence
 from napari_gnnseg.pipeline.regions import join, summarise
 
 
 @pytest.mark.parametrize("shape", [(70, 90), (33, 65)])
 def test_blocks_join_into_the_region_graph_of_their_superpixels(shape, monkeypatch):
-    monkeypatch.setattr(blocks, "SIDE", 32)
-    monkeypatch.setattr(blocks, "HALO", 16)
+    monkeypatch.setattr(blocks, "FLAT", (32, 16))
     cut = np.random.default_rng(0).random((2, *shape), np.float32)
 
     def evidence(block):
         rows, columns = (part := cut[:, *block.outer]).shape[1:]
-        return Evidence(np.zeros((2 * rows, 2 * columns, 3), np.uint8), part, np.ones((rows, columns, 1), np.float32))
+        return Evidence(part, [], np.ones((rows, columns, 1), np.float32))
 
     labels, regions = join(shape, [summarise(block, evidence(block)) for block in blocks.split(shape)])
-    pairs, sums = contacts(labels, np.stack([np.ones_like(cut), cut], axis=-1))
+    pairs, sums = contacts(labels, lambda axis, at: np.column_stack([np.ones(len(at[0])), cut[axis][at]]))
     np.testing.assert_array_equal(regions.pairs, pairs)
     np.testing.assert_array_equal(regions.sizes, np.bincount(labels.ravel()))
     np.testing.assert_allclose(regions.contacts[:, 0], sums[:, 1] / sums[:, 0], rtol=1e-5)

@@ -1,0 +1,62 @@
+"""Checking the maps and superpixels that a caller brings."""
+
+from typing import Any
+
+import numpy as np
+
+from napari_gnnseg.inputs import Layout, array_like, check_ids, numbers
+from napari_gnnseg.layers import is_layer, layer_data
+from napari_gnnseg.pipeline.own_maps import cuts_of_affinities, cuts_of_boundaries
+
+
+class Given:
+    """Each array is in the shape and axes of the labels. Affinities have one more axis in front."""
+
+    def __init__(self, layout: Layout, boundaries: Any, affinities: Any, superpixels: Any) -> None:
+        if boundaries is not None and affinities is not None:
+            raise ValueError("boundaries and affinities are both given. Pass one of them.")
+        self.has_map, self.has_superpixels = boundaries is not None or affinities is not None, superpixels is not None
+        self._boundaries = self._affinities = self._superpixels = None
+        if boundaries is not None:
+            self._boundaries = layout.frames_of(_read(boundaries, "boundaries", layout.shape))
+        if affinities is not None:
+            spatial = [letter for letter in layout.axes if letter in "ZYX"]
+            stack = _read(affinities, "affinities", layout.shape, channels=len(spatial))
+            self._affinities = [layout.frames_of(stack[spatial.index(letter)]) for letter in layout.space]
+        if superpixels is not None:
+            self._superpixels = layout.frames_of(read_ids(superpixels, "superpixels", layout.shape))
+
+    def cut(self, index: int) -> np.ndarray | None:
+        """The cut probabilities (ndim, *space) of a frame."""
+        if self._boundaries is not None:
+            return cuts_of_boundaries(_probabilities(self._boundaries[index], "boundaries", unknown=1))
+        if self._affinities is not None:
+            stack = np.stack([frames[index] for frames in self._affinities])
+            return cuts_of_affinities(_probabilities(stack, "affinities", unknown=0))
+        return None
+
+    def superpixels(self, index: int) -> np.ndarray | None:
+        return None if self._superpixels is None else self._superpixels[index]
+
+
+def read_ids(given: Any, name: str, shape: tuple[int, ...]) -> np.ndarray:
+    return check_ids(_read(given, name, shape), name)
+
+
+def _read(given: Any, name: str, shape: tuple[int, ...], channels: int = 0) -> np.ndarray:
+    array = array_like(layer_data(given) if is_layer(given) else given, name)
+    found = tuple(array.shape)
+    if (found[1:] != shape or found[0] < channels) if channels else found != shape:
+        wanted = (channels, *shape) if channels else shape
+        raise ValueError(f"{name} has shape {found}. Pass an array of shape {wanted}, the image's without C.")
+    return numbers(array[:channels] if channels else array, name)
+
+
+def _probabilities(values: np.ndarray, name: str, *, unknown: float) -> np.ndarray:
+    full = 1 if values.dtype.kind in "bf" or values.max() <= 1 else 255 if values.max() <= 255 else 65535
+    values = np.nan_to_num(values.astype(np.float32), nan=unknown) / np.float32(full)
+    if not -1e-3 <= values.min() <= values.max() <= 1 + 1e-3:
+        raise ValueError(
+            f"{name} has values from {values.min():g} to {values.max():g}. Pass probabilities from 0 to 1."
+        )
+    return values.clip(0, 1)

@@ -1,0 +1,108 @@
+"""The top-down decoder that every model has between its encoder and its heads."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+DESCRIPTOR = 32
+"""Channels of the learned embedding, and of each sketch of the encoder's features."""
+
+
+class Decoder(nn.Module):
+    """Its finest level has one cell for every ``stride`` pixels along each axis."""
+
+    def __init__(
+        self,
+        channels: Sequence[int],
+        strides: Sequence[int],
+        widths: Sequence[int],
+        *,
+        stride: int,
+        sketched: Sequence[bool],
+    ) -> None:
+        super().__init__()
+        self.stride = stride
+        # Index into `widths`. A level coarser than the decoder's coarsest joins that one.
+        self.depths = [min((own // stride).bit_length() - 1, len(widths) - 1) for own in strides]
+        self.inputs: Any = nn.ModuleList(
+            _Input(count, widths[depth], sketched=sketch)
+            for count, sketch, depth in zip(channels, sketched, self.depths, strict=True)
+        )
+        self.colours = nn.Conv2d(3, widths[0], stride + 2, stride, 1)
+        self.narrow = nn.ModuleList(nn.Conv2d(wide, thin, 1) for thin, wide in pairwise(widths))
+        self.blocks = nn.ModuleList(Block(width) for width in widths)
+        self.context = Block(widths[-1], dilation=3)
+
+    def decode(self, image: Tensor, levels: Sequence[Tensor]) -> list[Tensor]:
+        """The features at each depth, finest first."""
+        arriving: list[list[Tensor]] = [[] for _ in self.blocks]
+        arriving[0].append(self.colours(image))
+        for project, level, depth in zip(self.inputs, levels, self.depths, strict=True):
+            arriving[depth].append(project(level))
+        found = []
+        for depth in reversed(range(len(arriving))):
+            x = self.blocks[depth](sum_at([side // self.stride >> depth for side in image.shape[2:]], arriving[depth]))
+            if depth == len(arriving) - 1:
+                x = self.context(x)
+            if depth:
+                arriving[depth - 1].append(self.narrow[depth - 1](x))
+            found.append(x)
+        return found[::-1]
+
+
+def sum_at(size: Sequence[int], maps: Sequence[Tensor]) -> Tensor:
+    """The sum of ``maps``, each resized to ``size``."""
+    first, *rest = (x if list(x.shape[2:]) == list(size) else F.interpolate(x, size, mode="bilinear") for x in maps)
+    return sum(rest, first)
+
+
+class _Input(nn.Module):
+    """Standardises one level of the encoder and projects it to the decoder's width."""
+
+    mean: Tensor
+    spread: Tensor
+
+    def __init__(self, channels: int, width: int, *, sketched: bool) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(channels))
+        self.register_buffer("spread", torch.ones(channels))
+        self.project = nn.Conv2d(channels, width, 1)
+        self.dropout = nn.Dropout2d(0.15 if sketched else 0.0)
+        # The level's principal components. No label shaped them, so they are as good on new images as on the
+        # training images, which the embedding is not.
+        self.sketch = nn.Conv2d(channels, DESCRIPTOR, 1).requires_grad_(False) if sketched else None
+
+    def forward(self, x: Tensor) -> Tensor:
+        # Standardising the weights, not the much larger input, gives the same result.
+        weight = self.dropout(self.project.weight.transpose(0, 1)[None, ..., 0])[0, ..., 0].T / self.spread
+        bias = self.project.bias - (weight * self.mean).sum(1)
+        return F.conv2d(x, weight[..., None, None], bias)
+
+    @torch.no_grad()
+    def fit_moments(self, samples: Tensor) -> None:
+        """Standardise by ``samples`` (n, channels) of this level."""
+        self.mean.copy_(samples.mean(0))
+        spread = samples.std(0)
+        self.spread.copy_(spread + 0.1 * spread.mean())
+
+    @torch.no_grad()
+    def fit_sketch(self, samples: Tensor) -> None:
+        """Make the sketch the leading components of ``samples``, with a mean squared length of 1."""
+        if self.sketch is not None:
+            variances, axes = torch.linalg.eigh((samples / self.spread).T.cov().cpu())
+            weight = (axes[:, -DESCRIPTOR:] / variances[-DESCRIPTOR:].sum().sqrt()).T.to(samples) / self.spread
+            self.sketch.load_state_dict({"weight": weight[..., None, None], "bias": -weight @ samples.mean(0)})
+
+
+class Block(nn.Module):
+    def __init__(self, width: int, dilation: int = 1) -> None:
+        super().__init__()
+        self.first = nn.Conv2d(width, width, 3, padding=dilation, dilation=dilation)
+        self.second = nn.Conv2d(width, width, 3, padding=1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.second(self.first(x.relu()).relu_()).add_(x)

@@ -1,0 +1,75 @@
+"""Running a model that draws maps on one block. It sees a volume as planes, in up to three directions."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from napari_gnnseg.models.map_net import ACROSS, DEPTH, DOWN, FOREGROUND, SIZE
+from napari_gnnseg.models.model import Model
+from napari_gnnseg.pipeline.evidence import Evidence
+
+MAX_ANISOTROPY = 2.5
+"""A section across the planes may be squashed this much and still be understood."""
+FOREGROUND_MEAN = 3
+"""The place of the foreground in the appearance."""
+_STRETCHED = 2.0
+_LEAST_PLANES = 6
+_CELLS_AT_ONCE = {"cpu": 1 << 17}
+
+
+def anisotropy(grid: Sequence[int], steps: Sequence[float]) -> float:
+    """How many cells apart the planes of a grid whose cells measure ``steps`` are; infinite if they are too few."""
+    return 1.0 if len(grid) == 2 else math.inf if grid[0] < _LEAST_PLANES else steps[0] / min(steps[1:])
+
+
+def is_layered(anisotropy: float) -> bool:
+    """Whether a stack can only be looked at plane by plane, even with one more between each two."""
+    return anisotropy > 2 * MAX_ANISOTROPY
+
+
+def run_map_stage(model: Model, picture: np.ndarray, anisotropy: float, tick: Callable[[], None]) -> Evidence:
+    """The mean of the maps over the directions in which the uint8 RGB ``picture`` is looked at."""
+    layered = is_layered(anisotropy)
+    volume = picture.reshape(-1, *picture.shape[-3:])
+    normals = range(3 if picture.ndim == 4 and not layered else 1)
+    # The cuts along Z, Y and X, the foreground and the depth.
+    sums = torch.zeros(5, *volume.shape[:3])
+    for normal in normals:
+        rows, columns = (axis for axis in range(3) if axis != normal)
+        stretched = normal > 0 and anisotropy > _STRETCHED
+        for planes, maps in draw_in_batches(model, np.moveaxis(_doubled(volume) if stretched else volume, normal, 0)):
+            tick()
+            shares = maps[:, :SIZE].sigmoid().cpu()
+            if stretched:
+                shares[:, DOWN, ::2].add_(shares[:, DOWN, 1::2]).clamp_(max=1)
+                shares = shares[:, :, ::2]
+            for total, index in ((rows, DOWN), (columns, ACROSS), (3, FOREGROUND), (4, DEPTH)):
+                sums[total].movedim(normal, 0)[planes] += shares[:, index]
+    if len(normals) > 1:
+        sums[:3] /= 2
+        sums[3:] /= 3
+    found = sums.numpy().reshape(5, *picture.shape[:-1])
+    cut, foreground, depth = found[4 - picture.ndim : 3], found[3] if model.config.background else None, found[4]
+    shade = (picture[..., 0].astype(np.float32) + picture[..., 1] + picture[..., 2]) / np.float32(384)
+    kind = np.broadcast_to(np.float32(-1 if layered else picture.ndim - 3), depth.shape)
+    return Evidence(
+        cut, [shade, kind, depth, kind if foreground is None else foreground], None, depth, foreground, layered
+    )
+
+
+def _doubled(volume: np.ndarray) -> np.ndarray:
+    """With the mean of each plane and the next after it."""
+    doubled = volume.repeat(2, 0)
+    doubled[1:-1:2] = volume[:-1] // 2 + (volume[1:] - volume[1:] // 2)
+    return doubled
+
+
+def draw_in_batches(model: Model, pictures: np.ndarray) -> Iterator[tuple[slice, Tensor]]:
+    batch = max(_CELLS_AT_ONCE.get(model.device.type, 1 << 22) // pictures[0, ..., 0].size, 1)
+    for start in range(0, len(pictures), batch):
+        with torch.no_grad():
+            maps = model.draw_maps(pictures[start : start + batch])
+        yield slice(start, start + batch), maps

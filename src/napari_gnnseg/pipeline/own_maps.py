@@ -1,0 +1,95 @@
+"""Scoring a graph from the caller's own boundaries, affinities or superpixels.
+
+The region MPGNN knows only its own model's evidence, so here an edge's probability is the mean along its contact.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+from scipy import ndimage
+
+from graph_ops import EdgeList
+from graph_ops.graphs import contacts
+from napari_gnnseg.pipeline.blocks import Block, split
+from napari_gnnseg.pipeline.evidence import Evidence
+from napari_gnnseg.pipeline.looking import Look, Step
+from napari_gnnseg.pipeline.methods import by_pixels, painter, stitch
+from napari_gnnseg.pipeline.regions import join, summarise
+from napari_gnnseg.pipeline.scale import resize
+from napari_gnnseg.pipeline.scored import Edges, Scored
+from napari_gnnseg.pipeline.superpixels import BACKGROUND
+
+# The distance from a boundary, in pixels, at which the depth is a half.
+_HALF_DEPTH = 4
+
+
+def cuts_of_boundaries(boundaries: np.ndarray) -> np.ndarray:
+    """An edge is cut if either of its pixels is on a boundary."""
+    return np.stack([ndimage.maximum_filter1d(boundaries, 2, axis, origin=-1) for axis in range(boundaries.ndim)])
+
+
+def cuts_of_affinities(affinities: np.ndarray) -> np.ndarray:
+    """As in elf, a pixel's affinity along an axis is that to the pixel before it."""
+    cut = np.zeros(affinities.shape, np.float32)
+    for axis, plane in enumerate(affinities):
+        np.moveaxis(cut[axis], axis, 0)[:-1] = 1 - np.moveaxis(plane, axis, 0)[1:]
+    return cut
+
+
+def score_given(
+    cut: np.ndarray | None,
+    superpixels: np.ndarray | None,
+    look: Look | None,
+    picture: np.ndarray,
+    spacing: Sequence[float],
+    method: str,
+    step: Step,
+) -> Scored:
+    """A model's ``look`` gives the foreground, and the ``cut`` probabilities if the caller has none."""
+    found, inside = (cut, None) if look is None else _cuts_of_model(look, picture.shape[:-1])
+    cut = found if cut is None else cut
+    assert cut is not None
+    if method == "regions":
+        return _by_mean_contact(cut, inside, superpixels, spacing, step)
+    step(0, 1)
+    return by_pixels(cut, inside, picture, lift=method == "lifted")
+
+
+def _cuts_of_model(look: Look, shape: Sequence[int]) -> tuple[np.ndarray, np.ndarray | None]:
+    """The model's boundaries, thick enough for superpixels that are a little off, and its foreground, at ``shape``."""
+    cut, inside = stitch(look.grid, look.blocks())
+    thick = [resize(3 * ndimage.uniform_filter1d(plane, 3, axis), shape) for axis, plane in enumerate(cut)]
+    return np.clip(thick, 0, 1), None if inside is None else resize(inside.astype(np.float32), shape) > 0.5
+
+
+def _by_mean_contact(
+    cut: np.ndarray, inside: np.ndarray | None, given: np.ndarray | None, spacing: Sequence[float], step: Step
+) -> Scored:
+    """The graph of the ``given`` superpixels, or of a watershed of ``cut`` (ndim, *shape)."""
+    if given is None:
+        superpixels = join(cut.shape[1:], (summarise(*found) for found in _blocks(cut, inside, spacing, step)))[0]
+    else:
+        step(0, 1)
+        superpixels = np.unique(given, return_inverse=True)[1].reshape(given.shape).astype(np.int32)
+        if inside is not None:
+            kept = 2 * np.bincount(superpixels.ravel(), inside.ravel()) > np.bincount(superpixels.ravel())
+            superpixels = np.where(kept, np.cumsum(kept) - 1, BACKGROUND).astype(np.int32)[superpixels]
+    pairs, sums = contacts(superpixels, lambda axis, at: np.column_stack([np.ones(len(at[0])), cut[axis][at]]))
+    lengths, cuts = torch.from_numpy(sums).T
+    graph = EdgeList(torch.from_numpy(pairs[0]), torch.from_numpy(pairs[1]), int(superpixels.max()) + 1)
+    sizes = None if inside is None else np.bincount(superpixels[superpixels != BACKGROUND])
+    return Scored(Edges(graph, cuts / lengths, lengths), None, painter(superpixels), sizes, len(cut))
+
+
+def _blocks(
+    cut: np.ndarray, inside: np.ndarray | None, spacing: Sequence[float], step: Step
+) -> Iterator[tuple[Block, Evidence]]:
+    blocks = split(cut.shape[1:])
+    for done, block in enumerate(blocks):
+        step(done, len(blocks))
+        part = cut[:, *block.outer]
+        free = part.max(0) < 0.5
+        distance = ndimage.distance_transform_edt(free, np.divide(spacing, min(spacing))).astype(np.float32)
+        foreground = None if inside is None else inside[block.outer]
+        yield block, Evidence(part, [], None, distance / (distance + _HALF_DEPTH), foreground)

@@ -1,0 +1,1 @@
+"""Objects over time, and their measurements. Needs no torch."""

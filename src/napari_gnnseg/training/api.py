@@ -1,0 +1,134 @@
+"""The public function that trains a model."""
+
+import hashlib
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, replace
+from numbers import Integral
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy import ndimage
+from skimage.measure import label
+
+from napari_gnnseg.devices import resolve_device
+from napari_gnnseg.given import read_ids
+from napari_gnnseg.inputs import Source
+from napari_gnnseg.models.model import Model, ready_model
+from napari_gnnseg.options import MICROSCOPY_MODEL, PARTITION_MODEL, PHOTO_MODEL, TRAINING_STEPS
+from napari_gnnseg.pipeline.intensities import to_picture
+from napari_gnnseg.pipeline.looking import check_grid
+from napari_gnnseg.progress import Report, reporting
+from napari_gnnseg.training.adapt import adapt
+from napari_gnnseg.training.labelled import UNKNOWN, Labelled, fill_walls
+from napari_gnnseg.training.loop import claim
+
+log = logging.getLogger(__name__)
+# Label 0 counts as the walls between objects, not as a background, if nearly all of it is this near to one.
+_WALL = 4
+
+
+def train(
+    images: Any,
+    labels: Any,
+    *,
+    base: str | PathLike[str] | Model | None = None,
+    axes: str | None = None,
+    spacing: Sequence[float] | None = None,
+    sparse: bool = False,
+    steps: int = TRAINING_STEPS,
+    seed: int = 0,
+    checkpoint: str | PathLike[str] | None = None,
+    device: str = "auto",
+    progress: bool | Report = True,
+) -> Model:
+    """Adapt a model to a few labelled images or volumes.
+
+    Parameters
+    ----------
+    images, labels : array or napari layer, or a list of them each
+        Labels are in their image's shape without ``C``, with one id per object. In a binary mask, each connected
+        piece is an object. Every frame along ``T`` or ``I`` is an example; those with no label at all are skipped
+        if the array has others.
+    base : str, folder or Model, optional
+        It is never changed. The default is ``"nuclei"`` if the labels have a background or are sparse, and
+        otherwise ``"photo"`` for colour images and ``"membranes"`` for the rest.
+    axes, spacing
+        As for `segment`, and the same for every image.
+    sparse : bool
+        Label 0 means unknown, not background. Each object that is painted must be painted whole in that plane.
+    steps : int
+        The default takes about two minutes on two cores.
+    seed : int
+    checkpoint : folder, optional
+        The run is saved there every minute. Called again with the same arguments, it goes on from there.
+    device, progress
+        As for `segment`.
+
+    Returns
+    -------
+    Model
+        For `segment`, or to ``save``. Its ``config.validation`` has its score and the base's on held-out objects.
+    """
+    for name, value, least in (("steps", steps, 1), ("seed", seed, 0)):
+        if not isinstance(value, Integral) or value < least:
+            raise ValueError(f"{name} is {value!r}. Pass a whole number, {least} or more.")
+    images, labels = (list(one) if isinstance(one, list | tuple) else [one] for one in (images, labels))
+    if len(images) != len(labels) or not images:
+        raise ValueError(
+            f"images has {len(images)} entries and labels {len(labels)}. Pass one array of labels per image."
+        )
+    place, sources = resolve_device(device), [Source(image, axes, spacing) for image in images]
+    truths = [read_ids(one, "labels", source.layout.shape) for source, one in zip(sources, labels, strict=True)]
+    if not any(truth.any() for truth in truths):
+        raise ValueError("labels has no object. Paint some, each with an id above 0.")
+    frames = [frame for source, truth in zip(sources, truths, strict=True) for frame in source.layout.frames_of(truth)]
+    filled = not sparse and all(_only_walls(frame) for frame in frames if frame.any())
+    if base is None:
+        colour = all(source.is_photograph() for source in sources)
+        base = MICROSCOPY_MODEL if not filled else PHOTO_MODEL if colour else PARTITION_MODEL
+    network = ready_model(base, place)
+    for source in sources:
+        check_grid(network, source.layout.space_shape, source.spacing, None, "regions")
+    walls = filled and (not network.config.background or all(frame.all() for frame in frames if frame.any()))
+    background = network.config.background if sparse else not walls
+    examples = [one for pair in zip(sources, truths, strict=True) for one in _examples(*pair, sparse, background)]
+    if walls:
+        examples = [replace(one, labels=fill_walls(one.labels)) for one in examples if one.labels.max() > 0]
+
+    saved = None
+    if checkpoint is not None:
+        digest = hashlib.sha256()
+        for array in (*(x for one in examples for x in (one.picture, one.labels)), *network.state_dict().values()):
+            digest.update(np.ascontiguousarray(array if isinstance(array, np.ndarray) else array.cpu()).data)
+        run = {"base": asdict(network.config), "steps": int(steps), "seed": int(seed), "sparse": bool(sparse)}
+        claim(Path(checkpoint), run | {"data": digest.hexdigest(), "spacing": [one.spacing for one in examples]})
+        saved = Path(checkpoint) / "pixels.pt"
+    with reporting(progress) as report:
+        options: dict[str, Any] = {"steps": steps, "seed": seed, "checkpoint": saved, "report": report}
+        model = adapt(network, examples, sparse=sparse, background=background, **options)
+    for name, score in (model.config.validation or {}).items():
+        log.info("%s: %s", name, score)
+    return model
+
+
+def _examples(source: Source, truth: np.ndarray, sparse: bool, background: bool) -> Iterator[Labelled]:
+    for (values, missing), ids in zip(source.frames(), source.layout.frames_of(truth), strict=True):
+        if not ids.any() and (sparse or truth.any()):
+            continue
+        # One id on several pieces is a mask, or a brush whose colour was not changed.
+        names = np.unique(ids[ids > 0])
+        objects = label(ids, connectivity=1) if len(names) == 1 else np.searchsorted(names, ids) + (ids > 0)
+        unknown = (objects == 0) & sparse if missing is None else ((objects == 0) & sparse) | missing
+        volume = np.where(unknown, UNKNOWN, objects).astype(np.int32).reshape(-1, *ids.shape[-2:])
+        picture = to_picture(values, missing, sparse=background).reshape(*volume.shape, 3)
+        yield Labelled(picture, volume, (source.spacing[-1], *source.spacing)[-3:], weight=ids.size**0.5)
+
+
+def _only_walls(ids: np.ndarray) -> bool:
+    zeros = ids == 0
+    return not zeros.any() or (
+        zeros.mean() < 0.35 and np.percentile(ndimage.distance_transform_edt(zeros)[zeros], 95) <= _WALL
+    )

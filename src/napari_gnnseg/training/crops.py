@@ -1,0 +1,115 @@
+"""Randomly changed crops of labelled images, and of sections through labelled volumes."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from napari_gnnseg.pipeline.map_stage import MAX_ANISOTROPY
+from napari_gnnseg.training.labelled import UNKNOWN, Labelled
+from napari_gnnseg.training.looks import restain, vary
+
+# Objects this few pixels wide are seen only when their size is being estimated.
+_TINY = (2.5, 8.0)
+_VOLUME_SIDE = 80
+
+
+class Crop(NamedTuple):
+    picture: np.ndarray
+    labels: np.ndarray
+    diameter: float
+
+
+@dataclass(frozen=True)
+class Crops:
+    examples: Sequence[Labelled]
+    side: int
+    zooms: Sequence[float]
+    """The zoom at which the model will see each example."""
+    jitter: float = 0.2
+    """The range, either way, of the zoom's logarithm."""
+    diameters: tuple[float, float] | None = None
+    """If given, some crops show the objects at any size in this range, and some tiny."""
+    any_stain: bool = False
+    """Whether to change polarity and colours, and add heavy noise."""
+
+    def draw(self, rng: np.random.Generator) -> Crop:
+        weights = np.array([example.weight for example in self.examples])
+        index = rng.choice(len(weights), p=weights / weights.sum())
+        example = self.examples[index]
+        zoom, mirrored = self.zooms[index] * math.exp(rng.uniform(-self.jitter, self.jitter)), False
+        if self.diameters is not None and example.diameter > 0:
+            if (chance := rng.random()) < 0.3:
+                mirrored = chance < 0.08
+                zoom = math.exp(rng.uniform(*np.log(_TINY if mirrored else self.diameters))) / example.diameter
+            else:
+                zoom = float(np.clip(zoom * example.diameter, *self.diameters)) / example.diameter
+        picture, labels, steps = _section(rng, example, zoom)
+        if self.any_stain and rng.random() < 0.12:  # As in a section across the planes of a stack.
+            steps = steps * [rng.uniform(1, MAX_ANISOTROPY), 1]
+        picture, labels = _warp(rng, picture, labels, steps, self.side, mirrored)
+        picture = restain(rng, picture, labels) if self.any_stain else vary(rng, picture)
+        return Crop(picture, labels, zoom * example.diameter)
+
+    def draw_volume(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, tuple[float, ...]]:
+        """Part of a volume, turned, and often with only some of its planes: the picture, labels and spacing."""
+        volumes = [x for x in self.examples if len(x.labels) >= 8 and x.spacing[0] <= MAX_ANISOTROPY * x.spacing[2]]
+        weights = np.array([example.weight for example in volumes])
+        example, order = volumes[rng.choice(len(volumes), p=weights / weights.sum())], rng.permutation(3)
+        every = int(rng.choice([1, 1, 1, 2, 3, 4, 6, 8]))
+        picture, labels = example.picture.transpose(*order, 3), example.labels.transpose(order)
+        starts = [rng.integers(max(size - _VOLUME_SIDE, 0) + 1) for size in labels.shape]
+        box = tuple(slice(at, at + _VOLUME_SIDE, step) for at, step in zip(starts, (every, 1, 1), strict=True))
+        picture, labels = picture[box], labels[box]
+        sheet = restain(rng, picture.reshape(-1, *picture.shape[2:]), labels.reshape(-1, labels.shape[2]))
+        return sheet.reshape(picture.shape), labels, (float(every), 1.0, 1.0)
+
+
+def _section(rng: np.random.Generator, example: Labelled, zoom: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A plane that has labels, and the number of its pixels to one of the crop's along each axis."""
+    steps = example.spacing[2] / np.array(example.spacing) / zoom
+    across = len(example.labels) >= 8 and steps[0] * MAX_ANISOTROPY >= 1
+    axis = int(rng.integers(3)) if across else 0
+    # A cell of a volume is never thinner than a plane.
+    steps[0] = max(steps[0], 1)
+    for at in rng.permutation(example.labels.shape[axis]):
+        if (labels := example.labels[(slice(None),) * axis + (at,)]).max() > UNKNOWN:
+            break
+    return example.picture[(slice(None),) * axis + (at,)], labels, np.delete(steps, axis)
+
+
+def _warp(
+    rng: np.random.Generator, picture: np.ndarray, labels: np.ndarray, steps: np.ndarray, side: int, mirrored: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """Turn, flip and bend. Labels past the border are unknown, for a mirrored object has a false shape."""
+    shape = np.array(labels.shape)
+    free = rng.random() < 0.6
+    angle = rng.uniform(0, 2 * math.pi) if free else rng.integers(4) * math.pi / 2
+    turn = np.array([[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]]) * [
+        rng.choice([-1, 1]),
+        1,
+    ]
+    steps = steps * np.exp(rng.uniform(-0.1, 0.1, 2))
+    centre = (shape - 1) / 2 + rng.uniform(-1, 1, 2) * np.maximum(shape - 0.8 * side * steps, 0) / 2
+    if rng.random() < 0.5 and len(objects := np.flatnonzero(labels[::2, ::2] > 0)):
+        # Near an object, since some images are nearly empty.
+        target = 2 * np.array(divmod(rng.choice(objects), (shape[1] + 1) // 2))
+        centre += (target - centre) - np.clip(target - centre, -0.35 * side * steps, 0.35 * side * steps)
+    bend = cv2.resize(rng.normal(0, 2.0 * free, (5, 5, 2)), (side, side), interpolation=cv2.INTER_CUBIC)
+    at = (np.moveaxis(np.indices((side, side)), 0, -1) - (side - 1) / 2 + bend) @ turn * steps + centre
+    outside = ((at < -0.5) | (at > shape - 0.5)).any(2)
+    at = shape - 0.5 - np.abs((at + 0.5) % (2 * shape) - shape)
+    low = np.clip(at.min((0, 1)) - 2 * steps - 1, 0, shape - 1).astype(int)
+    window = tuple(map(slice, low, np.maximum(at.max((0, 1)) + 2 * steps + 2, low + 1).astype(int)))
+    picture, labels = np.ascontiguousarray(picture[window]), np.ascontiguousarray(labels[window])
+    if steps.max() > 1.3:
+        picture = cv2.blur(picture, [2 * int(step / 2 + 0.2) + 1 for step in steps[::-1]])
+    y, x = np.moveaxis(at - low, -1, 0).astype(np.float32, order="C")
+    picture = cv2.remap(picture, x, y, cv2.INTER_LINEAR if free else cv2.INTER_CUBIC, borderMode=cv2.BORDER_REFLECT)
+    labels = labels[
+        tuple(np.rint(along).astype(int).clip(0, n - 1) for along, n in zip((y, x), labels.shape, strict=True))
+    ]
+    return picture, labels if mirrored else np.where(outside, UNKNOWN, labels)

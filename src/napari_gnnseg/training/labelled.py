@@ -1,0 +1,35 @@
+"""An image with its objects, as training sees it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import ndimage
+
+UNKNOWN = -1
+
+
+@dataclass(frozen=True)
+class Labelled:
+    picture: np.ndarray
+    """(Z, Y, X, 3) uint8. A flat image has one plane."""
+    labels: np.ndarray
+    """(Z, Y, X) int32: ids from 1, 0 for the background, and `UNKNOWN`."""
+    spacing: Sequence[float] = (1.0, 1.0, 1.0)
+    weight: float = 1.0
+    """How often it is drawn, compared with the others."""
+
+    @cached_property
+    def diameter(self) -> float:
+        """The usual diameter, in pixels along X, of the objects' widest sections. NaN if there are none."""
+        top = max(int(self.labels.max()), 0) + 1
+        widest = np.max([np.bincount(plane[plane > 0], minlength=top) for plane in self.labels], axis=0)
+        areas = widest[widest > 0] * self.spacing[1] / self.spacing[2]
+        return 2 * math.sqrt(np.median(areas) / math.pi) if len(areas) else math.nan
+
+
+def fill_walls(labels: np.ndarray) -> np.ndarray:
+    """Give each pixel of label 0 to the nearest object."""
+    return labels[tuple(ndimage.distance_transform_edt(labels == 0, return_distances=False, return_indices=True))]

@@ -1,0 +1,126 @@
+import numpy as np
+import pytest
+import tifffile
+import torch
+
+import napari_gnnseg as gs
+from napari_gnnseg.cli import main
+from napari_gnnseg.metrics.instances import ap50
+from napari_gnnseg.training import loop, synthetic
+
+
+@pytest.fixture(scope="module")
+def rings(draw_nuclei):
+    """Makes rings, which are wanted, among bright discs, which are not: a task that no shipped model knows."""
+
+    def make(seed):
+        rng = np.random.default_rng(seed)
+        centres = rng.permutation(np.mgrid[12:96:24, 12:96:24].reshape(2, -1).T) + rng.uniform(-2, 2, (16, 2))
+        (_, truth), (_, holes) = (draw_nuclei((96, 96), centres[:10], radius) for radius in (9, 7))
+        return draw_nuclei((96, 96), centres[10:], 7, seed=seed)[0] + 0.5 * ((truth > 0) & (holes == 0)), truth
+
+    return make
+
+
+def test_a_few_images_teach_a_new_task_and_the_model_is_saved(rings, tmp_path):
+    images, labels = map(list, zip(rings(0), rings(1), strict=True))
+    base = gs.load_model("nuclei")
+    model = gs.train(images, [truth > 0 for truth in labels], base=base, steps=120)
+    image, truth = rings(9)
+    assert ap50(gs.segment(image, model=base), truth) < 0.7 < 0.9 < ap50(gs.segment(image, model=model), truth)
+    assert model.config.validation["AP50 on held-out objects, after"] > 0.6
+    model.save(tmp_path)
+    assert gs.load_model(tmp_path).config.validation == model.config.validation
+    assert ap50(gs.segment(image, model=tmp_path), truth) > 0.9
+    torch.testing.assert_close(base.state_dict(), gs.load_model("nuclei").state_dict())
+
+
+def test_unpainted_means_unknown_when_the_user_says_so(draw_nuclei):
+    image, truth = draw_nuclei((110, 130), np.mgrid[12:110:21, 12:130:21].reshape(2, -1).T, 7)
+    painted = truth * (truth % 7 == 1)
+    sparse, dense = (gs.train(image, painted, sparse=flag, steps=80) for flag in (True, False))
+    assert ap50(gs.segment(image, model=sparse), truth) > 0.95
+    assert ap50(gs.segment(image, model=dense), truth) < 0.6
+
+
+def test_a_volume_with_thin_walls_of_label_0_teaches_a_partition(draw_cells):
+    image, truth, walls = draw_cells((24, 48, 72), 24)
+    model = gs.train(image, truth * ~walls, axes="ZYX", steps=10)
+    labels = gs.segment(image, axes="ZYX", model=model)
+    assert labels.min() == 1
+    assert ap50(labels, truth) > 0.8
+
+
+def test_a_photo_model_can_be_adapted(draw_disc):
+    picture, inside = draw_disc((80, 100), (40, 50), 25)
+    model = gs.train(picture, inside + 1, steps=3)
+    assert model.config.encoder == "efficientnet-b0"
+    assert not torch.equal(model.pixels.colours.weight, gs.load_model("photo").pixels.colours.weight)
+    assert ap50(gs.segment(picture, model=model), inside + 1) == 1
+
+
+def test_a_cancelled_run_resumes_to_the_same_weights(rings, tmp_path, monkeypatch):
+    monkeypatch.setattr(loop, "_SECONDS_BETWEEN_CHECKPOINTS", 0)
+    whole, calls = gs.train(*rings(0), steps=4), []
+    with pytest.raises(ZeroDivisionError):
+        gs.train(*rings(0), steps=4, checkpoint=tmp_path, progress=lambda _, done, total: 1 / (done - 2))
+    with pytest.raises(ValueError, match="other settings or images"):
+        gs.train(*rings(1), steps=4, checkpoint=tmp_path)
+    resumed = gs.train(*rings(0), steps=4, checkpoint=tmp_path, progress=lambda *call: calls.append(call))
+    assert calls[0] == ("pixels", 2, 4)
+    torch.testing.assert_close(resumed.state_dict(), whole.state_dict(), rtol=0, atol=0)
+
+
+def test_the_command_trains_on_folders_and_a_failed_run_keeps_the_model(rings, tmp_path, monkeypatch, capsys):
+    for kind, name in enumerate(("images", "labels")):
+        (tmp_path / name).mkdir()
+        for seed in range(2):
+            tifffile.imwrite(tmp_path / name / f"{seed}.tif", rings(seed)[kind])
+    command = ["train", str(tmp_path / "images"), "--labels", str(tmp_path / "labels"), "-o", str(tmp_path / "model")]
+    assert main([*command, "--budget", "0.003"]) == 0
+    saved = {path.name: path.read_bytes() for path in (tmp_path / "model").iterdir()}
+    assert set(saved) == {"config.json", "weights.safetensors"}
+    assert main(command) == 1
+    assert "--overwrite" in capsys.readouterr().err
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(torch.optim.AdamW, "step", interrupt)
+    assert main([*command, "--overwrite"]) == 130
+    assert all((tmp_path / "model" / name).read_bytes() == content for name, content in saved.items())
+
+
+@pytest.mark.parametrize(
+    ("labels", "options", "message"),
+    [
+        (np.zeros((8, 8), int), {}, "no object"),
+        (np.ones((8, 9), int), {}, r"labels has shape \(8, 9\)"),
+        (np.full((8, 8), 0.5), {}, "whole numbers"),
+        ([np.ones((8, 8))] * 2, {}, "one array of labels per image"),
+        (np.ones((8, 8)), {"steps": 0}, "steps"),
+    ],
+)
+def test_bad_input_is_named(labels, options, message):
+    with pytest.raises(ValueError, match=message):
+        gs.train(np.zeros((8, 8)), labels, **options)
+
+
+def test_made_up_nuclei_are_brighter_than_their_ground():
+    example = synthetic.nuclei(np.random.default_rng(0))
+    assert example.picture[example.labels > 0].mean() > 1.5 * example.picture[example.labels == 0].mean()
+
+
+def test_a_shipped_recipe_runs_from_start_to_end(draw_nuclei, tmp_path, monkeypatch):
+    from PIL import Image
+
+    from napari_gnnseg.training import microscopy
+
+    monkeypatch.setattr(microscopy, "_VOLUMES", 1)
+    image, truth = draw_nuclei((48, 48), [(20, 14), (20, 29)], 8)
+    for kind, array in (("images", image.clip(0, 1) * 255), ("labels", truth)):
+        (tmp_path / "train" / kind).mkdir(parents=True)
+        for name in "ab":
+            Image.fromarray(array.astype(np.uint8)).save(tmp_path / "train" / kind / f"{name}.png")
+    assert main(["train", str(tmp_path), "--recipe", "nuclei", "--budget", "0.0005", "-o", str(tmp_path / "out")]) == 0
+    assert gs.load_model(tmp_path / "out").config.scale == "objects"
