@@ -53,7 +53,9 @@ def _read(given: Any, name: str, shape: tuple[int, ...], channels: int = 0) -> n
 
 
 def _probabilities(values: np.ndarray, name: str, *, unknown: float) -> np.ndarray:
-    full = 1 if values.dtype.kind in "bf" or values.max() <= 1 else 255 if values.max() <= 255 else 65535
+    # Integers of 8 bits, or of as many more as they use.
+    top = 1 if values.dtype.kind in "bf" else int(values.max())
+    full = 1 if top <= 1 else 2 ** max(top.bit_length(), 8) - 1
     values = np.nan_to_num(values.astype(np.float32), nan=unknown) / np.float32(full)
     if not -1e-3 <= values.min() <= values.max() <= 1 + 1e-3:
         raise ValueError(

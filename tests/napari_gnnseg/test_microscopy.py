@@ -171,10 +171,9 @@ def test_own_boundaries_and_affinities_are_cut_whatever_the_image(draw_cells, sh
     assert (
         np.bincount(labels.ravel(), truth.ravel())[labels] / np.bincount(labels.ravel())[labels] == truth
     ).mean() > 0.95
-    if method == "regions":
-        labels = gs.segment(boundaries=walls * 0.9, **options)
+    for boundaries in (walls * 0.9, walls * np.uint16(4000)):
+        labels = gs.segment(boundaries=boundaries, **options)
         assert labels.min() == 1 and ap50(labels, truth) == 1
-        assert_array_equal(gs.segment(boundaries=walls * np.uint8(255), **options) > 0, True)
 
 
 def test_objects_are_unions_of_own_superpixels(draw_cells, nuclei):
@@ -193,3 +192,14 @@ def test_ap50_is_elfs(nuclei):
     truth = nuclei[1]
     labels = np.roll(np.minimum(truth, 5), 4, 1)
     assert 0 < ap50(labels, truth) == pytest.approx(matching(labels, truth)["segmentation_accuracy"]) != 1
+
+
+def test_one_large_object_does_not_hide_the_small_ones(draw_nuclei):
+    image, truth = draw_nuclei((300, 300), np.mgrid[20:300:60, 20:150:50].reshape(2, -1).T, 5)
+    labels = gs.segment(np.maximum(image, draw_nuclei((300, 300), [(150, 220)], 40, noise=0)[0]))
+    assert ap50(labels[:, :160], truth[:, :160]) == 1
+
+
+def test_uneven_light_is_no_nucleus():
+    y, x = np.ogrid[-100:100, -100:100]
+    assert not gs.segment(np.random.default_rng(0).normal(200 - (y**2 + x**2) / 400, 3)).any()

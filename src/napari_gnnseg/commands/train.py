@@ -11,7 +11,7 @@ from typing import Any
 import napari_gnnseg as gs
 from napari_gnnseg.axes import SPATIAL, check_axes
 from napari_gnnseg.devices import resolve_device
-from napari_gnnseg.files import read_image
+from napari_gnnseg.files import ImageFile, read_image
 from napari_gnnseg.models.model import Model
 from napari_gnnseg.models.store import CONFIG, TENSORS
 from napari_gnnseg.movies import frame_paths, read_mask
@@ -46,12 +46,21 @@ def run(
 
 def _adapt(data: Path, labels: Path, *, axes: str | None, spacing: Sequence[float] | None, **options: Any) -> Model:
     pairs = [(data, labels)]
+    if data.is_dir() != labels.is_dir():
+        raise ValueError(f"Pass two files or two folders, not {data} and {labels}.")
     if data.is_dir():
         images = {path.stem: path for path in frame_paths(data)}
         pairs = [(images.get(path.stem, data), path) for path in frame_paths(labels)]
         if lacking := [path for image, path in pairs if image == data]:
             raise ValueError(f"{data} has no image named as {lacking[0]}. Give labels the names of their images.")
     files, truths = [read_image(image) for image, _ in pairs], [read_mask(path) for _, path in pairs]
+    for file, (image, _) in zip(files, pairs, strict=True):
+        if (not axes and file.axes != files[0].axes) or (
+            not spacing and abs(_aspect(file) / _aspect(files[0]) - 1) > 0.2
+        ):
+            raise ValueError(
+                f"{image} differs from {pairs[0][0]} in its axes or its voxels' shape. Pass --axes and --spacing."
+            )
     axes = axes or files[0].axes
     for file, truth, (image, path) in zip(files, truths, pairs, strict=True):
         try:
@@ -62,6 +71,11 @@ def _adapt(data: Path, labels: Path, *, axes: str | None, spacing: Sequence[floa
             raise ValueError(f"{path} has shape {truth.shape}, but {image} has {file.data.shape}.")
     spacing = spacing or [(files[0].spacing or {}).get(letter, 1.0) for letter in letters if letter in SPATIAL]
     return gs.train([file.data for file in files], truths, axes=axes, spacing=spacing, **options)
+
+
+def _aspect(file: ImageFile) -> float:
+    sizes = file.spacing or {}
+    return sizes.get("Z", 1) / sizes.get("X", 1) if "Z" in (file.axes or "") else 1
 
 
 def _from_recipe(data: Path, recipe: str, budget: float, work: Path, seed: int, device: str) -> Model:

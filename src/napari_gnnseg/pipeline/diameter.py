@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from scipy import ndimage
 
 from napari_gnnseg.models.map_net import DEPTH, FOREGROUND, SIZE, UNIT_DIAMETER
 from napari_gnnseg.models.model import Model
@@ -17,12 +18,19 @@ _TOLERANCE = 1.4
 _SHRINK, _LEAST_SIDE, _PLANES, _CHECKS = 4, 12, 12, 3
 # A guess is doubtful below this certainty, or above this many pixels. Then so many pixels are looked at as they are.
 _SURE, _HUGE, _SAMPLE_SIDE = 0.9, 300, 1024
+# Shrinking by less than this loses no small object.
+_HARMLESS = 2.0
 
 
 class _Guess(NamedTuple):
     diameter: float
     """0 if there is no object."""
     certainty: float
+    middles: np.ndarray
+    """The inner parts of the objects in the middle plane."""
+
+
+_NOTHING = _Guess(0, 0, np.zeros((1, 1), bool))
 
 
 def large_diameter(model: Model, picture: np.ndarray, spacing: Sequence[float]) -> float | None:
@@ -38,9 +46,9 @@ def large_diameter(model: Model, picture: np.ndarray, spacing: Sequence[float]) 
     def guess(step: float, planes: np.ndarray = planes) -> _Guess:
         shape = np.round(np.multiply(planes.shape[1:3], spacing[-2:]) / step).astype(int).tolist()
         if min(shape) < _LEAST_SIDE:
-            return _Guess(0, 0)
-        cells, certainty = _guess(model, np.stack([resize(plane, shape) for plane in planes]))
-        return _Guess(cells * step, certainty)
+            return _NOTHING
+        found = _guess(model, np.stack([resize(plane, shape) for plane in planes]))
+        return found._replace(diameter=found.diameter * step)
 
     step = finest * _SHRINK
     found = guess(step)
@@ -52,15 +60,28 @@ def large_diameter(model: Model, picture: np.ndarray, spacing: Sequence[float]) 
         found, holds = again, again.diameter > 0.8 * found.diameter
         if holds:
             break
-    if found.diameter <= _TOLERANCE * usual * finest:
+    doubtful = found.certainty < _SURE or found.diameter > _HUGE * finest
+    # An object that fills the field is uneven light.
+    largest = (0.6 if doubtful else 0.9) * np.multiply(planes.shape[1:3], spacing[-2:]).max()
+    if not _TOLERANCE * usual * finest < found.diameter < largest:
         return None
-    if found.certainty < _SURE or found.diameter > _HUGE * finest:
+    if doubtful or found.diameter > _HARMLESS * usual * finest:
+        window = tuple(
+            slice(start := max(side - _SAMPLE_SIDE, 0) // 2, start + _SAMPLE_SIDE) for side in planes.shape[1:3]
+        )
+        close = guess(finest, planes[len(planes) // 2][None, *window])
         # From afar, a whole cell looks like a nucleus too. If it has small ones in it, they are the objects.
-        starts = [max(side - _SAMPLE_SIDE, 0) // 2 for side in planes.shape[1:3]]
-        middle = planes[len(planes) // 2][None, *(slice(start, start + _SAMPLE_SIDE) for start in starts)]
-        if 0 < guess(finest, middle).diameter < 1.1 * usual * finest:
+        if doubtful and 0 < close.diameter < 1.1 * usual * finest:
             return None
+        large = ndimage.binary_dilation(ndimage.binary_opening(found.middles, iterations=2), iterations=int(usual / 3))
+        around = resize(resize(large.astype(np.uint8), planes.shape[1:3])[window], close.middles.shape)
+        if _count(close.middles & (around == 0)) > 2 * _count(ndimage.binary_opening(found.middles, iterations=2)) + 1:
+            return None  # The large objects are the exception.
     return found.diameter
+
+
+def _count(pieces: np.ndarray) -> int:
+    return int((np.bincount(ndimage.label(pieces)[0].ravel())[1:] > 4).sum())
 
 
 def _guess(model: Model, planes: np.ndarray) -> _Guess:
@@ -68,5 +89,6 @@ def _guess(model: Model, planes: np.ndarray) -> _Guess:
     inside = maps[:, FOREGROUND]
     sizes = maps[:, SIZE][(inside > 1) & (maps[:, DEPTH] > 0)]
     if len(sizes) <= 3:
-        return _Guess(0, 0)
-    return _Guess(UNIT_DIAMETER * math.exp(sizes.median()), float(inside[inside > 0].sigmoid().mean()))
+        return _NOTHING
+    middles = ((inside > 1) & (maps[:, DEPTH] > 0))[len(maps) // 2].cpu().numpy()
+    return _Guess(UNIT_DIAMETER * math.exp(sizes.median()), float(inside[inside > 0].sigmoid().mean()), middles)

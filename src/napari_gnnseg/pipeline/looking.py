@@ -75,6 +75,7 @@ class Look:
     def score(self, method: str) -> Scored:
         if method == "regions":
             superpixels, regions = self.regions()
-            return by_regions(self._model, regions, upsample(superpixels, self._picture))
+            thickness = self.steps[0] / self.steps[-1] if len(self.grid) == 3 else 1
+            return by_regions(self._model, regions, upsample(superpixels, self._picture), thickness)
         blocks = self.blocks(explicit=self._model.device.type == "cpu")
         return by_pixels(*stitch(self.grid, blocks), self._picture, lift=method == "lifted")

@@ -27,7 +27,7 @@ def anisotropy(grid: Sequence[int], steps: Sequence[float]) -> float:
 
 def is_layered(anisotropy: float) -> bool:
     """Whether a stack can only be looked at plane by plane, even with one more between each two."""
-    return anisotropy > 2 * MAX_ANISOTROPY
+    return anisotropy > 1.8 * MAX_ANISOTROPY
 
 
 def run_map_stage(model: Model, picture: np.ndarray, anisotropy: float, tick: Callable[[], None]) -> Evidence:

@@ -29,8 +29,11 @@ def max_cells(method: str, *, scene: bool, ndim: int) -> int:
     return _MAX_CELLS[method] >> (2 * (method == "lifted" and ndim == 3))
 
 
-def by_regions(model: Model, regions: Regions, superpixels: np.ndarray) -> Scored:
-    """Score the edges between ``superpixels``, which are at the image's own size, by the region MPGNN."""
+def by_regions(model: Model, regions: Regions, superpixels: np.ndarray, thickness: float) -> Scored:
+    """Score the edges between ``superpixels``, which are at the image's own size, by the region MPGNN.
+
+    A cell is ``thickness`` times as deep as it is wide.
+    """
     problem = pose(regions)
     with torch.inference_mode():
         probability = (-model.regions(problem)[-1]).sigmoid().cpu() if problem.base_count else torch.zeros(0)
@@ -42,7 +45,7 @@ def by_regions(model: Model, regions: Regions, superpixels: np.ndarray) -> Score
     if not model.config.background:
         return Scored(base, lifted, painter(superpixels))
     certainty = regions.appearance[:, FOREGROUND_MEAN].numpy()
-    return Scored(base, lifted, painter(superpixels), regions.sizes.numpy(), superpixels.ndim, certainty)
+    return Scored(base, lifted, painter(superpixels), thickness * regions.sizes.numpy(), superpixels.ndim, certainty)
 
 
 def painter(superpixels: np.ndarray) -> partial[np.ndarray]:

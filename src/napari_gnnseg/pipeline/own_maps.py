@@ -52,7 +52,9 @@ def score_given(
     assert cut is not None
     if method == "regions":
         return _by_mean_contact(cut, inside, superpixels, spacing, step)
-    step(0, 1)
+    # A thick boundary would fall into single pixels, so only its watershed line is kept.
+    labels = _watershed(cut, inside, spacing, step)
+    cut = cut * [np.diff(labels, axis=axis, append=0) != 0 for axis in range(len(cut))]
     return by_pixels(cut, inside, picture, lift=method == "lifted")
 
 
@@ -68,7 +70,7 @@ def _by_mean_contact(
 ) -> Scored:
     """The graph of the ``given`` superpixels, or of a watershed of ``cut`` (ndim, *shape)."""
     if given is None:
-        superpixels = join(cut.shape[1:], (summarise(*found) for found in _blocks(cut, inside, spacing, step)))[0]
+        superpixels = _watershed(cut, inside, spacing, step)
     else:
         step(0, 1)
         superpixels = np.unique(given, return_inverse=True)[1].reshape(given.shape).astype(np.int32)
@@ -80,6 +82,10 @@ def _by_mean_contact(
     graph = EdgeList(torch.from_numpy(pairs[0]), torch.from_numpy(pairs[1]), int(superpixels.max()) + 1)
     sizes = None if inside is None else np.bincount(superpixels[superpixels != BACKGROUND])
     return Scored(Edges(graph, cuts / lengths, lengths), None, painter(superpixels), sizes, len(cut))
+
+
+def _watershed(cut: np.ndarray, inside: np.ndarray | None, spacing: Sequence[float], step: Step) -> np.ndarray:
+    return join(cut.shape[1:], (summarise(*found) for found in _blocks(cut, inside, spacing, step)))[0]
 
 
 def _blocks(

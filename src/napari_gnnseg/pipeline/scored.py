@@ -10,7 +10,7 @@ from graph_ops import Graph, cut_costs, lifted_multicut, multicut
 
 # Where there is a background, a segment must have this many cells along each axis, and this share of the usual
 # object's width.
-_LEAST_WIDTH, _LEAST_SHARE = 3.5, 0.25
+_LEAST_WIDTH, _LEAST_SHARE = 4.0, 0.25
 _LEAST_CERTAINTY = 0.8
 
 
@@ -31,7 +31,7 @@ class Scored:
     paint: Callable[[np.ndarray], np.ndarray]
     """From an int32 label per node, and a last one for the background, to one per pixel."""
     sizes: np.ndarray | None = None
-    """Given where there is a background: each node's cells that are not part of it."""
+    """Given where there is a background: how much of each node is not part of it, in square or cubic cells."""
     ndim: int = 2
     certainty: np.ndarray | None = None
     """Each node's mean probability of not being background."""

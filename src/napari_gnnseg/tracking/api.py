@@ -9,8 +9,8 @@ import numpy as np
 from napari_gnnseg.axes import axes_of_image, check_mask_axes
 from napari_gnnseg.inputs import Layout, array_like, check_ids, numbers, space_spacing
 from napari_gnnseg.layers import is_layer, layer_axes, layer_data, layer_spacing
-from napari_gnnseg.tracking.divisions import daughters
-from napari_gnnseg.tracking.objects import Objects, Runs, objects_of
+from napari_gnnseg.tracking.divisions import Sightings
+from napari_gnnseg.tracking.objects import Runs, objects_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -67,13 +67,19 @@ def measure(
         columns |= {"area" if frame.ndim == 2 else "volume": found.sizes, "diameter": found.diameters}
         for number, channel in enumerate([] if pictures is None else np.moveaxis(pictures[index], -1, 0)):
             name = f"mean_intensity_{number}" if "C" in letters else "mean_intensity"
-            sums = np.add.reduceat(channel.ravel(), runs.starts, dtype=np.float64)
-            columns[name] = runs.total(sums) / runs.total(runs.lengths)
+            known = np.isfinite(channel)
+            sums, counts = (
+                runs.total(np.add.reduceat(x.ravel(), runs.starts, dtype=float))
+                for x in (np.where(known, channel, 0), known)
+            )
+            columns[name] = sums / np.where(counts > 0, counts, np.nan)
         tables.append(pd.DataFrame(columns))
     return pd.concat(tables, ignore_index=True)
 
 
-def tracks(labels: Any, *, axes: str | None = None) -> tuple[np.ndarray, dict[int, list[int]]]:
+def tracks(
+    labels: Any, *, axes: str | None = None, spacing: Sequence[float] | None = None
+) -> tuple[np.ndarray, dict[int, list[int]]]:
     """The objects' paths and their parents, for ``viewer.add_tracks(points, graph=parents)``.
 
     Parameters
@@ -82,6 +88,8 @@ def tracks(labels: Any, *, axes: str | None = None) -> tuple[np.ndarray, dict[in
         Whose ids persist over time, as those of `segment` do.
     axes : str, optional
         ``"TYX"`` or ``"TZYX"`` by default.
+    spacing : sequence of float, optional
+        That of `segment`. It helps to tell divisions in an anisotropic stack.
 
     Returns
     -------
@@ -93,32 +101,19 @@ def tracks(labels: Any, *, axes: str | None = None) -> tuple[np.ndarray, dict[in
     Examples
     --------
     >>> import napari_gnnseg as gs
-    >>> gs.tracks([[[0, 1, 1, 0]], [[2, 0, 0, 3]]])[1]
+    >>> gs.tracks([[[0, 1, 1, 0]], [[0, 2, 3, 0]]])[1]
     {2: [1], 3: [1]}
     """
-    ids, axes, steps = _read(labels, axes, None, movie=True)
+    ids, axes, steps = _read(labels, axes, spacing, movie=True)
     layout = Layout(ids.shape, axes.replace("C", ""))
     if "T" not in axes or math.prod(ids.shape) > layout.length * math.prod(layout.space_shape):
         raise ValueError(f"axes is {axes!r}. Pass the labels of one movie, with a T and no I.")
     frames = [objects_of(Runs(frame), steps) for frame in layout.frames_of(ids)]
     rows = [np.column_stack([one.ids, np.full(len(one.ids), t), one.centres / steps]) for t, one in enumerate(frames)]
-    points = np.vstack(rows)
+    points, extent = np.vstack(rows), np.multiply(np.subtract(layout.space_shape, 1), steps)
     if "Z" in axes and "Z" not in layout.space:
         points = np.insert(points, 2, 0, axis=1)
-    return points[np.lexsort((points[:, 1], points[:, 0]))], _parents(frames)
-
-
-def _parents(frames: Sequence[Objects]) -> dict[int, list[int]]:
-    first = {int(one): t for t, frame in reversed(list(enumerate(frames))) for one in frame.ids}
-    last = {int(one): t for t, frame in enumerate(frames) for one in frame.ids}
-    parents: dict[int, list[int]] = {}
-    for t in range(1, len(frames)):
-        before, after = frames[t - 1 : t + 1]
-        ending = np.flatnonzero([last[int(one)] == t - 1 for one in before.ids])
-        starting = np.flatnonzero([first[int(one)] == t for one in after.ids])
-        for parent, pair in daughters(before, ending, after, starting).items():
-            parents |= {int(after.ids[row]): [int(before.ids[parent])] for row in sorted(pair)}
-    return parents
+    return points[np.lexsort((points[:, 1], points[:, 0]))], Sightings(frames, extent).parents()
 
 
 def _read(

@@ -112,8 +112,7 @@ def _score(model: Model, held: Sequence[tuple[Labelled, float]], sparse: bool, r
             progress=lambda _, done, count: report("validate", done, count),
         ).astype(np.int32)
         truth = example.labels.clip(0)
-        if sparse and len(truth) > 1:  # An object may be painted in only some planes.
-            labels[~truth.any((1, 2))] = 0
+        labels[(example.labels == UNKNOWN).all((1, 2))] = 0
         found, true = matches(labels, truth)
         claimed, wanted = (ids[places >= start] for ids, places in map(_places, (labels, truth)))
         hits += int(np.isin(wanted, true).sum())

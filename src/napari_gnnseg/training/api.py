@@ -27,7 +27,7 @@ from napari_gnnseg.training.loop import claim
 
 log = logging.getLogger(__name__)
 # Label 0 counts as the walls between objects, not as a background, if nearly all of it is this near to one.
-_WALL = 4
+_WALL = 2.3
 
 
 def train(
@@ -49,8 +49,8 @@ def train(
     Parameters
     ----------
     images, labels : array or napari layer, or a list of them each
-        Labels are in their image's shape without ``C``, with one id per object. In a binary mask, each connected
-        piece is an object. Every frame along ``T`` or ``I`` is an example; those with no label at all are skipped
+        Labels are in their image's shape without ``C``, with one id per object. Each connected piece of an id
+        is an object. Every frame along ``T`` or ``I`` is an example; those with no label at all are skipped
         if the array has others.
     base : str, folder or Model, optional
         It is never changed. The default is ``"nuclei"`` if the labels have a background or are sparse, and
@@ -89,6 +89,7 @@ def train(
     if base is None:
         colour = all(source.is_photograph() for source in sources)
         base = MICROSCOPY_MODEL if not filled else PHOTO_MODEL if colour else PARTITION_MODEL
+        log.info("Adapting %s", base)
     network = ready_model(base, place)
     for source in sources:
         check_grid(network, source.layout.space_shape, source.spacing, None, "regions")
@@ -119,9 +120,11 @@ def _examples(source: Source, truth: np.ndarray, sparse: bool, background: bool)
         if not ids.any() and (sparse or truth.any()):
             continue
         # One id on several pieces is a mask, or a brush whose colour was not changed.
-        names = np.unique(ids[ids > 0])
-        objects = label(ids, connectivity=1) if len(names) == 1 else np.searchsorted(names, ids) + (ids > 0)
+        objects = label(ids, connectivity=ids.ndim if ids.max() > ids[ids > 0].min(initial=ids.max()) else 1)
         unknown = (objects == 0) & sparse if missing is None else ((objects == 0) & sparse) | missing
+        painted = ids.any((-2, -1))
+        if ids.ndim == 3 and not (painted[1:] & painted[:-1]).any() and ids.any():
+            unknown[~painted] = True  # Only single planes were labelled.
         volume = np.where(unknown, UNKNOWN, objects).astype(np.int32).reshape(-1, *ids.shape[-2:])
         picture = to_picture(values, missing, sparse=background).reshape(*volume.shape, 3)
         yield Labelled(picture, volume, (source.spacing[-1], *source.spacing)[-3:], weight=ids.size**0.5)
@@ -130,5 +133,5 @@ def _examples(source: Source, truth: np.ndarray, sparse: bool, background: bool)
 def _only_walls(ids: np.ndarray) -> bool:
     zeros = ids == 0
     return not zeros.any() or (
-        zeros.mean() < 0.35 and np.percentile(ndimage.distance_transform_edt(zeros)[zeros], 95) <= _WALL
+        zeros.mean() < 0.3 and np.percentile(ndimage.distance_transform_edt(zeros)[zeros], 95) <= _WALL
     )

@@ -71,7 +71,7 @@ class Crops:
 def _section(rng: np.random.Generator, example: Labelled, zoom: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """A plane that has labels, and the number of its pixels to one of the crop's along each axis."""
     steps = example.spacing[2] / np.array(example.spacing) / zoom
-    across = len(example.labels) >= 8 and steps[0] * MAX_ANISOTROPY >= 1
+    across = len(example.labels) >= 8 and example.whole and steps[0] * MAX_ANISOTROPY >= 1
     axis = int(rng.integers(3)) if across else 0
     # A cell of a volume is never thinner than a plane.
     steps[0] = max(steps[0], 1)

@@ -22,6 +22,12 @@ class Labelled:
     """How often it is drawn, compared with the others."""
 
     @cached_property
+    def whole(self) -> bool:
+        """Whether the labels run through the planes, so that sections across them can be learned from."""
+        known = (self.labels != UNKNOWN).any((1, 2))
+        return bool((known[1:] & known[:-1]).any())
+
+    @cached_property
     def diameter(self) -> float:
         """The usual diameter, in pixels along X, of the objects' widest sections. NaN if there are none."""
         top = max(int(self.labels.max()), 0) + 1
@@ -32,4 +38,5 @@ class Labelled:
 
 def fill_walls(labels: np.ndarray) -> np.ndarray:
     """Give each pixel of label 0 to the nearest object."""
-    return labels[tuple(ndimage.distance_transform_edt(labels == 0, return_distances=False, return_indices=True))]
+    nearest = ndimage.distance_transform_edt(labels <= 0, return_distances=False, return_indices=True)
+    return np.where(labels == 0, labels[tuple(nearest)], labels)

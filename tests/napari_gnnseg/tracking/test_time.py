@@ -112,3 +112,25 @@ def test_the_command_reads_time_and_spacing_and_writes_a_table(division, tmp_pat
     labels = tifffile.imread(paths[1])
     assert_array_equal(labels, gs.segment(movie, axes="TYX"))
     assert pd.read_csv(paths[2])["area"].sum() == (labels > 0).sum() / 4
+
+
+def test_a_cell_that_comes_in_behind_another_is_no_daughter(draw_nuclei):
+    frames = [draw_nuclei((64, 96), [(30, 11 + 6 * t), (32, 6 * t - 8)], 8)[1] for t in range(6)]
+    assert [table[1] for table in link(frames, (1, 1))] == [1] * 6
+
+
+@pytest.mark.parametrize("case", ["fast", "empty frame", "late sister"])
+def test_harder_divisions(draw_nuclei, case):
+    speed, frames = 12 * (case == "fast"), []
+    for t in range(9):
+        centres = [(40, 20 + speed * t)] if t < 4 else [(30, 20 + speed * t), (50, 20 + speed * t)]
+        count = {"fast": 2, "empty frame": 0, "late sister": 1}[case] if t == 4 else 2
+        frames.append(draw_nuclei((80, 160), centres[:count], 10 if t < 4 else 7)[1])
+    labels = np.stack([table[frame] for table, frame in zip(link(frames, (1, 1)), frames, strict=True)])
+    assert gs.tracks(labels)[1] == {2: [1], 3: [1]}
+
+
+@pytest.mark.parametrize("shifts", [[0, 0, 14, 14, 14], [0, 14, 28, 42, 56]])
+def test_a_crowd_keeps_its_ids_when_the_stage_moves(draw_nuclei, shifts):
+    crowd = np.mgrid[15:130:22, 15:130:22].reshape(2, -1).T + np.random.default_rng(0).uniform(-4, 4, (36, 2))
+    assert linked(draw_nuclei, [crowd + np.array([0, x]) for x in shifts], 7, (145, 200)) == [list(range(1, 37))] * 5

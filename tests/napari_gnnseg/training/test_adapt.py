@@ -124,3 +124,12 @@ def test_a_shipped_recipe_runs_from_start_to_end(draw_nuclei, tmp_path, monkeypa
             Image.fromarray(array.astype(np.uint8)).save(tmp_path / "train" / kind / f"{name}.png")
     assert main(["train", str(tmp_path), "--recipe", "nuclei", "--budget", "0.0005", "-o", str(tmp_path / "out")]) == 0
     assert gs.load_model(tmp_path / "out").config.scale == "objects"
+
+
+def test_packed_nuclei_keep_their_background_and_single_planes_leave_the_rest_unknown(draw_nuclei):
+    assert gs.train(
+        *draw_nuclei((80, 80), np.mgrid[10:80:20, 10:80:20].reshape(2, -1).T, 9.7), steps=1
+    ).config.background
+    image, truth = draw_nuclei((20, 48, 48), [(10, 12, 12), (10, 34, 30)], 8)
+    model = gs.train(image, truth * (np.arange(20) == 10)[:, None, None], axes="ZYX", steps=25)
+    assert ap50(gs.segment(image, axes="ZYX", model=model), truth) == 1
