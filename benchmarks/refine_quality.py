@@ -34,10 +34,13 @@ def corrupt(truth, seed=0):
 
 
 def plain(masks, flow):
-    """SFSeg as published: S = F = X is the softened mask, with warping, and a rescaling of each frame at the end."""
-    x = spectral_filter(fuse_masks(torch.from_numpy(masks)[:, None]), flow=flow)
-    low, high = x.flatten(1).aminmax(dim=1)
-    return (x > ((low + high) / 2)[:, None, None]).numpy()
+    """SFSeg as published: S = F = X is the softened mask, with warping, and each frame rescaled between iterations."""
+    x = unary = fuse_masks(torch.from_numpy(masks)[:, None])
+    for _ in range(4):
+        x = spectral_filter(unary, start=x, kernel=(3, 5, 5), iterations=1, flow=flow)
+        low, high = (end[:, None, None] for end in x.flatten(1).aminmax(dim=1))
+        x = (10 * ((x - low) / (high - low) - 0.4)).sigmoid()
+    return (x > 0.5).numpy()
 
 
 def score(data, ways, sequence):

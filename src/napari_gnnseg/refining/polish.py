@@ -21,7 +21,9 @@ from napari_gnnseg.refining.votes import Motion
 # Objects shorter than this many pixels are too small for optical flow and for a model's superpixels.
 _LARGE, _TINY = 64, 20
 # With a movie, trust falls from the first value by a factor e for each such share of pixels that the votes contradict.
-_TRUST, _CONTRADICTED = 0.55, 0.025
+_TRUST, _CONTRADICTED = 0.6, 0.035
+# Parts thinner than this many pixels are too fine for the evidence, and get that much more trust.
+_THIN, _THIN_TRUST = 9, 0.6
 _SHAKY_TRUST = 0.2
 # The weights in the appearance's features: of L, a and b, and of the model's unit embedding.
 _LAB, _EMBEDDING = np.array([1, 2, 2], np.float32), 100
@@ -67,6 +69,9 @@ class Polisher:
                     sizes = np.bincount(pieces)
                     doomed = (2 * np.bincount(pieces, score[own] > 0) < sizes) & (sizes > 4 * noisy)
                     score[own] = np.where(doomed[pieces], 1, score[own])
+                elif len(own) == 1:
+                    thick = cv2.morphologyEx(own[0].view(np.uint8), cv2.MORPH_OPEN, np.ones((_THIN, _THIN), np.uint8))
+                    score[own & (thick == 0)] += _THIN_TRUST
                 if (own & (score <= 0)).any():
                     score[tube.at_contacts(labels, index)] = 1
                 _claim(tube.crop(polished, index), tube.crop(best, index), own, score, tube.id_at(index))
