@@ -203,3 +203,10 @@ def test_one_large_object_does_not_hide_the_small_ones(draw_nuclei):
 def test_uneven_light_is_no_nucleus():
     y, x = np.ogrid[-100:100, -100:100]
     assert not gs.segment(np.random.default_rng(0).normal(200 - (y**2 + x**2) / 400, 3)).any()
+
+
+def test_dim_nuclei_in_a_volume_of_few_photons(draw_nuclei):
+    centres = [(20, 18, 18), (22, 46, 20), (44, 20, 46), (40, 48, 48)]
+    image, truth = draw_nuclei((32, 64, 64), centres, 13, (2, 1, 1), noise=0)
+    photons = np.random.default_rng(0).poisson(2 * image + 1)
+    assert ap50(gs.segment(photons, axes="ZYX", spacing=(2, 1, 1)), truth) == 1

@@ -14,6 +14,7 @@ from napari_gnnseg.pipeline.diameter import large_diameter
 from napari_gnnseg.pipeline.evidence import Evidence
 from napari_gnnseg.pipeline.map_stage import anisotropy, is_layered, run_map_stage
 from napari_gnnseg.pipeline.methods import by_pixels, by_regions, max_cells, stitch
+from napari_gnnseg.pipeline.noise import denoised
 from napari_gnnseg.pipeline.pixel_stage import run_pixel_stage
 from napari_gnnseg.pipeline.regions import join, summarise
 from napari_gnnseg.pipeline.scale import at_model_scale, grid_shape
@@ -46,6 +47,8 @@ class Look:
     def __init__(
         self, model: Model, picture: np.ndarray, spacing: Sequence[float], diameter: float | None, step: Step
     ) -> None:
+        if model.config.background and len(spacing) == 3:
+            picture = denoised(picture, spacing)
         if diameter is None and model.config.scale == "objects":
             diameter = large_diameter(model, picture, spacing)
         self._model, self._picture, self._step = model, picture, step
