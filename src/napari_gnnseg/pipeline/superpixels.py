@@ -13,6 +13,8 @@ _SEED_SIGMA = 0.8
 _SEED_WINDOW = 3
 _RIDGE_SIGMA = 0.6
 _PEAK_WINDOW = 5
+# A larger flood outgrows the processor's cache. Superpixels may end anywhere, so it is halved.
+_FLOOD_CELLS = 5 << 18
 # Within a plane, superpixels count as one object if the mean cut probability between them is below this.
 _WEAK = 0.2
 
@@ -48,6 +50,11 @@ def divide(evidence: Evidence, core: tuple[slice, ...]) -> np.ndarray:
 
 def _around_peaks(cut: np.ndarray, depth: np.ndarray, inside: np.ndarray | None) -> np.ndarray:
     """One superpixel for each peak of ``depth``, so a round object needs only one or two."""
+    if depth.size > _FLOOD_CELLS:
+        axis = int(np.argmax(depth.shape))
+        halves = [(slice(None),) * axis + (part,) for part in np.s_[: depth.shape[axis] // 2, depth.shape[axis] // 2 :]]
+        low, high = (_around_peaks(cut[:, *at], depth[at], None if inside is None else inside[at]) for at in halves)
+        return np.concatenate([low, np.where(high == BACKGROUND, BACKGROUND, high + low.max() + 1)], axis)
     level = _smooth(depth - cut.sum(0))
     if inside is not None:
         level[~inside] = -len(cut) - 1
