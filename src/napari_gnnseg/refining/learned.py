@@ -13,15 +13,19 @@ from napari_gnnseg.pipeline.pixel_stage import run_pixel_stage
 from napari_gnnseg.pipeline.scale import at_model_scale
 from napari_gnnseg.pipeline.superpixels import superpixels
 from napari_gnnseg.pipeline.upsample import upsample
+from napari_gnnseg.refining.appearance import local_fit
 from napari_gnnseg.refining.tube import Tube
 
-_COMPONENTS = 8
+# Of the unit embedding: how many, and their weight beside 8-bit colours.
+_COMPONENTS, _WEIGHT = 8, 100
 # Cells of the model per pixel of the movie, at most.
 _FINEST = 0.75
 
 
-def look(model: Model, tube: Tube, pictures: np.ndarray, tick: Callable[[], None]) -> tuple[np.ndarray, np.ndarray]:
-    """The tube's mask averaged over the model's superpixels, and the model's embedding as (T, C, 1, Y, X)."""
+def look(
+    model: Model, tube: Tube, pictures: np.ndarray, colours: np.ndarray, tick: Callable[[], None]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The tube's mask averaged over the model's superpixels, and a `local_fit` to its embedding and the ``colours``."""
     shape = tube.shape[1:]
     zoom = min(math.sqrt(model.config.area / math.prod(shape)) / STRIDE, _FINEST * tube.step, 1)
     grid = [max(round(side * zoom), 1) for side in shape]
@@ -35,5 +39,8 @@ def look(model: Model, tube: Tube, pictures: np.ndarray, tick: Callable[[], None
         found.append(evidence.descriptors[: (grid[0] + 1) // 2, : (grid[1] + 1) // 2, :DESCRIPTOR].copy())
     embedding = np.stack(found)
     components = np.linalg.eigh(np.cov(embedding.reshape(-1, DESCRIPTOR)[::17].T))[1][:, -_COMPONENTS:]
-    frames = [cv2.resize(frame, shape[::-1]) for frame in embedding @ components.astype(np.float32)]
-    return snapped, np.moveaxis(np.stack(frames), -1, 1)[:, :, None]
+    features = np.empty((len(colours), colours.shape[1] + _COMPONENTS, *tube.shape), np.float32)
+    for frame, own, out in zip(embedding, colours, features, strict=True):
+        described = cv2.resize(frame @ components.astype(np.float32), shape[::-1]).transpose(2, 0, 1)
+        out[:-_COMPONENTS], out[-_COMPONENTS:, 0] = own, _WEIGHT * described
+    return snapped, local_fit(features, tube.mask)

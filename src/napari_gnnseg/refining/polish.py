@@ -25,8 +25,8 @@ _TRUST, _CONTRADICTED = 0.6, 0.035
 # Parts thinner than this many pixels are too fine for the evidence, and get that much more trust.
 _THIN, _THIN_TRUST = 9, 0.6
 _SHAKY_TRUST = 0.2
-# The weights in the appearance's features: of L, a and b, and of the model's unit embedding.
-_LAB, _EMBEDDING = np.array([1, 2, 2], np.float32), 100
+# The weights of L, a and b.
+_LAB = np.array([1, 2, 2], np.float32)
 
 
 @dataclass(frozen=True)
@@ -80,8 +80,14 @@ class Polisher:
     def _from_movie(self, tube: Tube, movie: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
         """The evidence, its part that comes from colour, and the trust that the mask has earned."""
         pictures, lab = _pictures(tube, movie)
-        colours = np.ascontiguousarray(np.moveaxis(lab * _LAB, -1, 1))
+        colours = np.multiply(np.moveaxis(lab, -1, 1), _LAB[:, None, None, None], order="C")
         signed, large = 2 * tube.mask - 1, tube.length >= _LARGE and tube.shape[0] == 1
+        # The looks come first, so that their memory is free again before the motion takes its own.
+        looks = colour = local_fit(colours, tube.mask)
+        voting = signed
+        if large and self.model is not None:
+            snapped, learned = look(self.model, tube, pictures, colours, self.tick)
+            voting, looks = 0.3 * signed + 0.7 * (2 * snapped - 1), (colour + learned) / 2
         motion = Motion(colours, tube.in_picture(), None)
         if large:
             flowing = Motion(colours, tube.in_picture(), optical_flow(lab[:, 0, ..., 0], fine=tube.step > 1))
@@ -91,12 +97,7 @@ class Polisher:
         trust = _TRUST * math.exp(-_contradicted(motion, signed) / _CONTRADICTED)
         # The outline of a tiny object is all rounding, which says nothing against it.
         trust = max(trust, min(1.2 - tube.length / _TINY, 1))
-        looks = colour = local_fit(colours, tube.mask)
-        if large and self.model is not None:
-            snapped, embedding = look(self.model, tube, pictures, self.tick)
-            signed = 0.3 * signed + 0.7 * (2 * snapped - 1)
-            looks = (colour + local_fit(np.concatenate([colours, _EMBEDDING * embedding], 1), tube.mask)) / 2
-        return (motion.votes(signed, memory=0.85) + looks) / 2, colour, trust
+        return (motion.votes(voting, memory=0.85) + looks) / 2, colour, trust
 
     def _filter(self, evidence: np.ndarray, pairwise: np.ndarray) -> np.ndarray:
         # The tube goes in as one frame with time as an axis of space, so a small one takes few calls.

@@ -67,6 +67,7 @@ def _refine_window(frames: list[Frame], wanted: slice, kind: str | None, polishe
             polisher = replace(polisher, model=ready_model(PHOTO_MODEL, polisher.device))
         certainty = np.ones(labels.shape, np.float16) if certainty is None else certainty
         certainty[labels != clean] = _MENDED
+    del clean, masks.labels
     polished = polisher(labels, certainty, movie, noisy=noisy or masks.noisy)
     for before, after in zip(labels[wanted], polished[wanted], strict=True):
         restore_lost_ids(before, after)

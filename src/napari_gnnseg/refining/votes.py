@@ -23,12 +23,13 @@ class Motion:
         self._warps = None if flow is None else [warps_around(flow, t, 1) for t in range(count)]
         self._steps = [(t, t - 1) for t in range(1, count)], [(t, t + 1) for t in reversed(range(count - 1))]
         here, there = np.array([*self._steps[0], *self._steps[1]]).T
-        pulled = np.stack([self._pull(colours[other], t, other) for t, other in zip(here, there, strict=True)])
-        pulled -= colours[here]
-        change = np.einsum("tc...,tc...->t...", pulled, pulled)
+        change = np.empty((len(here), *colours.shape[2:]), np.float32)
+        for t, other, out in zip(here, there, change, strict=True):
+            np.square(self._pull(colours[other], t, other) - colours[t]).sum(0, out=out)
         # In a noisy movie, all colours change.
         tolerance = max(_TOLERANCE**2, 2 * np.median(change.ravel()[:: change.size // 10_000 | 1]))
-        gates = np.exp(change / np.float32(-2 * tolerance)) * in_picture[here]
+        gates = np.exp(np.divide(change, np.float32(-2 * tolerance), out=change), out=change)
+        gates *= in_picture[here]
         self._gates = gates.reshape(2, count - 1, *gates.shape[1:])
 
     def votes(self, signed: np.ndarray, memory: float) -> np.ndarray:
@@ -36,7 +37,8 @@ class Motion:
 
         It tends to 0 where few can be followed.
         """
-        own = np.stack([signed, np.ones_like(signed)], axis=1) * np.float32(1 - memory)
+        own = np.full((len(signed), 2, *signed.shape[1:]), 1 - memory, np.float32)
+        own[:, 0] *= signed
         total = np.zeros_like(own)
         for steps, gates in zip(self._steps, self._gates, strict=True):
             carried = np.zeros_like(own[0])

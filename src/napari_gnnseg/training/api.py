@@ -60,7 +60,7 @@ def train(
     sparse : bool
         Label 0 means unknown, not background. Each object that is painted must be painted whole in that plane.
     steps : int
-        The default takes about two minutes on two cores.
+        The default takes one to two minutes on two cores.
     seed : int
     checkpoint : folder, optional
         The run is saved there every minute. Called again with the same arguments, it goes on from there.
