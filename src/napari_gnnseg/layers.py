@@ -23,7 +23,8 @@ def snapshot(layer: Any, level: int = 0) -> Any:
         data=layer_data(layer, level),
         multiscale=False,
         scale=layer.scale * (layer.downsample_factors[level] if level else 1),
-        **{name: getattr(layer, name) for name in ("axis_labels", "ndim", "rgb", "translate")},
+        rgb=getattr(layer, "rgb", False),
+        **{name: getattr(layer, name) for name in ("axis_labels", "ndim", "translate")},
     )
 
 

@@ -13,7 +13,7 @@ from graph_ops import MPGNN
 from napari_gnnseg.devices import resolve_device
 from napari_gnnseg.metrics.regions import region_scores
 from napari_gnnseg.options import METHODS
-from napari_gnnseg.pipeline import blocks, methods
+from napari_gnnseg.pipeline import blocks, scored
 
 
 def overlap(labels, mask):
@@ -61,7 +61,7 @@ def test_pixel_methods_run_on_dgl_graphs(photo, method, kernel, monkeypatch):
 
     spy(MPGNN, "forward", 1)
     spy(dgl.ops, kernel, 0)
-    spy(methods, "multicut" if method == "pixels" else "lifted_multicut", 0)
+    spy(scored, "multicut" if method == "pixels" else "lifted_multicut", 0)
     gs.segment(photo, method=method, device="cpu")
     assert [(type(graph), graph.num_nodes()) for graph in graphs.values()] == [(dgl.DGLGraph, 120 * 180)] * 3
 

@@ -113,7 +113,7 @@ def test_a_thumbnail_is_not_a_second_image(photo, tmp_path):
 def test_grey_with_opacity(photo, tmp_path, suffix):
     shown = np.tri(120, 180, dtype=np.uint8)
     Image.fromarray(np.dstack([photo[..., 0], 255 * shown])).save(tmp_path / f"in{suffix}")
-    assert segment(tmp_path / f"in{suffix}", tmp_path / "out.tif") == 0
+    assert segment(tmp_path / f"in{suffix}", tmp_path / "out.tif", "--model", "photo") == 0
     assert_array_equal(tifffile.imread(tmp_path / "out.tif") > 0, shown)
 
 

@@ -35,7 +35,7 @@ def test_touching_nuclei_are_split_and_the_background_is_0(nuclei, method):
 
 
 def test_the_default_model_follows_the_colours_and_is_logged(nuclei, photo, caplog):
-    caplog.set_level(logging.INFO, "napari_gnnseg")
+    caplog.set_level(logging.INFO, "napari_gnnseg.api")
     grey = nuclei[0]
     assert [gs.build_graph(x).model for x in (photo, grey, np.dstack([grey] * 3))] == ["photo", "nuclei", "nuclei"]
     assert "Model nuclei" in caplog.text

@@ -27,7 +27,7 @@ class Motion:
         for t, other, out in zip(here, there, change, strict=True):
             np.square(self._pull(colours[other], t, other) - colours[t]).sum(0, out=out)
         # In a noisy movie, all colours change.
-        tolerance = max(_TOLERANCE**2, 2 * np.median(change.ravel()[:: change.size // 10_000 | 1]))
+        tolerance = max(_TOLERANCE**2, 2 * float(np.median(change.ravel()[:: change.size // 10_000 | 1])))
         gates = np.exp(np.divide(change, np.float32(-2 * tolerance), out=change), out=change)
         gates *= in_picture[here]
         self._gates = gates.reshape(2, count - 1, *gates.shape[1:])

@@ -57,7 +57,8 @@ class Sightings:
             for pair in combinations(near, 2)
             if abs(self.t[pair[0]] - self.t[pair[1]]) <= 1
         ]
-        found, taken = {}, set()
+        found: dict[int, list[int]] = {}
+        taken: set[int] = set()
         for cost, parent, *pair in sorted(offers):
             if cost < np.inf and not taken & (roles := {-1 - parent, *pair}):
                 taken |= roles

@@ -122,7 +122,7 @@ def _examples(source: Source, truth: np.ndarray, sparse: bool, background: bool)
         # One id on several pieces is a mask, or a brush whose colour was not changed.
         objects = label(ids, connectivity=ids.ndim if ids.max() > ids[ids > 0].min(initial=ids.max()) else 1)
         unknown = (objects == 0) & sparse if missing is None else ((objects == 0) & sparse) | missing
-        painted = ids.any((-2, -1))
+        painted = np.atleast_1d(ids.any((-2, -1)))
         if ids.ndim == 3 and not (painted[1:] & painted[:-1]).any() and ids.any():
             unknown[~painted] = True  # Only single planes were labelled.
         volume = np.where(unknown, UNKNOWN, objects).astype(np.int32).reshape(-1, *ids.shape[-2:])

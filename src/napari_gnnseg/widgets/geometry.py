@@ -8,7 +8,7 @@ from napari.utils.transforms import CompositeAffine
 
 def placed_like(layer: Any, labels: np.ndarray, axes: str, level: int) -> tuple[np.ndarray, dict[str, Any]]:
     """The data and the options of a Labels layer that lies on ``layer``, whose ``level`` was segmented."""
-    channel = -1 if layer.rgb else axes.find("C")
+    channel = -1 if getattr(layer, "rgb", False) else axes.find("C")
     # napari aligns layers by their last axes, so only a first axis can go without shifting the others.
     keep = slice(1 if channel == 0 else 0, None)
     if channel > 0:

@@ -42,7 +42,8 @@ class RefineWidget(Runner):
         )
         super().__init__(viewer, [self.masks, self.image, self.also, self.axes, self.trust], "Add a cleaned copy.")
         self.masks.changed.connect(self._on_chosen)
-        self.image.changed.connect(self._refresh)
+        # magicgui says nothing when the choice is None.
+        self.image.native.currentIndexChanged.connect(lambda _: self._refresh())
         self.axes.changed.connect(self._refresh)
         if isinstance(active := viewer.layers.selection.active, napari.layers.Labels):
             self.masks.value = active
@@ -50,8 +51,10 @@ class RefineWidget(Runner):
 
     def reset_choices(self, *_: Any) -> None:
         """napari calls this when layers come, go or are renamed."""
+        self._reoffer(self.masks)
         # The first Labels layer to come replaces an image, which was only there for want of one.
-        self._reoffer(self.masks, keep=self._has_labels)
+        if not self._has_labels and (best := self._candidates()):
+            self.masks.value = best[0][1]
         self._on_chosen()
 
     def _candidates(self, _: object = None) -> list[tuple[str, Any]]:

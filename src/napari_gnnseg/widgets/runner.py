@@ -61,7 +61,7 @@ class Runner(widgets.Container):
         self._refresh()
 
     @staticmethod
-    def _reoffer(field: Any, *, keep: bool = True) -> None:
+    def _reoffer(field: Any) -> None:
         """Renew a field's choice of layers. magicgui alone would lose a chosen one that was renamed."""
         chosen = field.value
         with field.changed.blocked():
@@ -69,7 +69,7 @@ class Runner(widgets.Container):
             if isinstance(chosen, list):
                 field.value = [layer for layer in chosen if layer in field.choices]
             elif field.choices:
-                field.value = chosen if keep and chosen in field.choices else field.choices[0]
+                field.value = chosen if chosen in field.choices else field.choices[0]
 
     def _refresh(self) -> None:
         """Say how the axes will be read, or why Run is off."""
