@@ -166,7 +166,7 @@ def build_graph(
                 )
             frames.append((scored, missing))
         report("segment", count * blocks, count * blocks)
-    own = network is None or given.has_map or given.has_superpixels
+    own = given.has_map or given.has_superpixels
     return SegmentationGraph(
         layout,
         source.spacing,
