@@ -9,16 +9,17 @@ import cv2
 import numpy as np
 import torch
 from PIL import Image
+from video_quality import remembering
 
 import napari_gnnseg as gs
 from graph_ops import fuse_masks, spectral_filter
+from napari_gnnseg.flow import optical_flow
 from napari_gnnseg.metrics.masks import jaccard
-from napari_gnnseg.refining.flow import optical_flow
 
 METHODS = ["pdb", "lvo", "fseg", "onavos", "osvoss", "premvos"]
 INPUTS = [*METHODS, "truth", "corrupted"]
 TUNING = ["blackswan", "car-shadow", "drift-chicane", "horsejump-high", "libby"]
-WAYS = ["movie", "alone", "plain"]
+WAYS = ["movie", "video", "alone", "plain"]
 
 
 def corrupt(truth, seed=0):
@@ -58,9 +59,11 @@ def score(data, ways, sequence):
         )
 
     truth = read(data / "Annotations/480p")
+    remembering(video := gs.load_model("video"))
     clean = {
         "input": lambda masks: masks,
         "movie": partial(gs.refine, image=movie, progress=False),
+        "video": partial(gs.refine, image=movie, model=video, progress=False),
         "alone": partial(gs.refine, progress=False),
         "plain": partial(plain, flow=flow),
     }

@@ -1,7 +1,6 @@
 """The public functions that segment an image."""
 
 import logging
-import math
 from collections.abc import Sequence
 from os import PathLike
 from typing import Any
@@ -10,7 +9,7 @@ import numpy as np
 
 from napari_gnnseg.devices import resolve_device
 from napari_gnnseg.given import Given
-from napari_gnnseg.graph import SegmentationGraph
+from napari_gnnseg.graph import SegmentationGraph, check_result
 from napari_gnnseg.inputs import Source
 from napari_gnnseg.models.model import Model, ready_model
 from napari_gnnseg.options import METHODS, MICROSCOPY_MODEL, PHOTO_MODEL, check_detail, check_positive
@@ -19,6 +18,7 @@ from napari_gnnseg.pipeline.looking import Look, check_grid
 from napari_gnnseg.pipeline.own_maps import score_given
 from napari_gnnseg.pipeline.scored import Scored
 from napari_gnnseg.progress import Report, reporting
+from napari_gnnseg.video.movie_graph import movie_graph
 
 log = logging.getLogger(__name__)
 
@@ -50,8 +50,9 @@ def segment(
     spacing : sequence of float, optional
         A pixel's size along each spatial axis, in any one unit. A layer brings its own.
     model : str, folder or Model, optional
-        ``"photo"``, ``"photo-large"``, ``"nuclei"``, ``"membranes"``, or a model of your own. The default is
-        ``"photo"`` for flat colour images and ``"nuclei"`` for all others.
+        ``"photo"``, ``"photo-large"``, ``"nuclei"``, ``"membranes"``, ``"video"`` for the objects that move in a
+        movie, or a model of your own. The default is ``"photo"`` for flat colour images and ``"nuclei"``
+        for all others.
     method : {"regions", "pixels", "lifted"}, optional
         The graph that is cut: superpixels, the pixel grid, or the pixel grid with geodesically lifted edges.
         The default is the model's own, which is ``"regions"`` for the shipped ones.
@@ -76,8 +77,9 @@ def segment(
     Returns
     -------
     uint32 array
-        Labels from 1 upward, in the image's shape without ``C``. The background of ``"nuclei"``, and NaN, infinite
-        and fully transparent pixels, get 0. An object keeps its id along ``T``. No id occurs twice along ``I``.
+        Labels from 1 upward, in the image's shape without ``C``. The background of ``"nuclei"`` and ``"video"``, and
+        NaN, infinite and fully transparent pixels, get 0. An object keeps its id along ``T``. No id occurs twice
+        along ``I``.
 
     Examples
     --------
@@ -86,6 +88,8 @@ def segment(
     (400, 600)
     """
     check_detail(detail)
+    if model is not None:
+        check_result(Source(image, axes, spacing, streamed=True).layout)
     graph = build_graph(
         image,
         axes=axes,
@@ -127,18 +131,23 @@ def build_graph(
     >>> bool(graph.cut(detail=0.2).max() < graph.cut(detail=0.8).max())
     True
     """
-    source = Source(image, axes, spacing)
+    place = resolve_device(device)
+    network = None if model is None else ready_model(model, place)
+    watches = network is not None and network.config.head == "motion"
+    source = Source(image, axes, spacing, streamed=watches)
     if method not in (None, *METHODS):
         raise ValueError(f"method is {method!r}. Pass one of {', '.join(METHODS)}.")
     if diameter is not None:
         diameter = check_positive("diameter", diameter)
-    layout, place = source.layout, resolve_device(device)
+    layout = source.layout
     given = Given(layout, boundaries, affinities, superpixels)
     if given.has_superpixels and method not in (None, "regions"):
         raise ValueError(f'method is {method!r}, which has no use for superpixels. Pass "regions".')
+    if watches and (given.has_map or given.has_superpixels or method not in (None, "regions")):
+        raise ValueError("model finds moving objects by its own regions. Pass no method, map or superpixels with it.")
     if model is None and not given.has_map:
         model = PHOTO_MODEL if source.is_photograph() else MICROSCOPY_MODEL
-    network = None if model is None else ready_model(model, place)
+        network = ready_model(model, place)
     if given.has_map and network is not None and not network.config.background:
         model = network = None  # All that a model adds to a map is its foreground.
     method = method or ("regions" if network is None or given.has_superpixels else network.config.method)
@@ -146,7 +155,11 @@ def build_graph(
     name = "your map" if model is None else "your model" if isinstance(model, Model) else str(model)
     log.info("Model %s, method %s, on %s", name, method, place)
 
-    count, blocks = math.prod(layout.shape) // math.prod(layout.space_shape), 1
+    if network is not None and watches:
+        with reporting(progress) as report:
+            return movie_graph(source, network, name, diameter, report)
+
+    count, blocks = layout.count, 1
     frames: list[tuple[Scored, np.ndarray | None]] = []
     with reporting(progress) as report:
 

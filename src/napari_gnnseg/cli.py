@@ -8,7 +8,7 @@ from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 
-from napari_gnnseg.options import KINDS, METHODS, WINDOW, shipped_models
+from napari_gnnseg.options import KINDS, METHODS, PROTOCOLS, WINDOW, shipped_models
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -42,7 +42,7 @@ def _parser() -> argparse.ArgumentParser:
     segment = command("segment", "Segment an image, a volume or a movie.")
     refine = command("refine", "Clean any tool's masks of a movie over space and time.")
     train = command("train", "Adapt a model to your labels, or train a shipped one anew. Run it again to resume.")
-    evaluate = command("evaluate", "Score a model on BSDS500, or saved results on BSDS500 or DAVIS.")
+    evaluate = command("evaluate", "Score a model, or saved results, on BSDS500, DAVIS or FBMS.")
     for sub in (segment, evaluate):
         sub.add_argument("--model", help=f"{', '.join(models)} or a folder (default: photo for colour, or nuclei)")
         sub.add_argument("--method", choices=METHODS, help="the graph that is cut (default: the model's own)")
@@ -51,9 +51,11 @@ def _parser() -> argparse.ArgumentParser:
     for sub in (segment, refine, train):
         sub.add_argument("--overwrite", action="store_true", help="replace an output that exists")
 
-    segment.add_argument("source", type=Path, metavar="IN", help="a TIFF, PNG, JPEG, BMP or WebP file")
-    segment.add_argument("-o", "--out", type=Path, required=True, help="the labels: .tif, or 16-bit .png")
-    segment.add_argument("--overlay", type=Path, metavar="PICTURE", help="also write a .png or .jpg to look at")
+    segment.add_argument("source", type=Path, metavar="IN", help="a picture, a TIFF, a video, or a folder of frames")
+    segment.add_argument(
+        "-o", "--out", type=Path, required=True, help="the labels: .tif, 16-bit .png, or a folder for a movie's frames"
+    )
+    segment.add_argument("--overlay", type=Path, metavar="PICTURE", help="also write a .png, .jpg or .mp4 to look at")
     segment.add_argument("--detail", type=float, default=0.5, help="0 (few objects) to 1 (many); default 0.5")
     segment.add_argument("--diameter", type=float, help="a typical object's size, in the unit of the spacing")
     segment.add_argument("--boundaries", type=Path, metavar="MAP", help="cut another network's boundary map")
@@ -82,7 +84,8 @@ def _parser() -> argparse.ArgumentParser:
     train.add_argument("--seed", type=int, default=0)
     train.add_argument("--budget", type=float, default=1.0, help="a factor on the length of the run")
 
-    evaluate.add_argument("--split", choices=("train", "val", "test"), default="test", help="default: test")
+    evaluate.add_argument("--split", choices=("train", "val", "test"), help="default: test; or val, for DAVIS")
+    evaluate.add_argument("--protocol", choices=PROTOCOLS, help="how DAVIS's objects are paired with those found")
     evaluate.add_argument("--detail", type=float, nargs="+", help="one row of scores for each; default 0.5")
     evaluate.add_argument("--results", type=Path, help="score the labels saved in this folder, not a model")
     return parser

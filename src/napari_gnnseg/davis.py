@@ -1,15 +1,19 @@
-"""Scoring folders of masks against a data set in the layout of DAVIS."""
+"""Scoring labels against a data set in the layout of DAVIS."""
 
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
 
 from napari_gnnseg.files import read_image
 from napari_gnnseg.metrics.masks import contour_f, decay, jaccard
 
 # In the annotations of several objects, this id marks pixels that belong to none of them.
 _VOID = 255
+MAX_TRACKS = 20
 
 
 class ObjectScores(NamedTuple):
@@ -20,41 +24,83 @@ class ObjectScores(NamedTuple):
 
 
 def is_davis(data: Path) -> bool:
-    return (data / "Annotations").is_dir()
+    return any(data.glob("Annotations*/"))
 
 
-def sequences(data: Path, results: Path) -> list[tuple[Path, Path]]:
-    """The folders of annotations and of results, for each annotated sequence that has results."""
-    annotated = sorted(folder for folder in (data / "Annotations" / "480p").glob("*") if folder.is_dir())
-    found = [(folder, results / folder.name) for folder in annotated if (results / folder.name).is_dir()]
-    if not found:
-        raise ValueError(f"{results} has no folder named as a sequence in {data / 'Annotations' / '480p'}.")
-    return found
+def sequences(data: Path, split: str | None, *, unsupervised: bool) -> list[Path]:
+    """The folders of annotations: those that ImageSets lists for ``split``, or all."""
+    kinds = ["Annotations_unsupervised", "Annotations"][:: 1 if unsupervised else -1]
+    top = next((data / kind for kind in kinds if (data / kind).is_dir()), data / "Annotations") / "480p"
+    folders = sorted(folder for folder in top.glob("[!.]*") if folder.is_dir())
+    if split is not None and (lists := sorted(data.glob(f"ImageSets/*/{split}.txt"))):
+        # Names of sequences, or in DAVIS 2016 the paths of their frames.
+        names = set(next((x for x in lists if x.parent.name == "2017"), lists[0]).read_text().replace("/", " ").split())
+        folders = [folder for folder in folders if folder.name in names]
+    if not folders:
+        raise ValueError(f"{top} holds no annotated sequence.")
+    return folders
 
 
-def score_sequence(annotations: Path, results: Path) -> list[ObjectScores]:
-    """The scores of each annotated object, over all frames but the first and the last.
+def has_several_objects(annotations: Path) -> bool:
+    return len(_objects(read_ids(path) for path in scored_frames(annotations)[::8])) > 1
 
-    Where there is one object, any id above 0 is that object. Where there are several, ids must be the same.
-    """
-    names = sorted(path.name for path in annotations.glob("[!.]*.png"))[1:-1]
-    truths = [_read_ids(annotations / name) for name in names]
-    ids = {int(one) for truth in truths for one in np.unique(truth[truth > 0])}
-    objects = sorted(ids - {_VOID} or ids)
-    if not objects:
-        raise ValueError(f"{annotations} has no object between its first and last frame.")
-    frames = []
-    for name, truth in zip(names, truths, strict=True):
-        labels = _read_ids(results / name)
+
+def scored_frames(annotations: Path) -> list[Path]:
+    """All but the first and the last."""
+    return sorted(annotations.glob("[!.]*.png"))[1:-1]
+
+
+def score_sequence(annotations: Path, results: Sequence[np.ndarray], protocol: str) -> list[ObjectScores]:
+    """The scores of each annotated object. ``results`` are the labels of the `scored_frames`."""
+    paths = scored_frames(annotations)
+    truths = [read_ids(path) for path in paths]
+    for path, truth, labels in zip(paths, truths, results, strict=True):
         if labels.shape != truth.shape:
-            raise ValueError(f"{results / name} has shape {labels.shape}, but its annotation has {truth.shape}.")
-        pairs = [(labels == one if len(objects) > 1 else labels > 0, truth == one) for one in objects]
-        frames.append([(jaccard(*pair), contour_f(*pair)) for pair in pairs])
-    return [ObjectScores(j.mean(), f.mean(), decay(j), decay(f)) for j, f in np.transpose(frames, (1, 2, 0))]
+            raise ValueError(f"the result for {path} has shape {labels.shape}, but the annotation has {truth.shape}.")
+    if not _objects(truths):
+        raise ValueError(f"{annotations} has no object between its first and last frame.")
+    return score_labels(results, truths, protocol)
 
 
-def _read_ids(path: Path) -> np.ndarray:
+def score_labels(results: Sequence[np.ndarray], truths: Sequence[np.ndarray], protocol: str) -> list[ObjectScores]:
+    """By the ``protocol`` "ids", objects must have the truth's ids, unless there is only one. By "foreground" all
+    are one. By "unsupervised", the `MAX_TRACKS` largest are matched one to one with the true ones, for the best J&F.
+    """
+    objects = _objects(truths)
+    if protocol == "foreground" or (protocol == "ids" and len(objects) == 1):
+        return [_score((labels > 0 for labels in results), (np.isin(truth, objects) for truth in truths))]
+    if protocol == "ids":
+        return [_score((labels == one for labels in results), (truth == one for truth in truths)) for one in objects]
+    sizes: Counter[int] = Counter()
+    for labels in results:
+        sizes.update(dict(zip(*np.unique(labels[labels > 0], return_counts=True), strict=True)))
+    tracks = [name for name, _ in sizes.most_common(MAX_TRACKS)]
+    # An object that is left over is scored against an empty track.
+    tracks += [-1] * (len(objects) - len(tracks))
+    known = [(truth != _VOID) | (_VOID in objects) for truth in truths]
+    table = [
+        [
+            _score(((x == name) & k for x, k in zip(results, known, strict=True)), (t == one for t in truths))
+            for name in tracks
+        ]
+        for one in objects
+    ]
+    matches = linear_sum_assignment([[scores.j + scores.f for scores in row] for row in table], maximize=True)
+    return [table[row][column] for row, column in zip(*matches, strict=True)]
+
+
+def read_ids(path: Path) -> np.ndarray:
     ids = read_image(path, ids=True).data
     if ids.ndim != 2:
         raise ValueError(f"{path} is a colour picture. Save masks as grey or palette PNG.")
     return ids
+
+
+def _objects(truths: Iterable[np.ndarray]) -> list[int]:
+    ids = {int(one) for truth in truths for one in np.unique(truth[truth > 0])}
+    return sorted(ids - {_VOID} or ids)
+
+
+def _score(masks: Iterable[np.ndarray], truths: Iterable[np.ndarray]) -> ObjectScores:
+    j, f = np.transpose([(jaccard(*pair), contour_f(*pair)) for pair in zip(masks, truths, strict=True)])
+    return ObjectScores(j.mean(), f.mean(), decay(j), decay(f))

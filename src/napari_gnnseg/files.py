@@ -30,7 +30,8 @@ _MICROMETRES = {
 class ImageFile:
     """A file's pixels in their stored order, and what it says about them."""
 
-    data: np.ndarray
+    data: Any
+    """An array, or the `Frames` of a movie."""
     axes: str | None = None
     """None if the file does not say, or if it is a plain grey, RGB or RGBA picture."""
     spacing: dict[str, float] | None = None
@@ -147,10 +148,13 @@ def write_labels(path: Path, labels: ImageFile) -> None:
     for axis, size in spacing.items():
         metadata |= {f"PhysicalSize{axis}": size, f"PhysicalSize{axis}Unit": labels.unit}
     resolution = [1 / spacing.get(axis, 1) for axis in "XY"]
+    pages = (page for frame in labels.data for page in frame.reshape(-1, *labels.data.shape[-2:]))
     with atomic(path) as partial:
         tifffile.imwrite(
             partial,
-            labels.data,
+            labels.data if isinstance(labels.data, np.ndarray) else pages,
+            shape=labels.data.shape,
+            dtype=labels.data.dtype,
             photometric="minisblack",
             compression="zlib",
             ome=ome,

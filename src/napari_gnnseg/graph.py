@@ -1,12 +1,13 @@
 """An image's scored graph, which can be cut at any level of detail."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from scipy.special import expit, logit
 
 from napari_gnnseg.inputs import Layout
-from napari_gnnseg.options import check_detail
+from napari_gnnseg.options import MAX_RESULT, check_detail
 from napari_gnnseg.pipeline.scored import Scored
 from napari_gnnseg.tracking.linking import link
 
@@ -19,8 +20,19 @@ def prior_at(detail: float, default: float) -> float:
     return float(expit(logit(default) + _DETAIL_SPAN * (detail - 0.5)))
 
 
+def check_result(layout: Layout) -> None:
+    if (count := math.prod(layout.shape)) > MAX_RESULT:
+        raise ValueError(
+            f"image has {count:,} pixels, and the limit for labels in memory is {MAX_RESULT:,}. "
+            "Take them one frame at a time from build_graph(...).frames(), or use the gnnseg command."
+        )
+
+
 class SegmentationGraph:
     """The result of `build_graph`: all that the networks found, ready to be cut."""
+
+    streams = False
+    """Whether `frames` holds only one frame's labels at a time."""
 
     def __init__(
         self,
@@ -31,6 +43,8 @@ class SegmentationGraph:
         model: str,
     ) -> None:
         self._layout, self._spacing, self._frames, self._prior = layout, spacing, frames, prior
+        self.shape = layout.shape
+        """That of the labels."""
         self.model = model
         """Says which model scored it."""
 
@@ -68,6 +82,10 @@ class SegmentationGraph:
                     out[...] = np.where(table > 0, table + used, 0).astype(np.uint32)[out]
             used += max(int(table.max()) for table in tables)
         return labels
+
+    def frames(self, *, detail: float = 0.5) -> Iterator[np.ndarray]:
+        """Each image or volume of `cut` in turn."""
+        return iter(self._layout.frames_of(self.cut(detail=detail)))
 
     def __repr__(self) -> str:
         return f"SegmentationGraph(shape={self._layout.shape}, axes={self._layout.axes!r}, model={self.model!r})"

@@ -14,8 +14,10 @@ from napari_gnnseg.axes import SPATIAL, check_axes
 from napari_gnnseg.files import picture_array
 from napari_gnnseg.layers import is_layer, layer_axes, layer_data, layer_spacing, placement
 from napari_gnnseg.options import MAX_PIXELS, MAX_TOTAL, check_positive
+from napari_gnnseg.pipeline.intensities import black_and_white, to_picture
 
 _BYTES_PER_PIXEL = 20
+_SAMPLED = 8
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,11 @@ class Layout:
         """The number of frames along T."""
         return self._size("T")
 
+    @property
+    def count(self) -> int:
+        """The number of images or volumes."""
+        return self._size("I") * self.length
+
     def frames_of(self, array: np.ndarray) -> list[np.ndarray]:
         """Views of each image or volume of ``array``, clip by clip. Any axes after those of the layout come along."""
         order = [self.axes.index(letter) for letter in "ITZYX" if letter in self.axes]
@@ -52,7 +59,10 @@ class Layout:
 class Source:
     """An image whose arguments have been checked. Its pixels are not read until they are needed."""
 
-    def __init__(self, image: Any, axes: str | None, spacing: Sequence[float] | None) -> None:
+    def __init__(
+        self, image: Any, axes: str | None, spacing: Sequence[float] | None, *, streamed: bool = False
+    ) -> None:
+        """If it is to be ``streamed``, through `pictures`, it may have any number of frames."""
         several = isinstance(image, Sequence) and len(image) > 0 and all(map(is_layer, image))
         given = list(image) if several else [image]
         layer = given[0] if is_layer(given[0]) else None
@@ -70,7 +80,7 @@ class Source:
         self.layout = Layout(sizes, self._axes.replace("C", ""))
         for count, limit, of in (
             (math.prod(self.layout.space_shape), MAX_PIXELS, " in a frame"),
-            (math.prod(sizes), MAX_TOTAL, ""),
+            (0 if streamed else math.prod(sizes), MAX_TOTAL, ""),
         ):
             if count > limit:
                 raise ValueError(
@@ -89,18 +99,40 @@ class Source:
 
     def frames(self) -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
         """Each image or volume with C last, and the mask of its NaN, infinite or transparent pixels if it has any."""
-        for frame in self._frames:
-            missing = np.zeros(frame.shape[:-1], bool)
-            if frame.shape[-1] == 4:
-                fourth = frame[..., 3]
-                if np.fmin.reduce(fourth, axis=None) == np.fmax.reduce(fourth, axis=None):
-                    frame = frame[..., :3]
-                elif self._has_alpha:
-                    frame, missing = frame[..., :3], fourth == 0
-            if frame.dtype.kind == "f":
-                for channel in np.moveaxis(frame, -1, 0):
-                    missing |= ~np.isfinite(channel)
-            yield frame, missing if missing.any() else None
+        return (self._with_holes(frame, like=frame) for frame in self._frames)
+
+    def pictures(self, indices: range) -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
+        """The flat `frames` at ``indices`` in 8-bit RGB, read one at a time.
+
+        All get the same channels and one stretch, for a stretch of its own for each would make a movie flicker.
+        """
+        sampled = np.unique(np.linspace(indices[0], indices[-1], _SAMPLED).astype(int)).tolist()
+        limits = black_and_white(self._with_holes(self._read(index), like=self._first) for index in sampled)
+        for index in indices:
+            values, missing = self._with_holes(self._read(index), like=self._first)
+            yield to_picture(values, missing, limits=limits), missing
+
+    @cached_property
+    def _first(self) -> np.ndarray:
+        return self._read(0)
+
+    def _read(self, index: int) -> np.ndarray:
+        places = dict(zip("ITZ", (*divmod(index, self.layout.length), 0), strict=True))
+        at, left = tuple(places.get(a, slice(None)) for a in self._axes), [a for a in self._axes if a not in places]
+        order = [left.index(letter) for letter in "YXC" if letter in left]
+        return np.dstack([numbers(array[at]).transpose(order) for array in self._arrays])
+
+    def _with_holes(self, frame: np.ndarray, *, like: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+        missing = np.zeros(frame.shape[:-1], bool)
+        if frame.shape[-1] == 4:
+            if np.fmin.reduce(like[..., 3], axis=None) == np.fmax.reduce(like[..., 3], axis=None):
+                frame = frame[..., :3]
+            elif self._has_alpha:
+                frame, missing = frame[..., :3], frame[..., 3] == 0
+        if frame.dtype.kind == "f":
+            for channel in np.moveaxis(frame, -1, 0):
+                missing |= ~np.isfinite(channel)
+        return frame, missing if missing.any() else None
 
     def is_photograph(self) -> bool:
         """Whether it is flat and has three channels that are not all the same."""

@@ -4,7 +4,9 @@ import re
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import cv2
@@ -12,10 +14,13 @@ import numpy as np
 from PIL import Image
 
 from napari_gnnseg.atomic import WriteError
-from napari_gnnseg.files import TIFF_SUFFIXES, read_image, write_labels
+from napari_gnnseg.axes import default_axes
+from napari_gnnseg.files import TIFF_SUFFIXES, ImageFile, read_image, write_labels
+from napari_gnnseg.lazy import Frames
 
 VIDEO_SUFFIXES = (".mp4", ".mov", ".avi", ".mkv")
 _FRAME_SUFFIXES = (*TIFF_SUFFIXES, ".png", ".jpg", ".jpeg", ".bmp", ".webp")
+_USUAL_RATE = 25.0
 _CHANNEL_PLACES = np.array([1 << 16, 1 << 8, 1], np.uint32)
 
 
@@ -29,14 +34,80 @@ def frame_paths(folder: Path) -> list[Path]:
     return sorted(paths, key=lambda x: [int(p) if i % 2 else p for i, p in enumerate(re.split(r"(\d+)", x.stem))])
 
 
-def read_video(path: Path) -> Iterator[np.ndarray]:
-    """Each frame as RGB."""
+def is_movie(path: Path) -> bool:
+    return path.is_dir() or path.suffix.lower() in VIDEO_SUFFIXES
+
+
+def open_movie(path: Path) -> ImageFile:
+    """A video or a folder of frames, which is read only as its frames are asked for."""
+    if not path.is_dir():
+        with _capture(path) as capture:
+            # The count in the header may be a guess.
+            count = sum(1 for _ in iter(capture.grab, False))
+        if not count:
+            raise ValueError(f"cannot read {path}: it has no frame that can be decoded")
+        shape = count, *next(read_video(path)).shape
+        return ImageFile(Frames(shape, np.uint8, partial(read_video, path)), "TYXC")
+    paths = frame_paths(path)
+    first = read_image(paths[0])
+
+    def read(start: int) -> Iterator[np.ndarray]:
+        for one in paths[start:]:
+            frame = read_image(one).data
+            if (frame.shape, frame.dtype) != (first.data.shape, first.data.dtype):
+                raise ValueError(
+                    f"{one} is {frame.dtype} of shape {frame.shape}, but {paths[0].name} is {first.data.dtype} of "
+                    f"shape {first.data.shape}. The frames of a movie must be alike."
+                )
+            yield frame
+
+    axes = first.axes or default_axes(first.data.shape)
+    data = Frames((len(paths), *first.data.shape), first.data.dtype, read)
+    return replace(first, data=data, axes=None if axes is None or "T" in axes else "T" + axes)
+
+
+def read_video(path: Path, start: int = 0) -> Iterator[np.ndarray]:
+    """Each frame from ``start`` on, as RGB."""
+    with _capture(path) as capture:
+        # Seeking is by time, so it can miss the frame where their rate varies.
+        for _ in range(start):
+            capture.grab()
+        while (frame := capture.read()[1]) is not None:
+            yield cv2.cvtColor(frame, cv2.COLOR_BGR2RGB)
+
+
+def frame_rate(path: Path) -> float:
+    """That of a video, or a usual one."""
+    if path.is_dir() or not is_movie(path):
+        return _USUAL_RATE
+    with _capture(path) as capture:
+        return rate if 0 < (rate := capture.get(cv2.CAP_PROP_FPS)) < 1000 else _USUAL_RATE
+
+
+def write_video(path: Path, pictures: Iterable[np.ndarray], rate: float) -> None:
+    """Write RGB ``pictures`` as MPEG-4."""
+    writer, count = cv2.VideoWriter(), 0
+    try:
+        for count, picture in enumerate(pictures, 1):
+            # The codec would drop an odd last row or column.
+            even = np.pad(picture[..., ::-1], [(0, side % 2) for side in (*picture.shape[:2], 0)], mode="edge")
+            if count == 1:
+                writer.open(str(path.resolve()), cv2.VideoWriter.fourcc(*"mp4v"), rate, even.shape[1::-1])
+            writer.write(np.ascontiguousarray(even))
+    finally:
+        writer.release()
+    # OpenCV reports no failure to write.
+    if cv2.VideoCapture(str(path.resolve())).get(cv2.CAP_PROP_FRAME_COUNT) != count:
+        raise OSError("the disk is full, or the frames' size does not suit a video")
+
+
+@contextmanager
+def _capture(path: Path) -> Iterator[cv2.VideoCapture]:
     capture = cv2.VideoCapture(str(path.resolve()))
     try:
         if not capture.isOpened():
             raise ValueError(f"cannot read {path}: it is missing, damaged or not a video")
-        while (frame := capture.read()[1]) is not None:
-            yield frame[..., ::-1]
+        yield capture
     finally:
         capture.release()
 
@@ -55,21 +126,40 @@ def read_mask(path: Path, *, soft: bool = False) -> np.ndarray:
 
 
 def write_masks(folder: Path, masks: Iterable[np.ndarray], sources: Sequence[Path]) -> None:
-    """Write each mask under the name of its source, and with its palette. ``folder`` changes once all are written."""
-    names = {source.stem for source in sources}
-    if stale := [x for x in folder.glob("[!.]*") if x.suffix.lower() in _FRAME_SUFFIXES and x.stem not in names]:
+    """Write each mask under the name of its source, and with its palette."""
+    with _filling(folder, [source.stem for source in sources]) as place:
+        for mask, source in zip(masks, sources, strict=True):
+            _write_mask(place / source.name, mask, source)
+
+
+def write_frames(folder: Path, labels: ImageFile, names: Sequence[str]) -> None:
+    """Write each frame of ``labels``, whose first axis is T, as a 16-bit PNG; or as a TIFF, if it is a volume."""
+    suffix = ".png" if labels.data.ndim == 3 else ".tif"
+    with _filling(folder, names) as place:
+        for frame, name in zip(labels.data, names, strict=True):
+            write_labels(place / (name + suffix), replace(labels, data=frame, axes=(labels.axes or "")[1:]))
+
+
+def check_no_other_frames(folder: Path, names: Iterable[str]) -> None:
+    own = set(names)
+    if stale := [x for x in folder.glob("[!.]*") if x.suffix.lower() in _FRAME_SUFFIXES and x.stem not in own]:
         raise ValueError(f"{folder} holds other frames, such as {stale[0].name}. Pass another folder.")
+
+
+@contextmanager
+def _filling(folder: Path, names: Sequence[str]) -> Iterator[Path]:
+    """A place for the frames of these ``names``. ``folder`` changes once all are written."""
+    check_no_other_frames(folder, names)
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
-        partial = Path(tempfile.mkdtemp(".partial", ".", folder.parent))
+        unfinished = Path(tempfile.mkdtemp(".partial", ".", folder.parent))
         try:
-            for mask, source in zip(masks, sources, strict=True):
-                _write_mask(partial / source.name, mask, source)
+            yield unfinished
             folder.mkdir(exist_ok=True)
-            for path in partial.iterdir():
+            for path in unfinished.iterdir():
                 path.replace(folder / path.name)
         finally:
-            shutil.rmtree(partial)
+            shutil.rmtree(unfinished)
     except OSError as error:
         raise WriteError(f"cannot write {folder}: {error.strerror or error}") from error
 

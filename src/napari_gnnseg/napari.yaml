@@ -15,6 +15,9 @@ contributions:
     - id: napari-gnnseg.coffee
       title: Coffee
       python_name: napari_gnnseg.samples:coffee
+    - id: napari-gnnseg.moving_objects
+      title: Moving objects
+      python_name: napari_gnnseg.samples:moving_objects
   widgets:
     - command: napari-gnnseg.segment
       display_name: Segment
@@ -32,3 +35,6 @@ contributions:
     - command: napari-gnnseg.coffee
       key: coffee
       display_name: Coffee (photograph)
+    - command: napari-gnnseg.moving_objects
+      key: moving_objects
+      display_name: Moving objects (movie)

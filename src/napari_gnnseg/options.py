@@ -7,10 +7,13 @@ from pathlib import Path
 METHODS = ("regions", "pixels", "lifted")
 KINDS = ("labels", "probabilities")
 WINDOW = 32
-PHOTO_MODEL, MICROSCOPY_MODEL, PARTITION_MODEL = "photo", "nuclei", "membranes"
+PHOTO_MODEL, MICROSCOPY_MODEL, PARTITION_MODEL, VIDEO_MODEL = "photo", "nuclei", "membranes", "video"
+PROTOCOLS = ("ids", "foreground", "unsupervised")
 TRAINING_STEPS = 1000
 MAX_PIXELS, MAX_TOTAL = 1 << 28, 1 << 30
 """In one image or volume, and in all the frames of a call."""
+MAX_RESULT = 1 << 32
+"""Pixels in all the frames of a result, where the input is read one frame at a time."""
 
 # A wheel has the weights inside the package, and a checkout has them at its top.
 _PACKAGE = Path(__file__).parent

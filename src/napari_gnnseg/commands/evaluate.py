@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from napari_gnnseg import davis
+from napari_gnnseg import davis, fbms
 from napari_gnnseg.bsds import examples, read_segmentations, read_truths
+from napari_gnnseg.commands.evaluate_movies import score_davis, score_fbms
 from napari_gnnseg.files import LABEL_SUFFIXES, read_image
 from napari_gnnseg.metrics import boundaries, regions
 from napari_gnnseg.options import PHOTO_MODEL, check_detail
@@ -19,28 +20,28 @@ Results = Iterator[tuple[Path, list[np.ndarray]]]
 """Per image: its ground truth's file, and its labels at each setting."""
 
 
-def run(data: Path, *, split: str, detail: Sequence[float] | None, results: Path | None, **options: Any) -> None:
+def run(
+    data: Path,
+    *,
+    split: str | None,
+    protocol: str | None,
+    detail: Sequence[float] | None,
+    results: Path | None,
+    **options: Any,
+) -> None:
     if results is not None and (options["model"] or options["method"] or detail):
         raise ValueError("--results scores saved labels, so --model, --method and --detail do not apply.")
-    if not davis.is_davis(data):
-        _score_photographs(data, split, detail or [0.5], results, options)
-    elif results is None:
-        raise ValueError(f"{data} holds movies, which no model here segments. Pass --results with a folder of masks.")
+    details, sequences = detail or [0.5], fbms.sequences(data, split)
+    if protocol is not None and not davis.is_davis(data):
+        raise ValueError(f"--protocol is for DAVIS, and {data} has no Annotations folder.")
+    if not sequences and not davis.is_davis(data):
+        _score_photographs(data, split or "test", details, results, options)
+    elif len(details) > 1:
+        raise ValueError(f"{data} holds movies. Pass one --detail at a time.")
+    elif sequences:
+        score_fbms(sequences, results, detail=check_detail(details[0]), **options)
     else:
-        _score_movies(data, results)
-
-
-def _score_movies(data: Path, results: Path) -> None:
-    found, scores = davis.sequences(data, results), {}
-    with reporting(True) as report:
-        for done, folders in enumerate(found):
-            report("evaluate", done, len(found))
-            scores[folders[0].name] = davis.score_sequence(*folders)
-    everything = [one for objects in scores.values() for one in objects]
-    print(f"{len(found)} sequences, {len(everything)} objects")
-    print(f"{'sequence':20}", *(f"{title:>10}" for title in ("J", "F", "J decay", "F decay")))
-    for name, objects in (*scores.items(), ("mean", everything)):
-        print(f"{name:20}", *(f"{value:10.4f}" for value in np.mean(objects, axis=0)))
+        score_davis(data, split, protocol, results, detail=check_detail(details[0]), **options)
 
 
 def _score_photographs(

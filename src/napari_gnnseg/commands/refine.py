@@ -12,7 +12,7 @@ import napari_gnnseg as gs
 from napari_gnnseg.axes import check_mask_axes
 from napari_gnnseg.commands.outputs import check_output
 from napari_gnnseg.files import TIFF_SUFFIXES, ImageFile, read_image, write_labels
-from napari_gnnseg.movies import VIDEO_SUFFIXES, frame_paths, read_mask, read_video, write_masks
+from napari_gnnseg.movies import VIDEO_SUFFIXES, frame_paths, is_movie, read_mask, read_video, write_masks
 from napari_gnnseg.progress import reporting
 
 log = logging.getLogger(__name__)
@@ -69,7 +69,7 @@ def _refine_stack(
 
 
 def _stack(path: Path, *, masks: bool) -> ImageFile:
-    if not path.is_dir() and path.suffix.lower() not in VIDEO_SUFFIXES:
+    if not is_movie(path):
         return read_image(path, ids=masks)
     frames = list(_frames(path, [], masks=masks))
     if len(shapes := {frame.shape for frame in frames}) != 1:

@@ -1,7 +1,7 @@
 """``gnnseg segment``."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +14,17 @@ from napari_gnnseg.atomic import atomic
 from napari_gnnseg.axes import SPATIAL, check_axes
 from napari_gnnseg.commands.outputs import check_output
 from napari_gnnseg.files import LABEL_SUFFIXES, ImageFile, read_image, upright, write_labels, write_picture
-from napari_gnnseg.options import MAX_PIXELS
+from napari_gnnseg.lazy import Frames
+from napari_gnnseg.movies import (
+    check_no_other_frames,
+    frame_paths,
+    frame_rate,
+    is_movie,
+    open_movie,
+    write_frames,
+    write_video,
+)
+from napari_gnnseg.options import MAX_PIXELS, check_detail
 
 log = logging.getLogger(__name__)
 
@@ -26,23 +36,26 @@ def run(
     overlay: Path | None,
     table: Path | None,
     overwrite: bool,
+    detail: float,
     axes: str | None,
     spacing: Sequence[float] | None,
     **options: Any,
 ) -> None:
+    check_detail(detail)
     maps = {name: path for name in ("boundaries", "affinities", "superpixels") if (path := options.pop(name))}
-    check_output(out, LABEL_SUFFIXES, [source, *maps.values()], overwrite)
+    check_output(out, LABEL_SUFFIXES if out.suffix and not out.is_dir() else None, [source, *maps.values()], overwrite)
     if table is not None:
         check_output(table, (".csv",), [source], overwrite)
     if overlay is not None:
-        check_output(overlay, (".png", ".jpg", ".jpeg"), [source, out, *maps.values()], overwrite)
+        check_output(overlay, (".png", ".jpg", ".jpeg", ".mp4"), [source, out, *maps.values()], overwrite)
     Image.MAX_IMAGE_PIXELS = MAX_PIXELS
-    image = read_image(source)
+    image = open_movie(source) if is_movie(source) else read_image(source)
     given = axes or image.axes
     try:
         axes = check_axes(image.data.shape, given)
     except ValueError as error:
         raise ValueError(f"{source}: {error}") from error
+    names = _frame_names(source, out, image, axes)
     spatial = [letter for letter in axes if letter in SPATIAL]
     if spacing is None:
         spacing = [(image.spacing or {}).get(letter, 1.0) for letter in spatial]
@@ -50,23 +63,55 @@ def run(
         image = replace(image, spacing=dict(zip(spatial, spacing, strict=False)), unit=None)
 
     # Only now, so that a mistake above is reported before torch has loaded.
-    from napari_gnnseg.api import segment
+    from napari_gnnseg.api import build_graph
     from napari_gnnseg.tracking.api import measure
 
     # The networks know upright scenes. The labels go back to the stored order.
     turn = image.orientation if axes in ("YX", "YXC") and not maps else 1
     options |= {name: read_image(path, ids=name == "superpixels").data for name, path in maps.items()}
     steps = spacing[::-1] if turn in (5, 6, 7, 8) else spacing
-    labels = upright(segment(upright(image.data, turn), axes=given, spacing=steps, **options), turn, undo=True)
+    graph = build_graph(image.data if turn == 1 else upright(image.data, turn), axes=given, spacing=steps, **options)
+    count = 0
+
+    def frames(_: int) -> Iterator[np.ndarray]:
+        nonlocal count
+        for frame in graph.frames(detail=detail):
+            count = max(count, frame.max())
+            yield frame
+
+    labels: Any
+    if graph.streams and axes.replace("C", "") == "TYX" and table is None:
+        labels = Frames(graph.shape, np.uint32, frames)
+    else:
+        labels = upright(graph.cut(detail=detail), turn, undo=True)
+        count = labels.max()
     result = _described_like(image, labels, axes)
-    with ExitStack() as both_or_neither:
+    with ExitStack() as all_or_none:
         if overlay is not None:
-            _write_overlay(both_or_neither.enter_context(atomic(overlay)), replace(image, axes=given), result)
+            _write_overlay(all_or_none.enter_context(atomic(overlay)), source, replace(image, axes=given), result)
         if table is not None:
             found = measure(labels, image=image.data, axes=axes, spacing=spacing)
-            found.to_csv(both_or_neither.enter_context(atomic(table)), index=False)
-        write_labels(out, result)
-    log.info(f"{out}: {labels.max()} objects")
+            found.to_csv(all_or_none.enter_context(atomic(table)), index=False)
+        if names is None:
+            write_labels(out, result)
+        else:
+            write_frames(out, result, names)
+    log.info(f"{out}: {count} objects")
+
+
+def _frame_names(source: Path, out: Path, image: ImageFile, axes: str) -> list[str] | None:
+    """Those of the files to write, if ``out`` is a folder."""
+    if source.is_dir() and out.resolve().parent == source.resolve() and out.suffix:
+        raise ValueError(f"cannot write {out}: it would count as one of the frames in {source}")
+    if out.suffix and not out.is_dir():
+        if out.suffix.lower() == ".png" and len(axes.replace("C", "")) > 2:
+            raise ValueError(f"cannot write {out}: a PNG holds one plane; use .tif")
+        return None
+    if axes[0] not in "TI":
+        raise ValueError(f"cannot write {out}: its name must end in one of {', '.join(LABEL_SUFFIXES)}")
+    names = [x.stem for x in frame_paths(source)] if source.is_dir() else [f"{t:05}" for t in range(len(image.data))]
+    check_no_other_frames(out, names)
+    return names
 
 
 def _described_like(image: ImageFile, labels: np.ndarray, axes: str) -> ImageFile:
@@ -77,14 +122,22 @@ def _described_like(image: ImageFile, labels: np.ndarray, axes: str) -> ImageFil
     return replace(image, data=labels, axes=axes.replace("C", ""), spacing=spacing)
 
 
-def _write_overlay(path: Path, image: ImageFile, labels: ImageFile) -> None:
-    """Shows the first frame, and the middle plane of a volume."""
+def _write_overlay(path: Path, origin: Path, image: ImageFile, labels: ImageFile) -> None:
+    """A picture shows the first frame, and a video all. Of a volume they show the middle plane."""
     from napari_gnnseg.inputs import Source
     from napari_gnnseg.overlay import overlay
     from napari_gnnseg.pipeline.intensities import to_picture
 
-    source = Source(image.data, image.axes, None)
-    picture, objects = to_picture(*next(source.frames())), source.layout.frames_of(labels.data)[0]
-    if objects.ndim == 3:
-        picture, objects = picture[len(picture) // 2], objects[len(objects) // 2]
-    write_picture(path, overlay(picture, objects), image.orientation)
+    source = Source(image.data, image.axes, None, streamed=True)
+    layout = source.layout
+    if layout.space == "YX":
+        pictures = source.pictures(range(layout.count if path.suffix.lower() == ".mp4" else 1))
+    else:
+        pictures = ((to_picture(*frame), None) for frame in source.frames())
+    frames = labels.data if isinstance(labels.data, Frames) else layout.frames_of(labels.data)
+    middle = layout.space_shape[0] // 2 if len(layout.space) == 3 else ...
+    shown = (overlay(picture[middle], objects[middle]) for (picture, _), objects in zip(pictures, frames, strict=False))
+    if path.suffix.lower() == ".mp4":
+        write_video(path, shown, frame_rate(origin))
+    else:
+        write_picture(path, next(shown), image.orientation)

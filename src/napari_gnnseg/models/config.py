@@ -27,7 +27,7 @@ class Config:
     volume_prior: float | None = None
     """That of "regions" in a volume, if it has its own."""
     head: str = "gnn"
-    """What scores the pixel grid: "gnn", or "maps", which also serves volumes."""
+    """What scores the pixel grid: "gnn"; "maps", which also serves volumes; or "motion", for movies."""
     background: bool = False
     """Whether some pixels are in no object."""
     scale: str | float = "scene"
@@ -41,7 +41,7 @@ class Config:
     @property
     def stride(self) -> int:
         """A cell of the pixel grid covers this many pixels along each axis, at the model's scale."""
-        return 2 if self.head == "gnn" else 1
+        return 1 if self.head == "maps" else 2
 
     def __post_init__(self) -> None:
         # A config may come from a stranger, and is acted on before the weights can be checked against it.
@@ -53,8 +53,10 @@ class Config:
         _check("region_rounds", [self.region_rounds], int, 0, 32)
         if len(self.decoder_channels) != 4:
             raise ValueError(f"decoder_channels is {self.decoder_channels}, and must have four values")
-        if self.head not in ("gnn", "maps") or (self.head == "gnn" and (self.background or self.scale == "objects")):
-            raise ValueError(f'head is {self.head!r}, and must be "maps", or "gnn" with no background or size')
+        if self.head not in ("gnn", "maps", "motion"):
+            raise ValueError(f'head is {self.head!r}, and must be "gnn", "maps" or "motion"')
+        if self.head != "maps" and (self.background != (self.head == "motion") or self.scale == "objects"):
+            raise ValueError(f"head is {self.head!r}, which cannot have this background or scale")
         if self.scale not in ("scene", "objects"):
             _check("scale", [self.scale], int | float, 1e-4, 1e4)
         if self.method not in METHODS:

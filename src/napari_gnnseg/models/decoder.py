@@ -39,10 +39,17 @@ class Decoder(nn.Module):
 
     def decode(self, image: Tensor, levels: Sequence[Tensor]) -> list[Tensor]:
         """The features at each depth, finest first."""
+        return self.merge(image, self.project(levels))
+
+    def project(self, levels: Sequence[Tensor]) -> list[list[Tensor]]:
+        """What arrives from the encoder at each depth."""
         arriving: list[list[Tensor]] = [[] for _ in self.blocks]
-        arriving[0].append(self.colours(image))
         for project, level, depth in zip(self.inputs, levels, self.depths, strict=True):
             arriving[depth].append(project(level))
+        return arriving
+
+    def merge(self, image: Tensor, arriving: list[list[Tensor]]) -> list[Tensor]:
+        arriving[0].insert(0, self.colours(image))
         found = []
         for depth in reversed(range(len(arriving))):
             x = self.blocks[depth](sum_at([side // self.stride >> depth for side in image.shape[2:]], arriving[depth]))

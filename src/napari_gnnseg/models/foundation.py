@@ -12,8 +12,6 @@ from napari_gnnseg.devices import fast_dtype
 # Pinned, because the trained heads fit these very weights.
 SAM = ("facebook/sam2.1-hiera-tiny", "de431c4043854a71d8101e17995dfe596bf101a5")
 DINO = ("facebook/dinov2-small", "ed25f3a31f01632728cabb09d1542f84ab7b0056")
-# SAM learned on large pictures, and finds finer edges in an enlarged one.
-_SAM_ZOOM = 1.1
 _DINO_PATCH = 14
 
 
@@ -22,6 +20,8 @@ class SamAndDino(nn.Module):
 
     channels = (96, 192, 256, 384)
     strides = (4, 8, 16, 16)
+    # Of the picture, for each network. SAM learned on large pictures, and finds finer edges in an enlarged one.
+    zooms = (1.1, 1.0)
 
     def forward(self, x: Tensor) -> list[Tensor]:
         sam, dino = load_networks(x.device)
@@ -31,14 +31,20 @@ class SamAndDino(nn.Module):
             return F.interpolate(x, size, mode="bilinear").to(fast_dtype(x.device))
 
         with torch.no_grad(), torch.autocast("cuda" if x.is_cuda else "cpu", enabled=False):
-            stages = sam.backbone(resized(_SAM_ZOOM, 32)).intermediate_hidden_states
+            stages = sam.backbone(resized(self.zooms[0], 32)).intermediate_hidden_states
             fine, middle, coarse, coarsest = (stage.permute(0, 3, 1, 2) for stage in stages)
             # Only the neck's coarsest output is worth its time: the others are linear in one stage each.
             top = F.interpolate(sam.neck.convs[0](coarsest), scale_factor=2)
-            patches = resized(1, _DINO_PATCH)
+            patches = resized(self.zooms[1], _DINO_PATCH)
             tokens = dino(patches).last_hidden_state[:, 1:]
             meaning = tokens.unflatten(1, [side // _DINO_PATCH for side in patches.shape[2:]])
             return [fine, middle, sam.neck.convs[1](coarse) + top, meaning.permute(0, 3, 1, 2)]
+
+
+class QuickSamAndDino(SamAndDino):
+    """The same networks on smaller pictures, for movies."""
+
+    zooms = (1.0, 0.7)
 
 
 @cache

@@ -14,16 +14,18 @@ from graph_ops import Graph
 from napari_gnnseg.devices import fast_precision
 from napari_gnnseg.models.config import Config
 from napari_gnnseg.models.efficientnet import EfficientNetB0
-from napari_gnnseg.models.foundation import SamAndDino
+from napari_gnnseg.models.foundation import QuickSamAndDino, SamAndDino
 from napari_gnnseg.models.map_net import MapNet, SmallCNN
 from napari_gnnseg.models.pixel_net import PixelNet
 from napari_gnnseg.models.region_net import RegionNet
 from napari_gnnseg.models.store import find_folder, read_folder, write_folder
+from napari_gnnseg.models.video_net import VideoNet
 from napari_gnnseg.options import shipped_models
 
 ENCODERS: dict[str, type[EfficientNetB0 | SamAndDino | SmallCNN]] = {
     "efficientnet-b0": EfficientNetB0,
     "sam2.1-tiny+dinov2-small": SamAndDino,
+    "sam2.1-tiny+dinov2-small-quick": QuickSamAndDino,
     "small-cnn": SmallCNN,
 }
 ALIGNMENT = 32
@@ -40,8 +42,11 @@ class Model(nn.Module):
         self.config = config
         self.encoder = encoder = ENCODERS[config.encoder]()
         sizes = encoder.channels, encoder.strides, config.decoder_channels
-        self.pixels: Any = MapNet(*sizes) if config.head == "maps" else PixelNet(*sizes, config.pixel_rounds)
-        self.regions = RegionNet(self.pixels.descriptors, config.region_channels, config.region_rounds)
+        scenes = VideoNet if config.head == "motion" else PixelNet
+        self.pixels: Any = MapNet(*sizes) if config.head == "maps" else scenes(*sizes, config.pixel_rounds)
+        self.regions = RegionNet(
+            self.pixels.descriptors, config.region_channels, config.region_rounds, movie=config.head == "motion"
+        )
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     @property

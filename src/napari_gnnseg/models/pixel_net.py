@@ -32,14 +32,15 @@ class PixelNet(Decoder):
 
     def forward(self, image: Tensor, levels: Sequence[Tensor]) -> Decoded:
         cells, *coarse = self.decode(image, levels)
-        embeddings = [embed(x) for embed, x in zip(self.embed, coarse, strict=True)]
-        return Decoded(cells, sum_at(coarse[0].shape[2:], embeddings[::-1]))
+        return Decoded(cells, self.embedding(coarse))
+
+    def embedding(self, coarse: Sequence[Tensor]) -> Tensor:
+        return sum_at(coarse[0].shape[2:], [embed(x) for embed, x in zip(self.embed, coarse, strict=True)][::-1])
+
+    def sketches(self, levels: Sequence[Tensor], size: Sequence[int]) -> list[Tensor]:
+        pairs = zip(self.inputs, levels, strict=True)
+        return [sum_at(size, [project.sketch(level)]) for project, level in pairs if project.sketch is not None]
 
     def describe(self, embedding: Tensor, levels: Sequence[Tensor]) -> Tensor:
         """The unit embedding beside the sketches: (1, descriptors * DESCRIPTOR, H / 4, W / 4)."""
-        sketches = [
-            sum_at(embedding.shape[2:], [project.sketch(level)])
-            for project, level in zip(self.inputs, levels, strict=True)
-            if project.sketch is not None
-        ]
-        return torch.cat([F.normalize(embedding), *sketches], dim=1)
+        return torch.cat([F.normalize(embedding), *self.sketches(levels, embedding.shape[2:])], dim=1)

@@ -8,10 +8,13 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from graph_ops import MPGNN, EdgeList, explicit_graph, ray_lift
+from graph_ops.mpgnn import Scores
 from napari_gnnseg.models.decoder import DESCRIPTOR
 
 APPEARANCE = 5
 CONTACT = 4
+OF_MOTION, IN_TIME = 4, 4
+"""In a movie, a node has this many more columns of appearance, and an edge this many more features in front."""
 _ANGLES = torch.arange(4) * math.pi / 4
 _DIRECTIONS = {2: torch.stack([_ANGLES.sin(), _ANGLES.cos()], dim=1), 3: torch.eye(3)}
 # Superpixels with descriptors are small parts of a scene. The others are a good part of an object each.
@@ -53,8 +56,7 @@ def pose(regions: Regions) -> Problem:
     base = EdgeList(regions.pairs[0], regions.pairs[1], count)
     ndim, described = regions.centres.shape[1], regions.descriptors.shape[1] > 0
     rays = ray_lift(base, lengths, regions.centres, directions=_DIRECTIONS[ndim], doublings=_DOUBLINGS[described])
-    # In a volume, sizes count as those of a section.
-    areas, contact_lengths = regions.sizes ** (2 / ndim), regions.contact_lengths ** (1 / (ndim - 1))
+    contact_lengths = regions.contact_lengths ** (1 / (ndim - 1))
     pairs = torch.cat([regions.pairs, torch.stack([rays.u, rays.v])], dim=1)
     ends = EdgeList(pairs[0], pairs[1], count).ends
 
@@ -73,54 +75,77 @@ def pose(regions: Regions) -> Problem:
             torch.cat([lengths, rays.longest]),
         ]
     )
-    u, v = ends(
-        F.normalize(regions.descriptors.unflatten(1, (regions.descriptors.shape[1] // DESCRIPTOR, DESCRIPTOR)), dim=2)
-    )
-    cosines = torch.einsum("egc,egc->eg", u, v)
-    log_size = areas.log()[:, None] / 2 - 2
-    size_u, size_v = ends(log_size)
-    apart = torch.sub(*ends(regions.centres)).abs()
-    if ndim == 3:
-        apart = torch.column_stack([apart[:, 0], apart[:, 1:].norm(dim=1)])
     edges = torch.column_stack(
         [
             F.pad(contact, (0, 0, 0, len(rays.u))),
             (path + 1e-3).log() / 2,
             path[:, 1:].clamp(max=2),
-            cosines,
-            (1.001 - cosines).log() / 2,
-            torch.sub(*ends(regions.appearance)).abs().sqrt(),
-            apart.log1p() / 2 - 1,
-            torch.minimum(size_u, size_v),
-            torch.maximum(size_u, size_v),
+            compare(regions, pairs),
         ]
     )
-    nodes = torch.column_stack([regions.descriptors * 3, regions.appearance, log_size])
+    nodes = torch.column_stack([regions.descriptors * 3, regions.appearance, _log_size(regions)])
     # Scores count pixels, so large superpixels matter more. Far pairs are many and less sure, so they fade.
     reach = torch.cat([(contact_lengths / _TYPICAL_CONTACT).sqrt(), rays.hops.float() ** -2])
     return Problem(pairs, base_count, nodes, edges, torch.mul(*ends(regions.sizes)).sqrt() * reach)
 
 
+def compare(regions: Regions, pairs: Tensor) -> Tensor:
+    """The last features of each edge: how alike its ends are, how far apart and how large."""
+    ends = EdgeList(pairs[0], pairs[1], len(regions.sizes)).ends
+    groups = regions.descriptors.unflatten(1, (regions.descriptors.shape[1] // DESCRIPTOR, DESCRIPTOR))
+    cosines = torch.einsum("egc,egc->eg", *ends(F.normalize(groups, dim=2)))
+    sizes, apart = ends(_log_size(regions)), torch.sub(*ends(regions.centres)).abs()
+    if apart.shape[1] == 3:
+        apart = torch.column_stack([apart[:, 0], apart[:, 1:].norm(dim=1)])
+    unlike = torch.sub(*ends(regions.appearance)).abs().sqrt()
+    return torch.column_stack(
+        [
+            cosines,
+            (1.001 - cosines).log() / 2,
+            unlike,
+            apart.log1p() / 2 - 1,
+            torch.minimum(*sizes),
+            torch.maximum(*sizes),
+        ]
+    )
+
+
+def _log_size(regions: Regions) -> Tensor:
+    # In a volume, sizes count as those of a section.
+    return (regions.sizes ** (2 / regions.centres.shape[1])).log()[:, None] / 2 - 2
+
+
 class RegionNet(nn.Module):
-    def __init__(self, descriptors: int, channels: int, rounds: int) -> None:
+    def __init__(self, descriptors: int, channels: int, rounds: int, *, movie: bool = False) -> None:
         super().__init__()
+        appearance = APPEARANCE + movie * OF_MOTION
         self.nodes = nn.Sequential(
             nn.Dropout(0.2 if descriptors else 0.0),
-            nn.Linear(descriptors * DESCRIPTOR + APPEARANCE + 1, channels),
+            nn.Linear(descriptors * DESCRIPTOR + appearance + 1, channels),
             nn.LayerNorm(channels),
         )
         self.gnn = MPGNN(
             channels,
             rounds=rounds,
             message="linear",
-            edge_channels=CONTACT + 2 * descriptors + APPEARANCE + 11,
+            edge_channels=movie * IN_TIME + CONTACT + 2 * descriptors + appearance + 11,
             edge_state=True,
             log_attention=True,
             residual=True,
         )
+        if movie:
+            self.moving = nn.Linear(channels, 1)
 
     def forward(self, problem: Problem) -> Tensor:
         """Affinity logits (rounds + 1, edges)."""
+        return self._scores(problem).logits
+
+    def judge(self, problem: Problem) -> tuple[Tensor, Tensor]:
+        """For a movie: those, and what to add to each node's logit of being on an object that moves."""
+        logits, features = self._scores(problem)
+        return logits, self.moving(features)[:, 0]
+
+    def _scores(self, problem: Problem) -> Scores:
         device = next(self.parameters()).device
         graph = explicit_graph(problem.pairs[0], problem.pairs[1], len(problem.nodes))
-        return self.gnn(graph, self.nodes(problem.nodes.to(device)), problem.edges.to(device)).logits
+        return self.gnn(graph, self.nodes(problem.nodes.to(device)), problem.edges.to(device))

@@ -1,6 +1,7 @@
 """From any pixel values and channels to the 8-bit RGB picture that the networks see."""
 
 import math
+from collections.abc import Iterable
 
 import cv2
 import numpy as np
@@ -10,14 +11,20 @@ _CLIPPED_PERCENT = 0.1
 _NOISE_REACH, _RAREST = 3, 20
 _SAMPLE = 1 << 16
 _ROWS_AT_ONCE = 1 << 18
+# Just over a half, so that no 8-bit value falls on a tie that its float copy would round the other way.
+_HALF = 0.501
+Limits = tuple[np.ndarray, np.ndarray]
+"""The values that become black and white: one pair, or one per channel."""
 
 
-def to_picture(image: np.ndarray, missing: np.ndarray | None = None, *, sparse: bool = False) -> np.ndarray:
+def to_picture(
+    image: np.ndarray, missing: np.ndarray | None = None, *, sparse: bool = False, limits: Limits | None = None
+) -> np.ndarray:
     """Stretch ``image`` (..., Y, X, C) to uint8 RGB, by statistics of all its pixels that are not ``missing``.
 
     Any positive gain and offset of the values gives the same picture, so the dtype does not matter. Three
     channels are RGB and are stretched together. Any other number are stretched one by one and given a hue each.
-    If its objects may be ``sparse``, the stretch reaches out for them.
+    If its objects may be ``sparse``, the stretch reaches out for them. A flat image may be given its ``limits``.
     """
     if image.ndim > 3:
         sheet, holes = (
@@ -27,23 +34,12 @@ def to_picture(image: np.ndarray, missing: np.ndarray | None = None, *, sparse: 
         return to_picture(sheet, holes, sparse=sparse).reshape(*image.shape[:-1], 3)
     if missing is not None and missing.all():
         return np.zeros((*image.shape[:2], 3), np.uint8)
-    step = max(math.isqrt(image.shape[0] * image.shape[1] // _SAMPLE), 1)
-    low, high = _range(image, missing, step, together=image.shape[2] == 3, sparse=sparse)
+    low, high = limits or _range(image, missing, sparse=sparse)
     gain = 255 / np.where(high > low, high - low, np.inf)
-    hues = None if image.shape[2] == 3 else _hues(high > low)
-    picture = np.empty((*image.shape[:2], 3), np.uint8)
-    rows = max(_ROWS_AT_ONCE // image.shape[1], 1)
-    for start in range(0, len(image), rows):
-        part = np.subtract(image[start : start + rows], low, dtype=np.float64)
-        if missing is not None:
-            part[missing[start : start + rows]] = 0
-        part *= gain
-        np.clip(part, 0, 255, out=part)
-        # Just over a half, so that no 8-bit value falls on a tie that its float copy would round the other way.
-        if image.shape[2] == 1:
-            picture[start : start + rows] = cv2.cvtColor((part + 0.501).astype(np.uint8), cv2.COLOR_GRAY2RGB)
-        else:
-            picture[start : start + rows] = (part if hues is None else part @ hues) + 0.501
+    if image.dtype == np.uint8 and image.shape[2] == 3:  # By a table, which is many times as fast.
+        picture = cv2.LUT(image, (((np.arange(256) - low) * gain).clip(0, 255) + _HALF).astype(np.uint8))
+    else:
+        picture = _stretched(image, missing, low, gain)
     if missing is not None:
         # The nearest known colour, so that the rim of a hole does not look like an object's.
         _, nearest = cv2.distanceTransformWithLabels(
@@ -53,10 +49,31 @@ def to_picture(image: np.ndarray, missing: np.ndarray | None = None, *, sparse: 
     return picture
 
 
-def _range(
-    image: np.ndarray, missing: np.ndarray | None, step: int, *, together: bool, sparse: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    """The values that become black and white: one pair, or one per channel."""
+def _stretched(image: np.ndarray, missing: np.ndarray | None, low: np.ndarray, gain: np.ndarray) -> np.ndarray:
+    hues = None if image.shape[2] == 3 else _hues(gain > 0)
+    picture = np.empty((*image.shape[:2], 3), np.uint8)
+    rows = max(_ROWS_AT_ONCE // image.shape[1], 1)
+    for start in range(0, len(image), rows):
+        part = np.subtract(image[start : start + rows], low, dtype=np.float64)
+        if missing is not None:
+            part[missing[start : start + rows]] = 0
+        part *= gain
+        np.clip(part, 0, 255, out=part)
+        if image.shape[2] == 1:
+            picture[start : start + rows] = cv2.cvtColor((part + _HALF).astype(np.uint8), cv2.COLOR_GRAY2RGB)
+        else:
+            picture[start : start + rows] = (part if hues is None else part @ hues) + _HALF
+    return picture
+
+
+def black_and_white(frames: Iterable[tuple[np.ndarray, np.ndarray | None]]) -> Limits | None:
+    """Limits that suit all these flat ``frames``, each with its missing pixels. None if there are no others."""
+    found = [_range(*frame, sparse=True) for frame in frames if frame[1] is None or not frame[1].all()]
+    return (np.min(found, axis=0)[0], np.max(found, axis=0)[1]) if found else None
+
+
+def _range(image: np.ndarray, missing: np.ndarray | None, *, sparse: bool) -> Limits:
+    step, together = max(math.isqrt(image.shape[0] * image.shape[1] // _SAMPLE), 1), image.shape[2] == 3
 
     def known(step: int) -> np.ndarray:
         pixels = image[::step, ::step] if missing is None else image[::step, ::step][~missing[::step, ::step]]

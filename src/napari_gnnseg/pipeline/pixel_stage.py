@@ -30,10 +30,19 @@ def run_pixel_stage(
             levels = model.encoder(image) if levels is None else levels
             cells, embedding = model.pixels(image, levels)
             descriptors = model.pixels.describe(embedding, levels)
-        cut = (-model.score_cells(graph_of(shape), cells, shape)[-1]).sigmoid().cpu()
-        down, across = Grid(shape).by_offset(cut)
-        padded = torch.stack([F.pad(down, (0, 0, 0, 1)), F.pad(across, (0, 1))])
+        cut = cut_planes(model, graph_of(shape), cells, shape)
         described = descriptors[0].permute(1, 2, 0).float().cpu().numpy()
-    colour = cv2.cvtColor(cv2.resize(picture, shape[::-1], interpolation=cv2.INTER_AREA), cv2.COLOR_RGB2Lab)
-    lab = (colour - np.float32(128)) / np.array([64, 24, 24], np.float32)
-    return Evidence(padded.numpy(), [*np.moveaxis(lab, 2, 0), np.abs(cv2.Laplacian(lab[..., 0], -1))], described)
+    colours = cv2.cvtColor(cv2.resize(picture, shape[::-1], interpolation=cv2.INTER_AREA), cv2.COLOR_RGB2Lab)
+    return Evidence(cut, colour_maps(colours), described)
+
+
+def cut_planes(model: Model, graph: Graph, cells: Tensor, shape: tuple[int, ...]) -> np.ndarray:
+    """The pixel MPGNN's `Evidence.cut`."""
+    down, across = Grid(shape).by_offset((-model.score_cells(graph, cells, shape)[-1]).sigmoid().cpu())
+    return torch.stack([F.pad(down, (0, 0, 0, 1)), F.pad(across, (0, 1))]).numpy()
+
+
+def colour_maps(colours: np.ndarray) -> list[np.ndarray]:
+    """The `Evidence.appearance` of cells in 8-bit Lab."""
+    lab = (colours - np.float32(128)) / np.array([64, 24, 24], np.float32)
+    return [*np.moveaxis(lab, 2, 0), np.abs(cv2.Laplacian(lab[..., 0], -1))]

@@ -19,18 +19,24 @@ _FLOOD_CELLS = 5 << 18
 _WEAK = 0.2
 
 
-def superpixels(cut: np.ndarray) -> np.ndarray:
+def superpixels(cut: np.ndarray, spacing: np.ndarray | None = None) -> np.ndarray:
     """A watershed on the edges' ``cut`` probabilities (ndim, *shape), numbered from 0 without gaps."""
     height = ndimage.gaussian_filter(cut.sum(0), _SEED_SIGMA)
     # Edges that run along a boundary are not cut. Without the height, slivers one cell wide would flood along them.
     ridges = ndimage.gaussian_filter(cut, _RIDGE_SIGMA, axes=range(1, cut.ndim)) + height
-    return _flood(-ridges, height == ndimage.minimum_filter(height, _SEED_WINDOW), None)
+    seeds = height == ndimage.minimum_filter(height, _SEED_WINDOW)
+    if spacing is not None:
+        at = np.array(np.nonzero(seeds))[:, np.argsort(height[seeds], kind="stable")]
+        squares = np.ravel_multi_index((*at // spacing[*at], spacing[*at]), (*seeds.shape, spacing.max() + 1))
+        seeds[:] = False
+        seeds[*at[:, np.unique(squares, return_index=True)[1]]] = True
+    return _flood(-ridges, seeds, None)
 
 
 def divide(evidence: Evidence, core: tuple[slice, ...]) -> np.ndarray:
     """The superpixels of the ``core`` of a block, or `BACKGROUND`. Fills in the cuts between layered planes."""
     if evidence.depth is None:
-        return superpixels(evidence.cut[:, *core])
+        return superpixels(evidence.cut[:, *core], evidence.seed_spacing)
     inside = None if evidence.foreground is None else evidence.foreground > FOREGROUND_LEVEL
     if not evidence.layered:
         return _around_peaks(evidence.cut[:, *core], evidence.depth[core], None if inside is None else inside[core])

@@ -15,13 +15,12 @@ from napari_gnnseg.devices import resolve_device
 from napari_gnnseg.inputs import array_like
 from napari_gnnseg.layers import is_layer, layer_axes, layer_data
 from napari_gnnseg.models.model import Model, ready_model
-from napari_gnnseg.options import KINDS, WINDOW, check_trust
+from napari_gnnseg.options import KINDS, MAX_RESULT, WINDOW, check_trust
 from napari_gnnseg.progress import Report, reporting
 from napari_gnnseg.refining.frames import frame_index, from_volume, read_frames, slices
 from napari_gnnseg.refining.stream import LEAST_WINDOW, Settings, refine_frames
 
 MAX_FRAME = 1 << 27
-MAX_RESULT = 1 << 32
 
 
 def refine(
@@ -53,7 +52,8 @@ def refine(
         Other tools' masks of the same clip. They vote on what is foreground; the ids are those of ``masks``.
     model : str, folder or Model, optional
         A model whose superpixels and features add to the evidence on large objects in a flat movie. The default
-        is the bundled ``"photo"`` for a colour movie, and none for others.
+        is the bundled ``"photo"`` for a colour movie, and none for others. ``"video"`` adds its foreground and
+        features to that.
     trust : float, optional
         From 0 (redraw the outlines) to 1 (keep them). By default it follows how consistent each object's masks are.
     kind : {"labels", "probabilities"}, optional
@@ -178,8 +178,8 @@ def _settings(window: int, trust: float | None, kind: str | None, model: Any, de
         raise ValueError(f"kind is {kind!r}. Pass one of {', '.join(KINDS)}.")
     place = resolve_device(device)
     network = None if model is None else ready_model(model, place)
-    if network is not None and network.config.head != "gnn":
-        raise ValueError("model has no features to add. Pass a model for photographs, or leave it out.")
+    if network is not None and network.config.head == "maps":
+        raise ValueError("model has no features to add. Pass a model for photographs or movies, or leave it out.")
     return Settings(int(window), None if trust is None else check_trust(trust), kind, network, place)
 
 

@@ -38,9 +38,19 @@ def look(
         assert evidence.descriptors is not None
         found.append(evidence.descriptors[: (grid[0] + 1) // 2, : (grid[1] + 1) // 2, :DESCRIPTOR].copy())
     embedding = np.stack(found)
-    components = np.linalg.eigh(np.cov(embedding.reshape(-1, DESCRIPTOR)[::17].T))[1][:, -_COMPONENTS:]
+    return snapped, fit_to_features(
+        embedding @ leading_components(embedding.reshape(-1, DESCRIPTOR)[::17]), colours, tube
+    )
+
+
+def leading_components(samples: np.ndarray) -> np.ndarray:
+    return np.linalg.eigh(np.cov(samples.T))[1][:, -_COMPONENTS:].astype(np.float32)
+
+
+def fit_to_features(described: np.ndarray, colours: np.ndarray, tube: Tube) -> np.ndarray:
+    """A `local_fit` to the ``colours`` and to ``described`` (T, Y', X', C), which covers the tube at any size."""
     features = np.empty((len(colours), colours.shape[1] + _COMPONENTS, *tube.shape), np.float32)
-    for frame, own, out in zip(embedding, colours, features, strict=True):
-        described = cv2.resize(frame @ components.astype(np.float32), shape[::-1]).transpose(2, 0, 1)
-        out[:-_COMPONENTS], out[-_COMPONENTS:, 0] = own, _WEIGHT * described
-    return snapped, local_fit(features, tube.mask)
+    for frame, own, out in zip(described, colours, features, strict=True):
+        resized = cv2.resize(frame, tube.shape[:0:-1]).transpose(2, 0, 1)
+        out[:-_COMPONENTS], out[-_COMPONENTS:, 0] = own, _WEIGHT * resized
+    return local_fit(features, tube.mask)

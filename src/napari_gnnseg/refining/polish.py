@@ -9,14 +9,15 @@ import numpy as np
 import torch
 
 from graph_ops import spectral_vote
+from napari_gnnseg.flow import optical_flow
 from napari_gnnseg.models.model import Model
 from napari_gnnseg.pipeline.intensities import to_picture
 from napari_gnnseg.refining.appearance import local_fit
-from napari_gnnseg.refining.flow import optical_flow
 from napari_gnnseg.refining.groups import find_groups
 from napari_gnnseg.refining.learned import look
 from napari_gnnseg.refining.tube import Tube, tubes
 from napari_gnnseg.refining.votes import Motion
+from napari_gnnseg.refining.watched import Watched
 
 # Objects shorter than this many pixels are too small for optical flow and for a model's superpixels.
 _LARGE, _TINY = 64, 20
@@ -25,6 +26,8 @@ _TRUST, _CONTRADICTED = 0.6, 0.035
 # Parts thinner than this many pixels are too fine for the evidence, and get that much more trust.
 _THIN, _THIN_TRUST = 9, 0.6
 _SHAKY_TRUST = 0.2
+# The shares of a movie model's foreground in the evidence, and of its features in the looks.
+_MOVING, _FEATURES = 0.3, 0.3
 # The weights of L, a and b.
 _LAB = np.array([1, 2, 2], np.float32)
 
@@ -36,6 +39,8 @@ class Polisher:
     model: Model | None
     device: torch.device
     tick: Callable[[], None]
+    watched: Callable[[], Watched] | None = None
+    """Gives what a model for movies saw in the window. It is slow, and only large objects need it."""
 
     def __call__(
         self, labels: np.ndarray, certainty: np.ndarray | None, movie: np.ndarray | None, *, noisy: bool
@@ -88,6 +93,10 @@ class Polisher:
         if large and self.model is not None:
             snapped, learned = look(self.model, tube, pictures, colours, self.tick)
             voting, looks = 0.3 * signed + 0.7 * (2 * snapped - 1), (colour + learned) / 2
+        moving = weight = np.zeros(1, np.float32)
+        if large and self.watched is not None:
+            moving, weight, learned = self.watched().look(tube, colours)
+            looks = looks + _FEATURES * (learned - looks)
         motion = Motion(colours, tube.in_picture(), None)
         if large:
             flowing = Motion(colours, tube.in_picture(), optical_flow(lab[:, 0, ..., 0], fine=tube.step > 1))
@@ -97,7 +106,8 @@ class Polisher:
         trust = _TRUST * math.exp(-_contradicted(motion, signed) / _CONTRADICTED)
         # The outline of a tiny object is all rounding, which says nothing against it.
         trust = max(trust, min(1.2 - tube.length / _TINY, 1))
-        return (motion.votes(voting, memory=0.85) + looks) / 2, colour, trust
+        evidence = (motion.votes(voting, memory=0.85) + looks) / 2
+        return evidence + _MOVING * weight * (moving - evidence), colour, trust
 
     def _filter(self, evidence: np.ndarray, pairwise: np.ndarray) -> np.ndarray:
         # The tube goes in as one frame with time as an axis of space, so a small one takes few calls.

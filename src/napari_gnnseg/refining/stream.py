@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from itertools import islice
 
 import numpy as np
@@ -15,6 +16,7 @@ from napari_gnnseg.refining.kinds import Masks
 from napari_gnnseg.refining.polish import Polisher
 from napari_gnnseg.refining.repair import repair
 from napari_gnnseg.refining.speckle import despeckle, restore_lost_ids
+from napari_gnnseg.refining.watched import Watched
 
 LEAST_WINDOW = 8
 # Large frames get a shorter window, of about this many pixels.
@@ -63,6 +65,9 @@ def _refine_window(frames: list[Frame], wanted: slice, kind: str | None, polishe
         movie = np.stack(images)
         if movie.shape[-1] == 4 and movie[..., 3].min() == movie[..., 3].max():  # Opaque RGBA.
             movie = movie[..., :3]
+        if polisher.model is not None and polisher.model.config.head == "motion":
+            watched = cache(partial(Watched, polisher.model, movie[:, 0], polisher.tick))
+            polisher = replace(polisher, model=None, watched=watched if movie.shape[1] == 1 else None)
         if polisher.model is None and _in_colour(movie):
             polisher = replace(polisher, model=ready_model(PHOTO_MODEL, polisher.device))
         certainty = np.ones(labels.shape, np.float16) if certainty is None else certainty

@@ -91,6 +91,8 @@ def train(
         base = MICROSCOPY_MODEL if not filled else PHOTO_MODEL if colour else PARTITION_MODEL
         log.info("Adapting %s", base)
     network = ready_model(base, place)
+    if network.config.head == "motion":
+        raise ValueError("base finds objects by their motion, which painted labels do not teach. Pass another model.")
     for source in sources:
         check_grid(network, source.layout.space_shape, source.spacing, None, "regions")
     walls = filled and (not network.config.background or all(frame.all() for frame in frames if frame.any()))

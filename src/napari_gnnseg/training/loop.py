@@ -19,6 +19,7 @@ from napari_gnnseg.training.muon import Muon
 log = logging.getLogger(__name__)
 _SECONDS_BETWEEN_CHECKPOINTS = 60
 _WARM_UP = 0.03
+_FEW_CHANNELS = 5
 
 
 def fit(
@@ -68,6 +69,17 @@ def fit(
             log.info(f"{stage}: step {step + 1} of {steps}, loss {np.mean(losses):.4f}")
             losses, last_saved = [], time.monotonic()
     module.eval()
+
+
+def rate_groups(module: nn.Module, *, rate: float, decay: float) -> list[dict[str, Any]]:
+    """Groups for `fit`, in which all layers but those that take a picture or give a few maps step orthogonally."""
+    free = [weight for weight in module.parameters() if weight.requires_grad]
+    inner = [weight for weight in free if weight.ndim > 1 and min(weight.shape[:2]) > _FEW_CHANNELS]
+    rest = [weight for weight in free if not any(weight is other for other in inner)]
+    return [
+        {"params": inner, "lr": rate, "weight_decay": decay, "orthogonal": True},
+        {"params": rest, "lr": rate, "weight_decay": 0.0},
+    ]
 
 
 def claim(work: Path, run: dict[str, object]) -> None:

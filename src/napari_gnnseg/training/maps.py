@@ -16,7 +16,7 @@ from napari_gnnseg.models.model import Model
 from napari_gnnseg.progress import Report
 from napari_gnnseg.training.crops import Crop, Crops
 from napari_gnnseg.training.labelled import UNKNOWN
-from napari_gnnseg.training.loop import fit
+from napari_gnnseg.training.loop import fit, rate_groups
 
 _BATCH = 6
 # The weights of a cut beside the background, and of one between two objects where there is a background.
@@ -54,12 +54,7 @@ def train_maps(
         return loss
 
     stage = nn.ModuleList([model.encoder, model.pixels])
-    inner = [weight for weight in stage.parameters() if weight.ndim > 1 and min(weight.shape[:2]) > SIZE + 1]
-    rest = [weight for weight in stage.parameters() if not any(weight is other for other in inner)]
-    groups = [
-        {"params": inner, "lr": rate, "weight_decay": 0.05, "orthogonal": True},
-        {"params": rest, "lr": rate, "weight_decay": 0.0},
-    ]
+    groups = rate_groups(stage, rate=rate, decay=0.05)
     fit(stage, groups, loss_at, stage="pixels", steps=steps, seed=seed, checkpoint=checkpoint, report=report)
 
 

@@ -1,6 +1,6 @@
 """Training the pixel stage."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -96,15 +96,19 @@ def pixel_losses(
     with fast_precision(image.device):
         cells, embedding = model.pixels(image, levels)
     truths = torch.from_numpy(view.truths.astype(np.int32)).to(image.device).permute(1, 2, 0)
+    far = far_loss(embedding[0].float(), truths[::2, ::2], rng, sparse=sparse)
+    return torch.stack([near_loss(model, cells, truths, sparse=sparse), far])
+
+
+def near_loss(model: Model, cells: Tensor, truths: Tensor, *, sparse: bool) -> Tensor:
     grid = Grid(truths.shape[:2])
     same, known = _affinity(*grid.ends(truths.flatten(0, 1)), sparse)
     logits = model.score_cells(grid, cells, grid.shape)
     stages = -(known * (same * F.logsigmoid(logits) + _CUT_WEIGHT * (1 - same) * F.logsigmoid(-logits))).mean(1)
-    near = stages[-1] + 0.2 * stages[:-1].sum()
-    return torch.stack([3 * near, _far_loss(embedding[0].float(), truths[::2, ::2], rng, sparse)])
+    return 3 * (stages[-1] + 0.2 * stages[:-1].sum())
 
 
-def _far_loss(embedding: Tensor, truths: Tensor, rng: np.random.Generator, sparse: bool) -> Tensor:
+def far_loss(embedding: Tensor, truths: Tensor, rng: np.random.Generator, *, sparse: bool) -> Tensor:
     shape = np.array(truths.shape[:2])
     first = rng.integers(shape, size=(_PAIRS, 2))
     offsets = rng.normal(size=(_PAIRS, 2)) * np.exp(rng.uniform(np.log(2), np.log(50), (_PAIRS, 1)))
@@ -121,17 +125,17 @@ def _affinity(first: Tensor, second: Tensor, sparse: bool) -> tuple[Tensor, Tens
     return (first == second).float().mean(1), known.float()
 
 
+def sample_levels(images: Iterable[Sequence[Tensor]]) -> list[Tensor]:
+    """Per level, (n, channels) from all the ``images``' levels."""
+    samples = [[x[0].flatten(1)[:, :: max(x[0, 0].numel() // 150, 1) | 1].T.float() for x in one] for one in images]
+    return [torch.cat(parts) for parts in zip(*samples, strict=True)]
+
+
 @torch.no_grad()
 def _fit_statistics(views: EncodedViews, *, sketches_only: bool = False) -> None:
-    samples = [
-        [level[0].flatten(1)[:, :: max(level[0, 0].numel() // 150, 1) | 1].T.float() for level in views[index][2]]
-        for index in range(min(_STATISTICS_VIEWS, views.per_pass))
-    ]
-    for layer, parts in zip(views.model.pixels.inputs, zip(*samples, strict=True), strict=True):
-        if sketches_only:
-            layer.fit_sketch(torch.cat(parts))
-        else:
-            layer.fit_moments(torch.cat(parts))
+    levels = sample_levels(views[index][2] for index in range(min(_STATISTICS_VIEWS, views.per_pass)))
+    for layer, samples in zip(views.model.pixels.inputs, levels, strict=True):
+        (layer.fit_sketch if sketches_only else layer.fit_moments)(samples)
 
 
 class _InUnitsOfItself(nn.Module):

@@ -21,7 +21,7 @@ class Recipe:
     seed: int = 0
     region_batch: int = 2
     data: str | None = None
-    """The microscopy data set, which the remaining fields are about. None is BSDS500."""
+    """The microscopy data set, which the remaining fields are about. None is BSDS500, or for a movie model DAVIS."""
     crop: int = 128
     jitter: float = 0.35
     diameters: tuple[float, float] | None = None
@@ -37,6 +37,13 @@ RECIPES = {
         pixel_steps=5000,
         region_passes=9,
         cached_passes=9,
+    ),
+    "video": Recipe(
+        Config(f"{_LARGE}-quick", area=320 * 569, head="motion", background=True),
+        pixel_steps=4000,
+        region_steps=1000,
+        region_passes=4,
+        cached_passes=20,
     ),
     "nuclei": Recipe(
         Config("small-cnn", head="maps", background=True, scale="objects", diameter=28.0, pixel_rounds=0),

@@ -12,11 +12,15 @@ from napari_gnnseg.models.efficientnet import EfficientNetB0
 from napari_gnnseg.models.model import Model
 from napari_gnnseg.progress import Report
 from napari_gnnseg.training.calibration import calibrate_microscopy, calibrate_scenes
+from napari_gnnseg.training.clips import read_footage
 from napari_gnnseg.training.crops import Crops
+from napari_gnnseg.training.encoded_clips import EncodedClips
 from napari_gnnseg.training.features import EncodedViews
 from napari_gnnseg.training.loop import claim
 from napari_gnnseg.training.maps import train_maps
 from napari_gnnseg.training.microscopy import DATA_SETS
+from napari_gnnseg.training.movie_pixels import train_movie_pixels
+from napari_gnnseg.training.movie_regions import train_movie_regions
 from napari_gnnseg.training.pixels import train_pixels
 from napari_gnnseg.training.recipes import Recipe
 from napari_gnnseg.training.regions import microscopy_example, scene_example, train_regions
@@ -25,6 +29,8 @@ from napari_gnnseg.training.views import Views
 
 def train(recipe: Recipe, data: Path, work: Path, device: torch.device, report: Report) -> Model:
     """Fit weights on the training part of ``data`` and priors on its validation part, resuming from ``work``."""
+    if recipe.config.head == "motion":
+        return _train_movies(recipe, data, work, device, report)
     if recipe.data is not None:
         return _train_microscopy(recipe, data, work, device, report)
     training, validation = examples(data, "train"), examples(data, "val")
@@ -58,4 +64,20 @@ def _train_microscopy(recipe: Recipe, data: Path, work: Path, device: torch.devi
     example = partial(microscopy_example, model, replace(crops, side=2 * recipe.crop), seed)
     train_regions(model, example, recipe.region_passes * len(training), recipe, work / "regions.pt", report)
     calibrate_microscopy(model, validation, report)
+    return model
+
+
+def _train_movies(recipe: Recipe, data: Path, work: Path, device: torch.device, report: Report) -> Model:
+    footage = read_footage(data)
+    claim(work, {"recipe": asdict(recipe), "clips": len(footage)})
+    torch.manual_seed(recipe.seed)
+    model = Model(recipe.config).eval().to(device)
+    clips, count = EncodedClips(footage, model, work / "features", recipe.seed), recipe.cached_passes * len(footage)
+    train_movie_pixels(
+        clips, count, steps=recipe.pixel_steps, seed=recipe.seed, checkpoint=work / "pixels.pt", report=report
+    )
+    fresh = range(count, count + recipe.region_passes * len(footage))
+    train_movie_regions(
+        clips, fresh, steps=recipe.region_steps, seed=recipe.seed, checkpoint=work / "regions.pt", report=report
+    )
     return model

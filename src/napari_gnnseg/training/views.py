@@ -41,7 +41,7 @@ class Views:
         # A cell's centre lies between its pixels.
         from_cells = to_source @ [[STRIDE, 0, (STRIDE - 1) / 2], [0, STRIDE, (STRIDE - 1) / 2], [0, 0, 1]]
         return View(
-            _recolour(rng, _warp(picture, to_source, size, cv2.INTER_LINEAR)),
+            recolour(rng, _warp(picture, to_source, size, cv2.INTER_LINEAR)),
             np.stack([_warp(truth, from_cells, size // STRIDE, cv2.INTER_NEAREST) for truth in truths]),
         )
 
@@ -64,7 +64,7 @@ def _warp(image: np.ndarray, to_source: np.ndarray, size: np.ndarray, interpolat
     return cv2.warpAffine(image, to_source, size[::-1].tolist(), flags=flags, borderMode=cv2.BORDER_REFLECT)
 
 
-def _recolour(rng: np.random.Generator, picture: np.ndarray) -> np.ndarray:
+def recolour(rng: np.random.Generator, picture: np.ndarray) -> np.ndarray:
     saturation = 0 if rng.random() < 0.08 else rng.uniform(0.6, 1.4)
     mix = saturation * np.eye(3) + (1 - saturation) * _LUMA
     if rng.random() < 0.15:

@@ -35,7 +35,8 @@ class SegmentWidget(Runner):
         self.model = widgets.ComboBox(
             label="Model",
             choices=[_AUTOMATIC, *shipped_models()],
-            tooltip="automatic is photo for colour and nuclei for all else. Only photo-large downloads (245 MB).",
+            tooltip="automatic is photo for colour and nuclei for all else. video finds what moves in a movie. "
+            "It and photo-large download 245 MB, once.",
         )
         self.method = widgets.ComboBox(
             label="Method",

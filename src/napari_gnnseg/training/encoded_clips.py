@@ -1,0 +1,59 @@
+"""Training clips with their optical flow and their key frames' features, computed once and kept on disk."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+from graph_ops import Flow
+from napari_gnnseg.atomic import atomic
+from napari_gnnseg.models.model import ALIGNMENT, Model
+from napari_gnnseg.pipeline.scale import grid_shape
+from napari_gnnseg.training.clips import Footage, draw_clip
+from napari_gnnseg.video.motion import cell_flow
+
+
+class EncodedClip(NamedTuple):
+    pictures: np.ndarray
+    labels: np.ndarray
+    flow: Flow
+    keys: dict[int, list[Tensor]]
+    """The encoder's levels for two of the frames."""
+
+
+class EncodedClips:
+    def __init__(self, footage: Sequence[Footage], model: Model, folder: Path, seed: int) -> None:
+        self._footage, self.model, self._folder, self._seed = footage, model, folder, seed
+        cells = grid_shape((9000, 16000), model.config)
+        self._size = [max(round(side * model.config.stride / ALIGNMENT), 2) * ALIGNMENT for side in cells]
+
+    def __getitem__(self, index: int) -> EncodedClip:
+        path = self._folder / f"{index}.safetensors"
+        if not path.exists():
+            with atomic(path) as partial:
+                save_file({name: x.contiguous() for name, x in self._compute(index).items()}, partial)
+        stored = load_file(path)
+        count = len(self.model.encoder.channels)
+        keys = {
+            t: [stored[f"{t}.{level}"].to(self.model.device).permute(0, 3, 1, 2) for level in range(count)]
+            for t in stored["keys"].tolist()
+        }
+        return EncodedClip(stored["pictures"].numpy(), stored["labels"].numpy(), Flow(*stored["flow"].float()), keys)
+
+    def _compute(self, index: int) -> dict[str, Tensor]:
+        clip, rng = (
+            draw_clip(self._footage, index, self._size, self._seed),
+            np.random.default_rng([self._seed, 6, index]),
+        )
+        gap = min(rng.choice([2, 3, 4], p=[0.4, 0.45, 0.15]), len(clip.labels) - 1)
+        keys = rng.integers(len(clip.labels) - gap) + np.array([0, gap])
+        found = {"pictures": torch.from_numpy(clip.pictures), "labels": torch.from_numpy(clip.labels)}
+        found |= {"flow": torch.stack(cell_flow(clip.pictures)).half(), "keys": torch.from_numpy(keys)}
+        for t in keys:
+            levels = self.model.encoder(self.model.prepare(clip.pictures[t]))
+            found |= {f"{t}.{level}": x.permute(0, 2, 3, 1) for level, x in enumerate(levels)}
+        return found

@@ -1,0 +1,89 @@
+"""Keeping an object in the foreground while it stands still, which the motion stream cannot see."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from napari_gnnseg.video.motion import Step, follow
+from napari_gnnseg.video.relating import Related
+
+# In cells per frame. An object counts once it has been faster than this for so many frames.
+_STILL, _PROOF = 0.15, 2
+_LEAST_CELLS = 16
+# In 8-bit steps of Lab, summed over the three.
+_TOLERANCE = 20
+# An object is given up once less than this share of it has looked unchanged for so many frames.
+_UNCHANGED, _PATIENCE = 0.5, 12
+# It needs no help while the network finds this share of it.
+_FOUND = 0.85
+_MOST = 32
+
+
+@dataclass
+class _Memory:
+    """An object as it was when it last moved."""
+
+    logits: np.ndarray
+    colours: np.ndarray
+    origins: np.ndarray
+    """(2, Y, X): the flow from the present frame to that one."""
+    stood: bool = False
+    unseen: int = 0
+
+
+def hold(frames: Iterable[Related], *, backward: bool = False) -> Iterator[Related]:
+    """Mark objects that have moved wherever they stand unchanged, in ``frames``' order. It changes the frames."""
+    memories: list[_Memory] = []
+    history = np.zeros(0, np.uint8)
+    for frame in frames:
+        step = frame.moment.ahead if backward else frame.moment.back
+        own = np.where(frame.held, -1, frame.moving)
+        if step is None or not history.size:
+            history = np.zeros(own.shape, np.uint8)
+        else:
+            speed = cv2.magnitude(*(step.flow - step.camera))
+            memories = [memory for memory in memories if _recall(memory, frame, step, own > 0)][-_MOST:]
+            history = follow(history, step.flow, cv2.INTER_NEAREST)
+            memories += _remember(own, frame.moment.colours, speed, history)
+        yield frame
+
+
+def _remember(logits: np.ndarray, colours: np.ndarray, speed: np.ndarray, history: np.ndarray) -> list[_Memory]:
+    """The pieces that have moved for long enough. Counts this frame into ``history``."""
+    count, pieces, table, _ = cv2.connectedComponentsWithStats((logits > 0).view(np.uint8))
+    runs, found = np.zeros(count, np.uint8), []
+    for piece in np.flatnonzero(table[1:, cv2.CC_STAT_AREA] >= _LEAST_CELLS)[:_MOST] + 1:
+        inside = pieces == piece
+        if np.median(speed[inside]) > _STILL:
+            runs[piece] = min(np.median(history[inside]) + 1, _PROOF)
+            if runs[piece] == _PROOF:
+                around = cv2.dilate(inside.view(np.uint8), np.ones((3, 3), np.uint8)) > 0
+                found.append(_Memory(np.where(around, logits, -8), colours, np.zeros((2, *logits.shape), np.float32)))
+    history[:] = runs[pieces]
+    return found
+
+
+def _recall(memory: _Memory, frame: Related, step: Step, found: np.ndarray) -> bool:
+    """Draw the object into ``frame`` if it stands there. Returns whether it may do so later."""
+    last = follow(memory.logits, memory.origins) > 0
+    if np.count_nonzero(last) < _LEAST_CELLS:
+        return False
+    drift = np.median((step.flow - step.camera)[:, last], axis=1)
+    still = bool(np.hypot(*drift) <= _STILL)
+    way = step.camera + drift[:, None, None] * still
+    memory.origins = np.stack([follow(part, way) for part in memory.origins]) + way
+    logits = follow(memory.logits, memory.origins)
+    change = cv2.blur(cv2.absdiff(follow(memory.colours, memory.origins), frame.moment.colours), (3, 3))
+    same, inside = cv2.transform(change, np.ones((1, 3))) < _TOLERANCE, logits > 0
+    if not still or not inside.any() or same[inside].mean() < _UNCHANGED:
+        # One that has stood before may only be hidden by something that passes. One that has not has moved on.
+        memory.unseen += 1
+        return memory.stood and memory.unseen <= _PATIENCE
+    memory.unseen, memory.stood = 0, True
+    if found[inside].mean() < _FOUND:
+        same = cv2.morphologyEx(same.view(np.uint8), cv2.MORPH_CLOSE, np.ones((5, 5), np.uint8)) > 0
+        frame.held[same & inside & ~found] = True
+        np.maximum(frame.moving, logits, out=frame.moving, where=same)
+    return True

@@ -1,0 +1,56 @@
+"""Making a window's foreground agree with itself: by how things look, and by the spectral filter."""
+
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+import torch
+from scipy.special import expit
+from torch import Tensor
+from torch.nn import functional as F
+
+from graph_ops import spectral_vote
+from napari_gnnseg.models.decoder import DESCRIPTOR
+from napari_gnnseg.video.motion import flow_of
+from napari_gnnseg.video.relating import MOVING, Related
+
+REACH, _WEIGHT, _SKIP, _COLOUR, _BIAS, _TEMPERATURE, _MOST, _BLUR = 24, 2.0, 2, 0.5, 1.0, 0.2, 1.0, 1.0
+_KERNEL, _ITERATIONS, _POWER, _SOFT = (3, 3, 3), 1, 0.2, 1.0
+
+
+def adapt(window: Sequence[Related], core: slice) -> list[Related]:
+    """Add to each superpixel the votes of those that look most like it in the other frames."""
+    looks = [_looks(frame) for frame in window]
+    votes = [frame.regions.appearance[:, MOVING] for frame in window]
+    adapted = []
+    for t in range(len(window))[core]:
+        frame, others = window[t], [u for u in range(t % 2, len(window), 2) if _SKIP < abs(u - t) <= REACH]
+        change = torch.full_like(votes[t], -_BIAS)
+        if others:
+            likeness, nearest = (
+                torch.stack(x) for x in zip(*((looks[t] @ looks[u].T).max(1) for u in others), strict=True)
+            )
+            said = torch.stack([votes[u][at] for u, at in zip(others, nearest, strict=True)])
+            change += _WEIGHT * ((likeness / _TEMPERATURE).softmax(0) * said).sum(0).clamp(max=_MOST)
+        adapted.append(
+            frame._replace(moving=frame.moving + cv2.GaussianBlur(change.numpy()[frame.superpixels], (0, 0), _BLUR))
+        )
+    return adapted
+
+
+def _looks(frame: Related) -> Tensor:
+    regions = frame.regions
+    sketches = F.normalize(regions.descriptors[:, DESCRIPTOR:].unflatten(1, (-1, DESCRIPTOR)), dim=2).flatten(1)
+    return F.normalize(torch.cat([sketches, _COLOUR * regions.appearance[:, :3]], dim=1))
+
+
+def smooth(window: Sequence[Related], core: slice) -> list[Related]:
+    """The spectral filter along the flow, with colour as its pairwise channels."""
+    if len(window) < 2:
+        return list(window)
+    unary = torch.from_numpy(expit(np.stack([frame.moving for frame in window]).clip(-8, 8) * _SOFT))
+    colours = torch.from_numpy(np.stack([frame.moment.colours for frame in window])).permute(0, 3, 1, 2) / 255
+    flow = flow_of([frame.moment for frame in window])
+    shares = spectral_vote(unary, colours, p=_POWER, alpha=1, kernel=_KERNEL, iterations=_ITERATIONS, flow=flow)
+    logits = shares.logit(1e-4).numpy()
+    return [frame._replace(moving=own) for frame, own in zip(window[core], logits[core], strict=True)]

@@ -1,0 +1,87 @@
+"""The stages that turn a movie's pictures into sightings, chained so that only a window of frames is in memory."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain
+
+from numpy import ndarray
+
+from napari_gnnseg.models.config import Config
+from napari_gnnseg.models.model import ALIGNMENT, Model
+from napari_gnnseg.pipeline.scale import grid_shape
+from napari_gnnseg.video.holding import hold
+from napari_gnnseg.video.motion import Moment, moments
+from napari_gnnseg.video.relating import Related, frame_graph, relate
+from napari_gnnseg.video.settling import adapt, smooth
+from napari_gnnseg.video.watching import watch
+from napari_gnnseg.video.windows import windows
+
+MAX_CELLS = 1 << 18
+"""A frame is seen whole, and attention grows with the square of its size."""
+_LEAST_SIDE = 64
+LOOK_BACK = 48
+"""An object is marked for at least this many frames before it first moves."""
+
+
+@dataclass(frozen=True)
+class Stages:
+    """What runs. The product always uses the defaults; benchmarks measure what each part adds."""
+
+    key_gap: int = 3
+    messages: bool = True
+    edges_in_time: bool = True
+    adaptation: bool = True
+    holding: bool = True
+    spectral: bool = True
+
+
+DEFAULT = Stages()
+
+
+def picture_shape(
+    shape: Sequence[int], config: Config, spacing: Sequence[float] | None = None, diameter: float | None = None
+) -> list[int]:
+    """The size at which the model sees frames of ``shape``."""
+    cells = grid_shape(shape, config, spacing=spacing, diameter=diameter)
+    size = [max(round(config.stride * side / ALIGNMENT) * ALIGNMENT, _LEAST_SIDE) for side in cells]
+    if (count := math.prod(size) // config.stride**2) > MAX_CELLS:
+        raise ValueError(
+            f"image and diameter {diameter} give a grid of {count:,} cells, and the limit for a movie is "
+            f"{MAX_CELLS:,}. Pass a larger diameter, or a part of the image."
+        )
+    return size
+
+
+def shots(pictures: Iterable[ndarray]) -> Iterator[Iterator[Moment]]:
+    """Each must be used up before the next."""
+    stream = moments(pictures)
+
+    def rest(moment: Moment) -> Iterator[Moment]:
+        while moment.ahead is not None:
+            yield (moment := next(stream))
+
+    return (chain([first], rest(first)) for first in stream)
+
+
+def foreground(model: Model, shot: Iterator[Moment], stages: Stages, tick: Callable[[], None]) -> Iterator[Related]:
+    """The frames of one shot, with their final logits of being on a moving object. Calls ``tick`` often."""
+
+    def staged(frames: Iterator, work: Callable[[list, slice], list], *sizes: int) -> Iterator[Related]:
+        for window, core in windows(frames, *sizes):
+            tick()
+            yield from work(window, core)
+
+    def scored(window: list, core: slice) -> list[Related]:
+        return relate(model, window, rounds=stages.messages, in_time=stages.edges_in_time)[core]
+
+    def held_back(window: list[Related], core: slice) -> list[Related]:
+        return list(hold(reversed(window), backward=True))[::-1][core]
+
+    rounds = model.config.region_rounds
+    frames = staged(map(frame_graph, watch(model, shot, stages.key_gap)), scored, 24, rounds, rounds)
+    if stages.adaptation:
+        frames = staged(frames, adapt, 16, 24, 24)
+    if stages.holding:
+        frames = hold(staged(frames, held_back, LOOK_BACK, 0, LOOK_BACK))
+    return staged(frames, smooth, 16, 2, 2) if stages.spectral else frames

@@ -1,0 +1,59 @@
+"""Running the pixel stage on every frame of a shot, and the encoder on its key frames only."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from graph_ops import Grid
+from napari_gnnseg.devices import fast_precision
+from napari_gnnseg.models.model import Model
+from napari_gnnseg.pipeline.pixel_stage import cut_planes
+from napari_gnnseg.video.carrying import Carrier
+from napari_gnnseg.video.motion import Moment, motion_maps
+
+
+class Seen(NamedTuple):
+    moment: Moment
+    moving: np.ndarray
+    """(Y, X): each cell's logit of being on an object that moves."""
+    cut: np.ndarray
+    descriptors: np.ndarray
+    """As in `Evidence`."""
+
+
+def watch(model: Model, shot: Iterator[Moment], gap: int) -> Iterator[Seen]:
+    """The first and last frames are key frames, and every ``gap``-th between."""
+    held = [next(shot)]
+    kept = {0: keep(model, held[0].picture)}
+    yield see(model, held, 0, kept)
+    while len(held := [held[-1], *islice(shot, gap)]) > 1:
+        kept = {0: kept[max(kept)], len(held) - 1: keep(model, held[-1].picture)}
+        for frame in range(1, len(held)):
+            yield see(model, held, frame, kept)
+
+
+@torch.inference_mode()
+def keep(model: Model, picture: np.ndarray, levels: Sequence[Tensor] | None = None) -> list[Tensor]:
+    """What is carried from a key frame: its appearance stream, and last its sketches."""
+    levels = model.encoder(model.prepare(picture)) if levels is None else levels
+    with fast_precision(model.device):
+        return [*model.pixels.keep(levels), model.pixels.sketch(levels)]
+
+
+@torch.inference_mode()
+def see(model: Model, shot: Sequence[Moment], frame: int, kept: Mapping[int, Sequence[Tensor]]) -> Seen:
+    moment, carry = shot[frame], Carrier(shot, frame, list(kept))
+    *appearance, sketches = carry(kept)
+    motion = torch.cat([torch.from_numpy(motion_maps(moment))[None], carry.doubt], dim=1)
+    with fast_precision(model.device):
+        motion = motion.to(model.device, memory_format=torch.channels_last)
+        found = model.pixels.watch(model.prepare(moment.picture), appearance, motion)
+    moving = found.moving[0, 0].float().cpu().numpy()
+    parts = F.normalize(found.embedding.float()), F.interpolate(sketches.float(), scale_factor=2, mode="bilinear")
+    descriptors = torch.cat(parts, dim=1)[0].permute(1, 2, 0).cpu().numpy()
+    return Seen(moment, moving, cut_planes(model, Grid(moving.shape), found.cells, moving.shape), descriptors)
