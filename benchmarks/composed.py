@@ -16,8 +16,8 @@ def read(data, kind, sequence):
 def compose(data, sequences, kind, seed):
     """A movie and its labels. In "cross", two objects pass each other over a real clip, which keeps its own object.
 
-    In the others the ground is the part of one frame that is above or below its object, and pans slowly. Of two objects,
-    the first stands for 10 frames, or is hidden for 5.
+    In the others the ground is the part of one frame that is above or below its object, and pans slowly. Of two
+    objects, the first stands for 10 frames, or is hidden for 5.
     """
     rng = np.random.default_rng([seed, KINDS.index(kind)])
     clips = [

@@ -1,6 +1,7 @@
 """Probabilistic geodesic lifting, by message passing."""
 
 import math
+from collections.abc import Callable
 
 import numba
 import numpy as np
@@ -14,7 +15,9 @@ from graph_ops.solvers import check_probability
 _MESSAGES_AT_ONCE = 1 << 23
 
 
-def geodesic_lift(graph: Graph, probability: Tensor, *, radius: int, detour: int | None = 0) -> tuple[Graph, Tensor]:
+def geodesic_lift(
+    graph: Graph, probability: Tensor, *, radius: int, detour: int | None = 0, tick: Callable[[], None] | None = None
+) -> tuple[Graph, Tensor]:
     """The `lifted_graph`, and its edges' cut probabilities ``1 - exp(-D)``.
 
     ``D`` is the shortest path between a lifted edge's ends, where a base edge has length ``-ln(1 - p)``. So the
@@ -33,6 +36,8 @@ def geodesic_lift(graph: Graph, probability: Tensor, *, radius: int, detour: int
     detour : int or None
         Paths have at most ``radius + detour`` edges. None allows any path, as Dijkstra's algorithm does. Then
         no channel can be shared, and time grows at least with the square of the nodes.
+    tick : callable, optional
+        Called between steps. The work stops if it raises.
 
     References
     ----------
@@ -68,6 +73,8 @@ def geodesic_lift(graph: Graph, probability: Tensor, *, radius: int, detour: int
         batch = torch.arange(start, min(start + width, channels), device=device)
         distance = lengths.new_full((count, len(batch)), math.inf).masked_fill_(channel[:, None] == batch, 0)
         for _ in range(hops):
+            if tick is not None:
+                tick()
             previous, distance = distance, passing.min_plus(distance, lengths)
             if torch.equal(previous, distance):
                 break

@@ -1,13 +1,14 @@
 """Multicuts, solved by elf."""
 
 import math
+from collections.abc import Callable
 from typing import Literal
 
-import bioimage_cpp as bic
 import numpy as np
 import torch
 from torch import Tensor
 
+from graph_ops.elf_solver import solve
 from graph_ops.graphs import merge_edges
 from graph_ops.passing import Graph, edges_of
 
@@ -38,7 +39,7 @@ def check_probability(probability: Tensor) -> None:
         raise ValueError("probability has values that are NaN or outside 0 to 1. Apply a sigmoid to logits.")
 
 
-def multicut(graph: Graph, costs: Tensor, *, solver: Solver = "gaec") -> Tensor:
+def multicut(graph: Graph, costs: Tensor, *, solver: Solver = "gaec", tick: Callable[[], None] | None = None) -> Tensor:
     """Partition ``graph`` into connected segments so that the summed cost of the cut edges is small.
 
     Parameters
@@ -50,6 +51,9 @@ def multicut(graph: Graph, costs: Tensor, *, solver: Solver = "gaec") -> Tensor:
     solver : {"gaec", "kernighan-lin"}
         Greedy additive edge contraction, alone or followed by Kernighan-Lin, which lowers the cost a little
         and can take 30 times as long.
+    tick : callable, optional
+        Called ten times a second during a long solve, which stops if it raises. With it, a problem of over a
+        million edges is solved in a process of its own.
 
     Returns
     -------
@@ -62,30 +66,27 @@ def multicut(graph: Graph, costs: Tensor, *, solver: Solver = "gaec") -> Tensor:
     >>> multicut(graph_ops.grid_graph((4,)), torch.tensor([2.0, -1.0, 3.0]))
     tensor([0, 0, 1, 1])
     """
-    from elf.segmentation.multicut import get_multicut_solver
-
-    solve = get_multicut_solver(_elf_name(solver))
-    pairs, summed = _simple_edges(graph, costs, "costs")
-    base = bic.graph.UndirectedGraph.from_unique_edges(graph.num_nodes(), pairs)
-    return _connected(base, pairs, solve(base, summed)).to(costs.device)
+    labels = solve(_elf_name(solver), graph.num_nodes(), *_simple_edges(graph, costs, "costs"), tick=tick)
+    return torch.from_numpy(labels).to(costs.device)
 
 
 def lifted_multicut(
-    graph: Graph, costs: Tensor, lifted: Graph, lifted_costs: Tensor, *, solver: Solver = "gaec"
+    graph: Graph,
+    costs: Tensor,
+    lifted: Graph,
+    lifted_costs: Tensor,
+    *,
+    solver: Solver = "gaec",
+    tick: Callable[[], None] | None = None,
 ) -> Tensor:
     """A `multicut` in which the edges of ``lifted`` add ``lifted_costs``, but cannot connect a segment.
 
     The solvers are greedy: a lifted edge of any finite cost may still end up cut.
     """
-    from elf.segmentation.lifted_multicut import get_lifted_multicut_solver
-
-    solve = get_lifted_multicut_solver(_elf_name(solver))
     if lifted.num_nodes() != graph.num_nodes():
         raise ValueError(f"lifted has {lifted.num_nodes()} nodes, but must share graph's {graph.num_nodes()}.")
-    pairs, summed = _simple_edges(graph, costs, "costs")
-    base = bic.graph.UndirectedGraph.from_unique_edges(graph.num_nodes(), pairs)
-    labels = solve(base, summed, *_simple_edges(lifted, lifted_costs, "lifted_costs"))
-    return _connected(base, pairs, labels).to(costs.device)
+    edges = *_simple_edges(graph, costs, "costs"), *_simple_edges(lifted, lifted_costs, "lifted_costs")
+    return torch.from_numpy(solve(_elf_name(solver), graph.num_nodes(), *edges, tick=tick)).to(costs.device)
 
 
 def _elf_name(solver: str) -> str:
@@ -105,9 +106,3 @@ def _simple_edges(graph: Graph, costs: Tensor, name: str) -> tuple[np.ndarray, n
     u, v = (ids.cpu().numpy() for ids in edges_of(graph))
     pairs, sums = merge_edges(u, v, values[:, None])
     return np.ascontiguousarray(pairs.T, np.uint64), sums[:, 0]
-
-
-def _connected(base: bic.graph.UndirectedGraph, pairs: np.ndarray, labels: np.ndarray) -> Tensor:
-    # Kernighan-Lin can leave one label on pieces that do not touch.
-    pieces = bic.graph.connected_components(base, labels[pairs[:, 0]] == labels[pairs[:, 1]])
-    return torch.from_numpy(pieces.astype(np.int64))

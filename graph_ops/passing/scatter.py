@@ -1,6 +1,7 @@
 """Explicit graphs on torch's gather and scatter."""
 
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from graph_ops.passing.base import Passing
@@ -20,6 +21,12 @@ class EdgeList(Passing):
         self._u, self._v, self._num_nodes = u.long(), v.long(), num_nodes
         self._source = torch.cat([self._u, self._v])
         self._target = torch.cat([self._v, self._u])
+
+    @classmethod
+    def from_pairs(cls, pairs: ArrayLike, num_nodes: int) -> "EdgeList":
+        """``pairs`` is (2, E)."""
+        u, v = torch.as_tensor(pairs)
+        return cls(u, v, num_nodes)
 
     def num_nodes(self) -> int:
         return self._num_nodes

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from functools import partial
 from os import PathLike
 from typing import Any
 
@@ -17,7 +18,7 @@ from napari_gnnseg.pipeline.intensities import to_picture
 from napari_gnnseg.pipeline.looking import Look, check_grid
 from napari_gnnseg.pipeline.own_maps import score_given
 from napari_gnnseg.pipeline.scored import Scored
-from napari_gnnseg.progress import Report, reporting
+from napari_gnnseg.progress import Preview, Report, reporting
 from napari_gnnseg.video.movie_graph import movie_graph
 
 log = logging.getLogger(__name__)
@@ -103,7 +104,7 @@ def segment(
         device=device,
         progress=progress,
     )
-    return graph.cut(detail=detail)
+    return graph.cut(detail=detail, progress=callable(progress) and progress)
 
 
 def build_graph(
@@ -119,10 +120,15 @@ def build_graph(
     superpixels: Any = None,
     device: str = "auto",
     progress: bool | Report = True,
+    preview: Preview | None = None,
 ) -> SegmentationGraph:
     """Do the slow part of `segment` once, so that ``.cut(detail=...)`` can be tried at many settings.
 
-    The parameters are those of `segment`.
+    The parameters are those of `segment`, and:
+
+    preview : callable, optional
+        For a stack, it gets ``(index, labels)`` as each image or volume is scored: rough labels for
+        ``result[index]``, whose ids are not final.
 
     Examples
     --------
@@ -157,8 +163,10 @@ def build_graph(
 
     if network is not None and watches:
         with reporting(progress) as report:
-            return movie_graph(source, network, name, diameter, report)
+            return movie_graph(source, network, name, diameter, report, preview=preview)
 
+    own = given.has_map or given.has_superpixels
+    prior = 0.5 if network is None or own else network.config.prior(method, len(layout.space))
     count, blocks = layout.count, 1
     frames: list[tuple[Scored, np.ndarray | None]] = []
     with reporting(progress) as report:
@@ -178,12 +186,7 @@ def build_graph(
                     given.cut(index), given.superpixels(index), look, picture, source.spacing, method, step
                 )
             frames.append((scored, missing))
+            if preview is not None and count > 1:
+                preview(*layout.place(index, scored.solve(prior, partial(step, 0, blocks))))
         report("segment", count * blocks, count * blocks)
-    own = given.has_map or given.has_superpixels
-    return SegmentationGraph(
-        layout,
-        source.spacing,
-        frames,
-        0.5 if network is None or own else network.config.prior(method, len(layout.space)),
-        name,
-    )
+    return SegmentationGraph(layout, source.spacing, frames, prior, name)

@@ -51,9 +51,19 @@ def _parser() -> argparse.ArgumentParser:
     for sub in (segment, refine, train):
         sub.add_argument("--overwrite", action="store_true", help="replace an output that exists")
 
-    segment.add_argument("source", type=Path, metavar="IN", help="a picture, a TIFF, a video, or a folder of frames")
     segment.add_argument(
-        "-o", "--out", type=Path, required=True, help="the labels: .tif, 16-bit .png, or a folder for a movie's frames"
+        "source",
+        type=Path,
+        nargs="+",
+        metavar="IN",
+        help="a picture, TIFF, video or folder of frames; or many, or a pattern",
+    )
+    segment.add_argument(
+        "-o",
+        "--out",
+        type=Path,
+        required=True,
+        help="the labels: .tif, 16-bit .png, or a folder for frames or many inputs",
     )
     segment.add_argument("--overlay", type=Path, metavar="PICTURE", help="also write a .png, .jpg or .mp4 to look at")
     segment.add_argument("--detail", type=float, default=0.5, help="0 (few objects) to 1 (many); default 0.5")

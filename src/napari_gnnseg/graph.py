@@ -1,18 +1,32 @@
-"""An image's scored graph, which can be cut at any level of detail."""
+"""An image's scored graph, which can be cut at any level of detail, corrected and inspected."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy.special import expit, logit
 
+from napari_gnnseg.correcting.enforcing import enforce
+from napari_gnnseg.correcting.relinking import relink
+from napari_gnnseg.correcting.renumbering import keep_ids
+from napari_gnnseg.correcting.strokes import Strokes, read_strokes
+from napari_gnnseg.given import read_ids
 from napari_gnnseg.inputs import Layout
 from napari_gnnseg.options import MAX_RESULT, check_detail
+from napari_gnnseg.pipeline.inspection import affinity_map, doubtful_contacts, edge_lines
 from napari_gnnseg.pipeline.scored import Scored
+from napari_gnnseg.progress import Report, reporting
 from napari_gnnseg.tracking.linking import link
 
 # The change in the cut prior's logit from detail 0 to detail 1.
 _DETAIL_SPAN = 8.0
+# Boundaries that would come with this much more detail count among the doubtful.
+_NEARLY = 0.2
+MAX_EDGES = 1 << 20
+Tick = Callable[[int], None] | None
+"""Called with the number of frames that are done. None if nobody can cancel."""
 
 
 def prior_at(detail: float, default: float) -> float:
@@ -48,44 +62,123 @@ class SegmentationGraph:
         self.model = model
         """Says which model scored it."""
 
-    def cut(self, *, detail: float = 0.5) -> np.ndarray:
+    def cut(
+        self,
+        *,
+        detail: float = 0.5,
+        join: Sequence[Any] = (),
+        split: Sequence[Any] = (),
+        previous: Any = None,
+        progress: bool | Report = False,
+    ) -> np.ndarray:
         """Solve the multicut of each image or volume, and link the objects through time.
 
         Parameters
         ----------
         detail : float
             From 0 (few objects) to 1 (many).
+        join : list of lists of strokes
+            The objects under each list's strokes become one, whether or not they touch. A stroke is one point, or
+            an array of points, in the labels' coordinates. Its points on the background are ignored, unless all are.
+        split : list of lists of strokes
+            Each list's strokes end in different objects. Strokes in different frames join or split tracks.
+        previous : array or napari layer, optional
+            Earlier labels. An object that has not changed keeps its id, and one that has takes the id of that
+            which it is most like, if it is free.
+        progress : bool or callable
+            As for `segment`.
 
         Returns
         -------
         uint32 array
-            The labels that `segment` gives at this ``detail``.
+            With only ``detail``, the labels that `segment` gives.
+
+        Examples
+        --------
+        >>> import napari_gnnseg as gs, skimage.data
+        >>> graph = gs.build_graph(skimage.data.coffee())
+        >>> labels = graph.cut(join=[[(5, 5), (390, 590)]], split=[[(150, 280), (150, 300)]])
+        >>> bool(labels[5, 5] == labels[390, 590]), bool(labels[150, 280] == labels[150, 300])
+        (True, False)
         """
-        prior = prior_at(check_detail(detail), self._prior)
-        labels = np.zeros(self._layout.shape, np.uint32)
-        outs = self._layout.frames_of(labels)
-        for (scored, missing), out in zip(self._frames, outs, strict=True):
-            out[...] = scored.solve(prior)
+        prior, strokes = prior_at(check_detail(detail), self._prior), read_strokes(join, split, self._layout)
+        check_result(self._layout)
+        if previous is not None and (previous := read_ids(previous, "previous", self.shape)).max() >= 1 << 32:
+            raise ValueError(f"previous has the id {previous.max()}. Pass ids that fit in 32 bits.")
+        labels = np.zeros(self.shape, np.uint32)
+        with reporting(progress) as report:
+            tick = (lambda done: report("cut", done, self._layout.count)) if callable(progress) else None
+            self._fill(self._layout.frames_of(labels), prior, strokes, tick)
+        return labels if previous is None else keep_ids(labels, previous)
+
+    def frames(self, *, detail: float = 0.5) -> Iterator[np.ndarray]:
+        """Each image or volume of `cut` in turn."""
+        return iter(self._layout.frames_of(self.cut(detail=detail)))
+
+    def doubts(self, *, detail: float = 0.5, count: int = 100) -> np.ndarray:
+        """A point on each of the ``count`` least certain boundaries, drawn or missed, with the least certain first."""
+        priors = [prior_at(check_detail(detail) + more, self._prior) for more in (0, _NEARLY)]
+        found = [doubtful_contacts(scored, *priors) for scored in self._scored()]
+        points = np.vstack([self._layout.points(index, places) for index, (_, places) in enumerate(found)])
+        return points[np.argsort(np.concatenate([sure for sure, _ in found]), kind="stable")[:count]]
+
+    def affinities(self) -> np.ndarray:
+        """In the labels' shape: the affinity of the edge on whose contact a pixel lies, and 1 within a superpixel."""
+        check_result(self._layout)
+        found = np.empty(self.shape, np.float32)
+        for out, scored in zip(self._layout.frames_of(found), self._scored(), strict=True):
+            out[...] = affinity_map(scored)
+        return found
+
+    def edges(self) -> tuple[np.ndarray, np.ndarray]:
+        """The edges within frames, for ``viewer.add_vectors``: (E, 2, ndim) starts and directions, and affinities."""
+        if (count := sum(scored.base.graph.num_edges() for scored in self._scored())) > MAX_EDGES:
+            raise ValueError(f"The graph has {count:,} edges, and the limit to show is {MAX_EDGES:,}. Segment a part.")
+        found = [edge_lines(scored) for scored in self._scored()]
+        lines = np.concatenate([self._layout.points(index, ends) for index, (ends, _) in enumerate(found)])
+        lines[:, 1] -= lines[:, 0]
+        return lines, np.concatenate([affinity for _, affinity in found])
+
+    def _scored(self) -> Iterator[Scored]:
+        return (scored for scored, _ in self._frames)
+
+    def _fill(self, outs: Sequence[np.ndarray], prior: float, strokes: Strokes, tick: Tick) -> None:
+        for index, ((scored, missing), out) in enumerate(zip(self._frames, outs, strict=True)):
+            own, waiting = strokes.part(strokes.frames == index), tick and partial(tick, index)
+            if waiting:
+                waiting()
+            if len(own.frames):
+                enforce(solved := scored.solved(prior, index, waiting), own, waiting)
+                solved.ids = np.unique(np.append(0, solved.ids), return_inverse=True)[1][1:]
+                out[...] = solved.paint(index)
+            else:
+                out[...] = scored.solve(prior, waiting)
             if missing is not None:
                 sizes = np.bincount(out.ravel())
                 out[missing] = 0
                 # What is nearly all in the holes was made up there, and goes to the background if there is one.
                 kept = np.bincount(out.ravel(), minlength=len(sizes)) > sizes * (0 if scored.sizes is None else 0.2)
-                kept[0] = False
+                kept[out[*own.places.T]], kept[0] = True, False
                 out[...] = (np.cumsum(kept) * kept)[out]
         used, length = 0, self._layout.length
         for first in range(0, len(outs), length):
             clip = outs[first : first + length]
-            tables = link(clip, self._spacing) if length > 1 else [np.arange(clip[0].max() + 1)]
+            if length == 1:
+                tables = [np.arange(clip[0].max() + 1)]
+            else:
+                tables = link(((tick and tick(len(outs))) or frame for frame in clip), self._spacing)
+                own = strokes.part((first <= strokes.frames) & (strokes.frames < first + length))
+                if len(np.unique(own.frames)) > 1:
+                    relink(
+                        tables,
+                        own,
+                        np.array([outs[t][*at] for t, at in zip(own.frames, own.places, strict=True)]),
+                        first,
+                    )
             if used or length > 1:
                 for out, table in zip(clip, tables, strict=True):
                     out[...] = np.where(table > 0, table + used, 0).astype(np.uint32)[out]
             used += max(int(table.max()) for table in tables)
-        return labels
-
-    def frames(self, *, detail: float = 0.5) -> Iterator[np.ndarray]:
-        """Each image or volume of `cut` in turn."""
-        return iter(self._layout.frames_of(self.cut(detail=detail)))
 
     def __repr__(self) -> str:
         return f"SegmentationGraph(shape={self._layout.shape}, axes={self._layout.axes!r}, model={self.model!r})"

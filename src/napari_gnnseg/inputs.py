@@ -52,6 +52,20 @@ class Layout:
         moved = np.moveaxis(array, order, range(len(order)))
         return [moved[index] for index in np.ndindex(moved.shape[: len(order) - len(self.space)])]
 
+    def points(self, index: int, places: np.ndarray) -> np.ndarray:
+        """``places`` (..., ndim) in the image or volume ``index``, as coordinates of the labels."""
+        along = dict(zip("ITZ", (*divmod(index, self.length), 0), strict=True))
+        along |= dict(zip(self.space, np.moveaxis(places, -1, 0), strict=True))
+        return np.stack([along[letter] + 0 * places[..., 0] for letter in self.axes], axis=-1)
+
+    def place(self, index: int, frame: np.ndarray) -> tuple[tuple[int | slice, ...], np.ndarray]:
+        """Where the image or volume ``index`` lies in the labels, and ``frame`` with its axes in their order."""
+        at = self.points(index, np.zeros(len(self.space), int)).tolist()
+        order = [self.space.index(letter) for letter in self.axes if letter in self.space]
+        return tuple(
+            slice(None) if a in self.space else n for a, n in zip(self.axes, at, strict=True)
+        ), frame.transpose(order)
+
     def _size(self, letter: str) -> int:
         return self.shape[self.axes.index(letter)] if letter in self.axes else 1
 

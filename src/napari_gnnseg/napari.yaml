@@ -18,16 +18,31 @@ contributions:
     - id: napari-gnnseg.moving_objects
       title: Moving objects
       python_name: napari_gnnseg.samples:moving_objects
+    - id: napari-gnnseg.nuclei_3d
+      title: Nuclei (3D)
+      python_name: napari_gnnseg.samples:nuclei_3d
+    - id: napari-gnnseg.time_lapse
+      title: Dividing nuclei (time-lapse)
+      python_name: napari_gnnseg.samples:time_lapse
+    - id: napari-gnnseg.noisy_masks
+      title: Noisy masks (movie)
+      python_name: napari_gnnseg.samples:noisy_masks
+    - id: napari-gnnseg.teach
+      title: Teach
+      python_name: napari_gnnseg.widgets.teach:TeachWidget
   widgets:
     - command: napari-gnnseg.segment
       display_name: Segment
     - command: napari-gnnseg.refine
       display_name: Refine masks
+    - command: napari-gnnseg.teach
+      display_name: Teach
   menus:
     napari/layers/filter:
       - command: napari-gnnseg.refine
     napari/layers/segment:
       - command: napari-gnnseg.segment
+      - command: napari-gnnseg.teach
   sample_data:
     - command: napari-gnnseg.astronaut
       key: astronaut
@@ -38,3 +53,12 @@ contributions:
     - command: napari-gnnseg.moving_objects
       key: moving_objects
       display_name: Moving objects (movie)
+    - command: napari-gnnseg.nuclei_3d
+      key: nuclei_3d
+      display_name: Nuclei (3D)
+    - command: napari-gnnseg.time_lapse
+      key: time_lapse
+      display_name: Dividing nuclei (time-lapse)
+    - command: napari-gnnseg.noisy_masks
+      key: noisy_masks
+      display_name: Noisy masks (movie)

@@ -2,9 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 Report = Callable[[str, int, int], None]
 """Called with ``(stage, done, total)``. If it raises, the work stops and the exception propagates."""
+OnLoss = Callable[[float], None]
+Preview = Callable[[tuple[int | slice, ...], Any], None]
 
 
 def silent(stage: str, done: int, total: int) -> None:

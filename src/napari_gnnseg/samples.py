@@ -1,4 +1,4 @@
-"""Sample data for napari's File menu. These photographs come with scikit-image, so they need no network."""
+"""Sample data for napari's File menu. It is made up, or comes with scikit-image, so it needs no network."""
 
 from typing import Any
 
@@ -39,3 +39,63 @@ def _film(frames: int = 30) -> tuple[np.ndarray, np.ndarray]:
         scene[:120, 220:244], names[:120, 220:244] = post, 0
         picture[:], ids[:] = scene[:, t : t + 416], names[:, t : t + 416]
     return movie, labels
+
+
+def nuclei_3d() -> LayerData:
+    """Made up: forty nuclei in a stack whose planes are three pixels apart."""
+    rng, spacing = np.random.default_rng(1), np.array([0.9, 0.3, 0.3])
+    places = np.indices((2, 6, 6)).reshape(3, -1).T
+    centres = (rng.permutation(places)[:40] + rng.uniform(0.35, 0.65, (40, 3))) * [10.5, 9.5, 9.5]
+    labels = _balls((24, 192, 192), centres, rng.uniform(3.2, 4.4, 40), spacing)
+    looks = {"scale": spacing, "units": ("um",) * 3, "axis_labels": ("z", "y", "x")}
+    return [(_stained(rng, labels), {"name": "nuclei", **looks}, "image")]
+
+
+def time_lapse() -> LayerData:
+    """Made up: nuclei that wander, three of which divide."""
+    movie = _stained(np.random.default_rng(2), _wandering())
+    return [(movie, {"name": "time-lapse", "axis_labels": ("t", "y", "x")}, "image")]
+
+
+def noisy_masks() -> LayerData:
+    """`moving_objects` with masks that have holes, specks and a lost frame."""
+    rng, (movie, masks) = np.random.default_rng(3), _film()
+    for mask in masks:
+        inside = np.argwhere(mask)
+        for value, centres in ((0, rng.choice(inside, 3)), (rng.integers(1, 3), rng.integers(mask.shape, size=(4, 2)))):
+            mask[_balls(mask.shape, centres, rng.uniform(3, 7, len(centres))) > 0] = value
+    masks[7] = 0
+    axes = {"axis_labels": ("t", "y", "x")}
+    return [
+        (movie, {"name": "movie", "rgb": True, **axes}, "image"),
+        (masks, {"name": "noisy masks", **axes}, "labels"),
+    ]
+
+
+def _wandering(frames: int = 20) -> np.ndarray:
+    rng = np.random.default_rng(2)
+    starts = (np.indices((4, 4)).reshape(2, -1).T + rng.uniform(0.45, 0.55, (16, 2))) * 64
+    paths = starts + rng.normal(0, 1.2, (frames, 16, 2)).cumsum(0)
+    radii, labels = rng.uniform(11, 14, 16), []
+    for t, centres in enumerate(paths):
+        parents = [cell for cell, when in ((2, 6), (5, 10), (12, 14)) if t >= when]
+        apart, sizes = np.zeros((16, 2)), radii.copy()
+        apart[parents], sizes[parents] = (4, 11.5), 0.75 * radii[parents]
+        labels.append(_balls((256, 256), [*centres + apart, *(centres - apart)[parents]], [*sizes, *sizes[parents]]))
+    return np.stack(labels)
+
+
+def _balls(shape: tuple[int, ...], centres: Any, radii: Any, spacing: Any = 1) -> np.ndarray:
+    labels, steps = np.zeros(shape, np.uint8), np.broadcast_to(spacing, len(shape))
+    for name, (centre, radius) in enumerate(zip(centres, radii, strict=True), 1):
+        axes = zip(np.indices(shape, sparse=True), steps, centre, strict=True)
+        labels[sum((at * step - middle) ** 2 for at, step, middle in axes) < radius**2] = name
+    return labels
+
+
+def _stained(rng: np.random.Generator, labels: np.ndarray) -> np.ndarray:
+    from scipy.ndimage import gaussian_filter
+
+    shades = np.append(0.08, rng.uniform(0.6, 1, 255))[labels]
+    grain = 1 + gaussian_filter(rng.normal(0, 0.7, labels.shape), 1.5, axes=(1, 2))
+    return rng.poisson(150 * gaussian_filter(shades * grain, 1, axes=(1, 2))).astype(np.uint16)

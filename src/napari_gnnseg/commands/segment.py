@@ -12,6 +12,7 @@ from PIL import Image
 
 from napari_gnnseg.atomic import atomic
 from napari_gnnseg.axes import SPATIAL, check_axes
+from napari_gnnseg.commands.batch import expand, for_each, is_pattern
 from napari_gnnseg.commands.outputs import check_output
 from napari_gnnseg.files import LABEL_SUFFIXES, ImageFile, read_image, upright, write_labels, write_picture
 from napari_gnnseg.lazy import Frames
@@ -27,9 +28,36 @@ from napari_gnnseg.movies import (
 from napari_gnnseg.options import MAX_PIXELS, check_detail
 
 log = logging.getLogger(__name__)
+_MAPS = ("boundaries", "affinities", "superpixels")
+_WRITTEN = (".csv", ".jpg", ".jpeg", ".mp4")
 
 
-def run(
+def run(source: list[Path], out: Path, *, overlay: Path | None, table: Path | None, **options: Any) -> None:
+    if len(source) == 1 and not is_pattern(source[0]):
+        _segment(source[0], out, overlay=overlay, table=table, **options)
+        return
+    if any(options[name] for name in _MAPS):
+        raise ValueError("A map or superpixels belong to one image. Pass one input with them.")
+    if named := [
+        path for path in (out, overlay, table) if path and path.suffix.lower() in (*_WRITTEN, *LABEL_SUFFIXES)
+    ]:
+        raise ValueError(f"With several inputs, {named[0]} must be a folder.")
+    sources = expand(source)
+    check_detail(options["detail"])
+    if options["model"] is not None:
+        from napari_gnnseg.devices import resolve_device
+        from napari_gnnseg.models.model import ready_model
+
+        options["model"] = ready_model(options["model"], resolve_device(options["device"]))
+
+    def work(one: Path, labels: Path) -> None:
+        picture = overlay and overlay / f"{labels.stem}{'.mp4' if is_movie(one) else '.png'}"
+        _segment(one, labels, overlay=picture, table=table and table / f"{labels.stem}.csv", **options)
+
+    for_each(sources, out, work, overwrite=options["overwrite"])
+
+
+def _segment(
     source: Path,
     out: Path,
     *,
@@ -42,7 +70,7 @@ def run(
     **options: Any,
 ) -> None:
     check_detail(detail)
-    maps = {name: path for name in ("boundaries", "affinities", "superpixels") if (path := options.pop(name))}
+    maps = {name: path for name in _MAPS if (path := options.pop(name))}
     check_output(out, LABEL_SUFFIXES if out.suffix and not out.is_dir() else None, [source, *maps.values()], overwrite)
     if table is not None:
         check_output(table, (".csv",), [source], overwrite)

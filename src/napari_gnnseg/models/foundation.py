@@ -8,10 +8,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from napari_gnnseg.devices import fast_dtype
+from napari_gnnseg.downloads import DINO, SAM
 
-# Pinned, because the trained heads fit these very weights.
-SAM = ("facebook/sam2.1-hiera-tiny", "de431c4043854a71d8101e17995dfe596bf101a5")
-DINO = ("facebook/dinov2-small", "ed25f3a31f01632728cabb09d1542f84ab7b0056")
 _DINO_PATCH = 14
 
 
@@ -52,7 +50,7 @@ def load_networks(device: torch.device) -> tuple[Any, Any]:
     """SAM's image encoder and DINOv2, from the Hugging Face cache or, the first time, from the hub."""
     from transformers import Dinov2Model, Sam2VideoModel, logging
 
-    def fetch(kind: Any, name: str, revision: str) -> Any:
+    def fetch(kind: Any, name: str, revision: str, _: int) -> Any:
         # SAM's config draws a deprecation notice that a user can do nothing about.
         verbosity = logging.get_verbosity()
         logging.set_verbosity_error()
@@ -60,8 +58,8 @@ def load_networks(device: torch.device) -> tuple[Any, Any]:
             return kind.from_pretrained(name, revision=revision, use_safetensors=True, use_kernels=False)
         except OSError as error:
             raise OSError(
-                f"This model needs {SAM[0]} and {DINO[0]} from huggingface.co (245 MB, once), and {name} "
-                'could not be fetched. Connect to the internet, or use the bundled model "photo".'
+                f"This model needs {SAM[0]} and {DINO[0]} from huggingface.co ({SAM[2] + DINO[2]} MB, once), and "
+                f'{name} could not be fetched. Connect to the internet, or use the bundled model "photo".'
             ) from error
         finally:
             logging.set_verbosity(verbosity)

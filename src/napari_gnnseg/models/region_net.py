@@ -13,8 +13,8 @@ from napari_gnnseg.models.decoder import DESCRIPTOR
 
 APPEARANCE = 5
 CONTACT = 4
-OF_MOTION, IN_TIME = 4, 4
-"""In a movie, a node has this many more columns of appearance, and an edge this many more features in front."""
+OF_MOTION, IN_TIME, OF_PIECES = 4, 4, 4
+"""In a movie, a node has this many more columns of appearance, and an edge these many more features in front."""
 _ANGLES = torch.arange(4) * math.pi / 4
 _DIRECTIONS = {2: torch.stack([_ANGLES.sin(), _ANGLES.cos()], dim=1), 3: torch.eye(3)}
 # Superpixels with descriptors are small parts of a scene. The others are a good part of an object each.
@@ -128,7 +128,7 @@ class RegionNet(nn.Module):
             channels,
             rounds=rounds,
             message="linear",
-            edge_channels=movie * IN_TIME + CONTACT + 2 * descriptors + appearance + 11,
+            edge_channels=movie * (IN_TIME + OF_PIECES) + CONTACT + 2 * descriptors + appearance + 11,
             edge_state=True,
             log_attention=True,
             residual=True,

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -18,7 +19,7 @@ from napari_gnnseg.pipeline.noise import denoised
 from napari_gnnseg.pipeline.pixel_stage import run_pixel_stage
 from napari_gnnseg.pipeline.regions import join, summarise
 from napari_gnnseg.pipeline.scale import at_model_scale, grid_shape
-from napari_gnnseg.pipeline.scored import Scored
+from napari_gnnseg.pipeline.scored import Scored, relief_of
 from napari_gnnseg.pipeline.upsample import upsample
 
 Step = Callable[[int, int], None]
@@ -55,6 +56,7 @@ class Look:
         self.grid = grid_shape(picture.shape[:-1], model.config, spacing=spacing, diameter=diameter)
         self.steps = (np.multiply(picture.shape[:-1], spacing) / self.grid).tolist()
         self._anisotropy = anisotropy(self.grid, self.steps)
+        self._relief = np.empty(self.grid, np.uint8)
 
     def blocks(self, *, explicit: bool = False) -> Iterator[tuple[Block, Evidence]]:
         model, layered = self._model, is_layered(self._anisotropy)
@@ -65,9 +67,11 @@ class Look:
             part = scaled[*(slice(model.config.stride * s.start, model.config.stride * s.stop) for s in block.outer)]
             if scene:
                 tick()
-                yield block, run_pixel_stage(model, part, graph_of=grid_graph if explicit else Grid)
+                evidence = run_pixel_stage(model, part, graph_of=grid_graph if explicit else Grid)
             else:
-                yield block, run_map_stage(model, part, self._anisotropy, tick)
+                evidence = run_map_stage(model, part, self._anisotropy, tick)
+            self._relief[block.core] = relief_of(evidence.cut[int(evidence.layered) :, *block.inner])
+            yield block, evidence
 
     def regions(self) -> tuple[np.ndarray, Regions]:
         """The superpixel of each cell, and their graph."""
@@ -79,6 +83,7 @@ class Look:
         if method == "regions":
             superpixels, regions = self.regions()
             thickness = self.steps[0] / self.steps[-1] if len(self.grid) == 3 else 1
-            return by_regions(self._model, regions, upsample(superpixels, self._picture), thickness)
+            scored = by_regions(self._model, regions, upsample(superpixels, self._picture), thickness)
+            return replace(scored, relief=self._relief)
         blocks = self.blocks(explicit=self._model.device.type == "cpu")
-        return by_pixels(*stitch(self.grid, blocks), self._picture, lift=method == "lifted")
+        return by_pixels(*stitch(self.grid, blocks), self._picture, self._step, lift=method == "lifted")

@@ -1,6 +1,6 @@
 """The three ways from evidence to a multicut problem."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 import numpy as np
@@ -66,7 +66,9 @@ def stitch(grid: Sequence[int], blocks: Iterable[tuple[Block, Evidence]]) -> tup
     return cut, inside
 
 
-def by_pixels(cut: np.ndarray, inside: np.ndarray | None, picture: np.ndarray, *, lift: bool) -> Scored:
+def by_pixels(
+    cut: np.ndarray, inside: np.ndarray | None, picture: np.ndarray, step: Callable[[int, int], None], *, lift: bool
+) -> Scored:
     """The pixel grid with the probabilities ``cut`` (ndim, *grid), and its geodesic lifting if asked for."""
     grid = cut.shape[1:]
     graph = grid_graph(grid)
@@ -74,7 +76,9 @@ def by_pixels(cut: np.ndarray, inside: np.ndarray | None, picture: np.ndarray, *
     probability = torch.from_numpy(np.concatenate(thin))
     if inside is not None:
         probability[torch.ne(*(torch.from_numpy(inside.ravel())[end] for end in graph.edges()))] = 1
-    lifted = Edges(*geodesic_lift(graph, probability, radius=_LIFTING_RADIUS)) if lift else None
+    lifted = (
+        Edges(*geodesic_lift(graph, probability, radius=_LIFTING_RADIUS, tick=partial(step, 0, 1))) if lift else None
+    )
     paint = partial(_paint_cells, grid, inside, picture)
     return Scored(Edges(graph, probability), lifted, paint, None if inside is None else inside.ravel(), len(grid))
 

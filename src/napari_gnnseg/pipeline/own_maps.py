@@ -17,7 +17,7 @@ from napari_gnnseg.pipeline.looking import Look, Step
 from napari_gnnseg.pipeline.methods import by_pixels, painter, stitch
 from napari_gnnseg.pipeline.regions import join, summarise
 from napari_gnnseg.pipeline.scale import resize
-from napari_gnnseg.pipeline.scored import Edges, Scored
+from napari_gnnseg.pipeline.scored import Edges, Scored, relief_of
 from napari_gnnseg.pipeline.superpixels import BACKGROUND
 
 # The distance from a boundary, in pixels, at which the depth is a half.
@@ -55,7 +55,7 @@ def score_given(
     # A thick boundary would fall into single pixels, so only its watershed line is kept.
     labels = _watershed(cut, inside, spacing, step)
     cut = cut * [np.diff(labels, axis=axis, append=0) != 0 for axis in range(len(cut))]
-    return by_pixels(cut, inside, picture, lift=method == "lifted")
+    return by_pixels(cut, inside, picture, step, lift=method == "lifted")
 
 
 def _cuts_of_model(look: Look, shape: Sequence[int]) -> tuple[np.ndarray, np.ndarray | None]:
@@ -81,7 +81,9 @@ def _by_mean_contact(
     lengths, cuts = torch.from_numpy(sums).T
     graph = EdgeList(torch.from_numpy(pairs[0]), torch.from_numpy(pairs[1]), int(superpixels.max()) + 1)
     sizes = None if inside is None else np.bincount(superpixels[superpixels != BACKGROUND])
-    return Scored(Edges(graph, cuts / lengths, lengths), None, painter(superpixels), sizes, len(cut))
+    return Scored(
+        Edges(graph, cuts / lengths, lengths), None, painter(superpixels), sizes, len(cut), relief=relief_of(cut)
+    )
 
 
 def _watershed(cut: np.ndarray, inside: np.ndarray | None, spacing: Sequence[float], step: Step) -> np.ndarray:

@@ -4,9 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from graph_ops import Graph, cut_costs, lifted_multicut, multicut
+from graph_ops.passing import edges_of
+from napari_gnnseg.correcting.enforcing import NO_EDGES, Costs, Solved
 
 # Where there is a background, a segment must have this many cells along each axis, and this share of the usual
 # object's width.
@@ -23,6 +26,10 @@ class Edges:
     def costs(self, prior: float) -> Tensor:
         return self.weights * cut_costs(self.probability, prior=prior)
 
+    def arrays(self, prior: float) -> Costs:
+        pairs = torch.stack(edges_of(self.graph)).long()
+        return Costs(*(x.cpu().numpy() for x in (pairs, self.costs(prior), self.probability)))
+
 
 @dataclass(frozen=True)
 class Scored:
@@ -35,24 +42,45 @@ class Scored:
     ndim: int = 2
     certainty: np.ndarray | None = None
     """Each node's mean probability of not being background."""
+    relief: np.ndarray | None = None
+    """The `relief_of` the cells, by which a superpixel is divided if a split lies within it."""
 
-    def solve(self, prior: float) -> np.ndarray:
+    def solve(self, prior: float, tick: Callable[[], None] | None = None) -> np.ndarray:
         """The labels of the pixels, from 1 without gaps, and 0 for the background."""
+        return self.paint(np.append(self.segments(prior, tick), 0).astype(np.int32))
+
+    def nodes(self) -> np.ndarray:
+        """Each pixel's node, or -1."""
+        return (
+            self.paint(np.append(np.arange(self.base.graph.num_nodes()) + 1, 0).astype(np.int32)).astype(np.int32) - 1
+        )
+
+    def solved(self, prior: float, frame: int, tick: Callable[[], None] | None) -> Solved:
+        lifted = NO_EDGES if self.lifted is None else self.lifted.arrays(prior)
+        return Solved(self.base.arrays(prior), lifted, self.segments(prior, tick), {frame: self.nodes()}, self.relief)
+
+    def segments(self, prior: float, tick: Callable[[], None] | None) -> np.ndarray:
+        """The labels of the nodes."""
         if not self.base.graph.num_nodes():
-            return self.paint(np.zeros(1, np.int32))
+            return np.zeros(0, int)
         if self.lifted is None:
-            found = multicut(self.base.graph, self.base.costs(prior))
+            found = multicut(self.base.graph, self.base.costs(prior), tick=tick)
         else:
             found = lifted_multicut(
-                self.base.graph, self.base.costs(prior), self.lifted.graph, self.lifted.costs(prior)
+                self.base.graph, self.base.costs(prior), self.lifted.graph, self.lifted.costs(prior), tick=tick
             )
         segments = found.numpy()
         if self.sizes is None:
-            return self.paint(np.append(segments + 1, 0).astype(np.int32))
+            return segments + 1
         widths = np.bincount(segments, self.sizes) ** (1 / self.ndim)
         kept = widths >= _LEAST_WIDTH
         if self.certainty is not None:
             kept &= np.bincount(segments, self.sizes * self.certainty) > _LEAST_CERTAINTY * widths**self.ndim
         if kept.any():
             kept &= widths >= _LEAST_SHARE * np.median(widths[kept])
-        return self.paint(np.append((np.cumsum(kept) * kept)[segments], 0).astype(np.int32))
+        return (np.cumsum(kept) * kept)[segments]
+
+
+def relief_of(cut: np.ndarray) -> np.ndarray:
+    """The probabilities ``cut`` (ndim, *cells) in one byte a cell, with fine steps among the faint ones."""
+    return (255 * np.sqrt(cut.max(0))).astype(np.uint8)

@@ -26,10 +26,14 @@ class Watched:
         holes = [None if np.isfinite(frame).all() else ~np.isfinite(frame).all(2) for frame in movie]
         frames = list(zip(movie, holes, strict=True))
         limits = black_and_white(frames[::4])
-        pictures = (tick() or resize(to_picture(*frame, limits=limits), size) for frame in frames)
+
+        def picture(frame: tuple[np.ndarray, np.ndarray | None]) -> np.ndarray:
+            tick()
+            return resize(to_picture(*frame, limits=limits), size)
+
         found = [
             (frame.moving, frame.superpixels, frame.regions.descriptors.numpy())
-            for shot in shots(pictures)
+            for shot in shots(map(picture, frames))
             for frame in foreground(model, shot, DEFAULT, tick)
         ]
         components = leading_components(np.vstack([descriptors for *_, descriptors in found]))

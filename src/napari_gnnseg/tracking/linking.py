@@ -3,7 +3,7 @@
 Frames are cut one by one and only renamed here, so a link can never merge two objects of a frame.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from scipy import sparse
@@ -20,12 +20,12 @@ _GAP_COST, _UNLINKED = 0.3, 3.6
 _VOTERS, _LEAST_VOTES = 300, 5
 
 
-def link(frames: Sequence[np.ndarray], spacing: Sequence[float]) -> list[np.ndarray]:
+def link(frames: Iterable[np.ndarray], spacing: Sequence[float]) -> list[np.ndarray]:
     """For each frame, whose labels are 0 to n, the table that gives each label its lasting id."""
     linker = _Linker()
     for frame in frames:
         linker.add(Runs(frame), spacing)
-    seen = Sightings(linker.frames, np.multiply(np.subtract(frames[0].shape, 1), spacing))
+    seen = Sightings(linker.frames, np.multiply(np.subtract(frame.shape, 1), spacing))
     # A track gets a new id where it begins, and where it turns out to be one of two daughters.
     begins = seen.previous < 0
     begins[seen.heirs()] = True

@@ -13,7 +13,7 @@ from napari_gnnseg.api import segment
 from napari_gnnseg.metrics.instances import matches
 from napari_gnnseg.models.model import Model
 from napari_gnnseg.pipeline.scale import grid_shape
-from napari_gnnseg.progress import Report
+from napari_gnnseg.progress import OnLoss, Report
 from napari_gnnseg.training.crops import Crops
 from napari_gnnseg.training.labelled import UNKNOWN, Labelled
 from napari_gnnseg.training.maps import train_maps
@@ -35,6 +35,7 @@ def adapt(
     seed: int,
     checkpoint: Path | None,
     report: Report,
+    on_loss: OnLoss | None,
 ) -> Model:
     """A copy of ``base`` whose pixel stage has learned from ``examples``. A few images are too few for the rest."""
     model = copy.deepcopy(base)
@@ -51,6 +52,7 @@ def adapt(
             seed=seed,
             checkpoint=checkpoint,
             report=report,
+            on_loss=on_loss,
         )
     else:
         diameter = float(np.nanmedian([example.diameter for example in examples]))
@@ -60,7 +62,15 @@ def adapt(
         crops = Crops(training, side, [zoom] * len(training))
         teacher = base if sparse else None
         train_maps(
-            model, crops, steps=steps, rate=1.5e-3, seed=seed, checkpoint=checkpoint, report=report, teacher=teacher
+            model,
+            crops,
+            steps=steps,
+            rate=1.5e-3,
+            seed=seed,
+            checkpoint=checkpoint,
+            report=report,
+            teacher=teacher,
+            on_loss=on_loss,
         )
     report("validate", 0, 1)
     scored = held or [(example, 0.0) for example in examples]

@@ -20,7 +20,7 @@ from napari_gnnseg.models.model import Model, ready_model
 from napari_gnnseg.options import MICROSCOPY_MODEL, PARTITION_MODEL, PHOTO_MODEL, TRAINING_STEPS
 from napari_gnnseg.pipeline.intensities import to_picture
 from napari_gnnseg.pipeline.looking import check_grid
-from napari_gnnseg.progress import Report, reporting
+from napari_gnnseg.progress import OnLoss, Report, reporting
 from napari_gnnseg.training.adapt import adapt
 from napari_gnnseg.training.labelled import UNKNOWN, Labelled, fill_walls
 from napari_gnnseg.training.loop import claim
@@ -43,6 +43,7 @@ def train(
     checkpoint: str | PathLike[str] | None = None,
     device: str = "auto",
     progress: bool | Report = True,
+    on_loss: OnLoss | None = None,
 ) -> Model:
     """Adapt a model to a few labelled images or volumes.
 
@@ -66,6 +67,8 @@ def train(
         The run is saved there every minute. Called again with the same arguments, it goes on from there.
     device, progress
         As for `segment`.
+    on_loss : callable, optional
+        Gets the loss of each step.
 
     Returns
     -------
@@ -111,7 +114,7 @@ def train(
         saved = Path(checkpoint) / "pixels.pt"
     with reporting(progress) as report:
         options: dict[str, Any] = {"steps": steps, "seed": seed, "checkpoint": saved, "report": report}
-        model = adapt(network, examples, sparse=sparse, background=background, **options)
+        model = adapt(network, examples, sparse=sparse, background=background, on_loss=on_loss, **options)
     for name, score in (model.config.validation or {}).items():
         log.info("%s: %s", name, score)
     return model

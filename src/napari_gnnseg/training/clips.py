@@ -63,8 +63,11 @@ def read_footage(data: Path) -> list[Footage]:
     return [Footage(folder, data / "Annotations" / "480p" / folder.name) for folder in folders]
 
 
-def draw_clip(footage: Sequence[Footage], index: int, size: Sequence[int], seed: int) -> Clip:
-    """Clip number ``index`` of an endless, seeded sequence, with frames of ``size``."""
+def draw_clip(footage: Sequence[Footage], index: int, size: Sequence[int], seed: int, *, crowded: bool = False) -> Clip:
+    """Clip number ``index`` of an endless, seeded sequence, with frames of ``size``.
+
+    A ``crowded`` one always has several objects, most of which touch.
+    """
     rng = np.random.default_rng([seed, 5, index])
     source = footage[index % len(footage)]
     pictures, labels, ground = source.pictures.copy(), source.labels.copy(), source.ground
@@ -75,8 +78,8 @@ def draw_clip(footage: Sequence[Footage], index: int, size: Sequence[int], seed:
     elif frozen:  # A fixed camera. The clip's own objects stand still, and might or might not have moved before.
         t = rng.integers(LENGTH)
         pictures[:], labels[:], ground = pictures[t], IGNORED * (labels[t] > 0), 0 * ground
-    if frozen or rng.random() < 0.55:
-        _add_objects(rng, Clip(pictures, labels), ground, footage, 0.7 if plain else 0.25)
+    if frozen or crowded or rng.random() < 0.55:
+        _add_objects(rng, Clip(pictures, labels), ground, footage, 0.7 if plain else 0.25, crowded)
     order = np.arange(0, LENGTH, 2 if rng.random() < 0.15 else 1)[:: rng.choice([-1, 1])]
     clip = _film(rng, Clip(pictures[order], labels[order]), np.array(size), shake=rng.random() < 0.4)
     sheet = recolour(rng, clip.pictures.reshape(-1, *clip.pictures.shape[2:]))
@@ -98,24 +101,31 @@ def _plain_ground(rng: np.random.Generator, picture: np.ndarray) -> np.ndarray:
 
 
 def _add_objects(
-    rng: np.random.Generator, clip: Clip, ground: np.ndarray, footage: Sequence[Footage], blobs: float
+    rng: np.random.Generator, clip: Clip, ground: np.ndarray, footage: Sequence[Footage], blobs: float, crowded: bool
 ) -> None:
     """Objects that move, stop or stand still, and things that stand in front of them."""
     shape, name = np.array(clip.labels.shape[1:]), int(clip.labels[clip.labels != IGNORED].max(initial=0))
     sprites = [sprite for one in footage for sprite in one.sprites]
     occupied = [np.argwhere(clip.labels[0, ::8, ::8] > 0) * 8]
-    kinds = ["moves", *rng.choice(["moves", "stops", "stands", "hides"], rng.integers(4), p=[0.4, 0.15, 0.25, 0.2])]
+    kinds = [
+        *["moves"] * (1 + crowded),
+        *rng.choice(["moves", "stops", "stands", "hides"], rng.integers(4), p=[0.4, 0.15, 0.25, 0.2]),
+    ]
     for kind in sorted(rng.permutation(kinds), key=lambda kind: kind == "hides"):
-        texture = footage[rng.integers(len(footage))].pictures[0]
+        texture = footage[int(rng.integers(len(footage)))].pictures[0]
         made_up = kind == "hides" or not sprites or rng.random() < blobs
         sprite = (
             blob(rng, texture, thin=kind == "hides", even=blobs) if made_up else sprites[rng.integers(len(sprites))]
         )
         if rng.random() < 0.5:
             sprite = sprite.recoloured(rng)
-        width = shape[0] * (rng.uniform(0.15, 0.3) if kind == "hides" else np.exp(rng.uniform(-2.9, -0.9)))
+        width = shape[0] * (
+            rng.uniform(0.15, 0.3) if kind == "hides" else np.exp(rng.uniform(-2.4 if crowded else -2.9, -0.9))
+        )
         start = rng.uniform(0.12, 0.88, 2) * shape
-        if len(near := occupied[rng.integers(len(occupied))]) and (kind == "hides" or rng.random() < 0.45):
+        if len(near := occupied[rng.integers(len(occupied))]) and (
+            kind == "hides" or rng.random() < (0.8 if crowded else 0.45)
+        ):
             start = near[rng.integers(len(near))] + rng.normal(size=2) * width * (0.1 if kind == "hides" else 0.5)
         occupied.append(start[None])
         # The time that the object has spent moving.
@@ -135,16 +145,15 @@ def _add_objects(
                 clip.labels[t],
                 sprite,
                 (IGNORED if vague else name) * bool(clock.any()),
-                pose=moved * lively,
+                pose=int(moved * lively),
                 centre=place + moved * velocity,
                 width=width * (1 + moved * growth),
                 angle=tilt + moved * spin,
                 mirrored=mirrored,
             )
             if t < len(ground):
-                place = (
-                    place + ground[t, :, *(place // _FLOW_SHRINK).clip(0, np.subtract(ground.shape[2:], 1)).astype(int)]
-                )
+                y, x = (place // _FLOW_SHRINK).clip(0, np.subtract(ground.shape[2:], 1)).astype(int)
+                place = place + ground[t, :, y, x]
 
 
 def _film(rng: np.random.Generator, clip: Clip, size: np.ndarray, *, shake: bool) -> Clip:
@@ -154,7 +163,7 @@ def _film(rng: np.random.Generator, clip: Clip, size: np.ndarray, *, shake: bool
     centre = (source - 1 + rng.uniform(-1, 1, 2) * (source - size * step)) / 2
     angle, side = rng.normal(0, 0.07) * rng.integers(2), rng.choice([-1, 1])
     drift = rng.normal(size=4) * [2, 4, 0.004, 0.006] * shake
-    pictures, labels = [], []
+    pictures, labels = list[np.ndarray](), list[np.ndarray]()
     for t, (picture, ids) in enumerate(zip(*clip, strict=True), -len(clip.labels) // 2):
         turned = angle + t * drift[2]
         linear = np.array([[np.cos(turned), -np.sin(turned)], [np.sin(turned), np.cos(turned)]])

@@ -26,7 +26,9 @@ class EncodedClip(NamedTuple):
 
 
 class EncodedClips:
-    def __init__(self, footage: Sequence[Footage], model: Model, folder: Path, seed: int) -> None:
+    def __init__(self, footage: Sequence[Footage], model: Model, folder: Path, seed: int, count: int) -> None:
+        """The first ``count`` are for the pixel stage. Every other one of the rest is crowded."""
+        self.count = count
         self._footage, self.model, self._folder, self._seed = footage, model, folder, seed
         cells = grid_shape((9000, 16000), model.config)
         self._size = [max(round(side * model.config.stride / ALIGNMENT), 2) * ALIGNMENT for side in cells]
@@ -46,7 +48,7 @@ class EncodedClips:
 
     def _compute(self, index: int) -> dict[str, Tensor]:
         clip, rng = (
-            draw_clip(self._footage, index, self._size, self._seed),
+            draw_clip(self._footage, index, self._size, self._seed, crowded=index >= self.count and index % 2 == 1),
             np.random.default_rng([self._seed, 6, index]),
         )
         gap = min(rng.choice([2, 3, 4], p=[0.4, 0.45, 0.15]), len(clip.labels) - 1)

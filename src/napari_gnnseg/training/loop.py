@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from napari_gnnseg.atomic import atomic
-from napari_gnnseg.progress import Report
+from napari_gnnseg.progress import OnLoss, Report
 from napari_gnnseg.training.muon import Muon
 
 log = logging.getLogger(__name__)
@@ -32,6 +32,7 @@ def fit(
     seed: int,
     checkpoint: Path | None,
     report: Report,
+    on_loss: OnLoss | None = None,
 ) -> None:
     """Minimise ``loss_at(step, rng)`` by `Muon` over the parameter ``groups``, on a cosine schedule.
 
@@ -61,6 +62,8 @@ def fit(
             nn.utils.clip_grad_norm_(group["params"], 1.0, error_if_nonfinite=True)
         optimiser.step()
         losses.append(loss.item())
+        if on_loss is not None:
+            on_loss(losses[-1])
         if step + 1 == steps or time.monotonic() - last_saved > _SECONDS_BETWEEN_CHECKPOINTS:
             if checkpoint is not None:
                 state = {"module": module.state_dict(), "optimiser": optimiser.state_dict(), "done": step + 1}

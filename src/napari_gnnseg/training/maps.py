@@ -13,7 +13,7 @@ from torch.nn import functional as F
 
 from napari_gnnseg.models.map_net import ACROSS, DEPTH, DOWN, FOREGROUND, SIZE, UNIT_DIAMETER
 from napari_gnnseg.models.model import Model
-from napari_gnnseg.progress import Report
+from napari_gnnseg.progress import OnLoss, Report
 from napari_gnnseg.training.crops import Crop, Crops
 from napari_gnnseg.training.labelled import UNKNOWN
 from napari_gnnseg.training.loop import fit, rate_groups
@@ -35,6 +35,7 @@ def train_maps(
     checkpoint: Path | None,
     report: Report,
     teacher: Model | None = None,
+    on_loss: OnLoss | None = None,
 ) -> None:
     """Fit the encoder and the decoder. With a ``teacher``, labels are sparse, and its maps stand in for the rest."""
 
@@ -55,7 +56,17 @@ def train_maps(
 
     stage = nn.ModuleList([model.encoder, model.pixels])
     groups = rate_groups(stage, rate=rate, decay=0.05)
-    fit(stage, groups, loss_at, stage="pixels", steps=steps, seed=seed, checkpoint=checkpoint, report=report)
+    fit(
+        stage,
+        groups,
+        loss_at,
+        stage="pixels",
+        steps=steps,
+        seed=seed,
+        checkpoint=checkpoint,
+        report=report,
+        on_loss=on_loss,
+    )
 
 
 def _stacked(batch: Sequence[Crop], model: Model, *, sparse: bool) -> tuple[Tensor, Tensor]:

@@ -26,11 +26,9 @@ _CROP = 48, 64
 _STATISTICS_CLIPS = 100
 
 
-def train_movie_pixels(
-    clips: EncodedClips, count: int, *, steps: int, seed: int, checkpoint: Path, report: Report
-) -> None:
-    """Fit the two streams, the decoder and the pixel MPGNN to single frames of the first ``count`` clips."""
-    model = clips.model
+def train_movie_pixels(clips: EncodedClips, *, steps: int, seed: int, checkpoint: Path, report: Report) -> None:
+    """Fit the two streams, the decoder and the pixel MPGNN to single frames."""
+    model, count = clips.model, clips.count
     with torch.no_grad():
         frames = (next(iter(clips[index].keys.values())) for index in range(min(count, _STATISTICS_CLIPS)))
         for layer, samples in zip(model.pixels.inputs, sample_levels(frames), strict=True):

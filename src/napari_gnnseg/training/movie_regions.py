@@ -51,7 +51,7 @@ def _spoilt(seen: Seen, rng: np.random.Generator) -> Seen:
     for sign in (-1, 1):
         if rng.random() < 0.3 and len(places := np.argwhere(sign * moving[::2, ::2] < 0)):
             y, x = places[rng.integers(len(places))]
-            apart = np.hypot(*np.indices(unit.shape[:2], np.float32) - np.float32([y, x])[:, None, None])
+            apart = np.hypot(*np.indices(unit.shape[:2], np.float32) - np.array([y, x], np.float32)[:, None, None])
             alike = cv2.resize(unit @ unit[y, x] - apart / rng.uniform(10, 60), moving.shape[::-1])
             share = ((alike - rng.uniform(0.2, 0.6)) * 8).clip(0, 1) * (sign * moving < 0)
             moving += share * (sign * rng.uniform(1, 4) - moving)

@@ -39,7 +39,7 @@ def cut_out(pictures: np.ndarray, masks: np.ndarray) -> Sprite | None:
 
 
 def blob(rng: np.random.Generator, texture: np.ndarray, *, thin: bool, even: float) -> Sprite:
-    """A random shape, or a ``thin`` bar, filled from ``texture`` or, at the chance ``even``, with one colour. It belongs to no class."""
+    """A shape of no class, or a ``thin`` bar, filled from ``texture`` or, at the chance ``even``, with one colour."""
     side = min(texture.shape[:2])
     corners = rng.choice([4, 5, 7, 64, 64])
     angles = np.linspace(0, 2 * np.pi, corners, endpoint=False) + np.pi / 4
@@ -52,7 +52,7 @@ def blob(rng: np.random.Generator, texture: np.ndarray, *, thin: bool, even: flo
     fill = texture[:side, left : left + side]
     if rng.random() < even:
         fill = (fill * 0.15 + rng.uniform(0, 215, 3)).astype(np.uint8)
-    return Sprite([np.dstack([fill, alpha])], max(np.count_nonzero(alpha), 1) ** 0.5)
+    return Sprite([np.dstack([fill, alpha])], max(int(np.count_nonzero(alpha)), 1) ** 0.5)
 
 
 def paste(

@@ -13,7 +13,7 @@ from torch.nn.utils import parametrize
 from graph_ops import Grid
 from napari_gnnseg.devices import fast_precision
 from napari_gnnseg.models.model import Model
-from napari_gnnseg.progress import Report
+from napari_gnnseg.progress import OnLoss, Report
 from napari_gnnseg.training.crops import Crops
 from napari_gnnseg.training.distillation import Distillation
 from napari_gnnseg.training.features import EncodedViews
@@ -74,7 +74,15 @@ def train_pixels(
 
 
 def adapt_pixels(
-    model: Model, crops: Crops, *, sparse: bool, steps: int, seed: int, checkpoint: Path | None, report: Report
+    model: Model,
+    crops: Crops,
+    *,
+    sparse: bool,
+    steps: int,
+    seed: int,
+    checkpoint: Path | None,
+    report: Report,
+    on_loss: OnLoss | None,
 ) -> None:
     """Fit only the decoder and the pixel MPGNN. Label 0 is one more object."""
 
@@ -86,7 +94,17 @@ def adapt_pixels(
         return pixel_losses(model, View(picture, labels[None, ::2, ::2]), image, levels, rng, sparse=sparse).sum()
 
     groups = [{"params": [p for p in model.pixels.parameters() if p.requires_grad], "lr": 5e-4, "weight_decay": 0.0}]
-    fit(model.pixels, groups, loss_at, stage="pixels", steps=steps, seed=seed, checkpoint=checkpoint, report=report)
+    fit(
+        model.pixels,
+        groups,
+        loss_at,
+        stage="pixels",
+        steps=steps,
+        seed=seed,
+        checkpoint=checkpoint,
+        report=report,
+        on_loss=on_loss,
+    )
 
 
 def pixel_losses(

@@ -40,8 +40,8 @@ RECIPES = {
     ),
     "video": Recipe(
         Config(f"{_LARGE}-quick", area=320 * 569, head="motion", background=True),
-        pixel_steps=4000,
-        region_steps=1000,
+        pixel_steps=6000,
+        region_steps=1500,
         region_passes=4,
         cached_passes=20,
     ),

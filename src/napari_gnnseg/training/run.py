@@ -72,10 +72,9 @@ def _train_movies(recipe: Recipe, data: Path, work: Path, device: torch.device, 
     claim(work, {"recipe": asdict(recipe), "clips": len(footage)})
     torch.manual_seed(recipe.seed)
     model = Model(recipe.config).eval().to(device)
-    clips, count = EncodedClips(footage, model, work / "features", recipe.seed), recipe.cached_passes * len(footage)
-    train_movie_pixels(
-        clips, count, steps=recipe.pixel_steps, seed=recipe.seed, checkpoint=work / "pixels.pt", report=report
-    )
+    count = recipe.cached_passes * len(footage)
+    clips = EncodedClips(footage, model, work / "features", recipe.seed, count)
+    train_movie_pixels(clips, steps=recipe.pixel_steps, seed=recipe.seed, checkpoint=work / "pixels.pt", report=report)
     fresh = range(count, count + recipe.region_passes * len(footage))
     train_movie_regions(
         clips, fresh, steps=recipe.region_steps, seed=recipe.seed, checkpoint=work / "regions.pt", report=report

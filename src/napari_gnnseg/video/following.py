@@ -1,24 +1,28 @@
 """From the sightings of a shot to objects with lasting ids."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
 from scipy import sparse
 
-from graph_ops import EdgeList, cut_costs, multicut
+from graph_ops import EdgeList, multicut
+from napari_gnnseg.correcting.enforcing import Costs
 from napari_gnnseg.video.gaps import bridge_gaps
-from napari_gnnseg.video.sighting import Sighting
+from napari_gnnseg.video.relating import Links
+from napari_gnnseg.video.sighting import Sighting, edges_from
 from napari_gnnseg.video.windows import windows
 
 _CORE, _CONTEXT = 48, 12
 
 
-def follow_objects(shot: Sequence[Sighting], prior: float) -> list[np.ndarray]:
+def follow_objects(shot: Sequence[Sighting], prior: float, tick: Callable[[], None] | None) -> list[np.ndarray]:
     """Per frame, each node's object: from 1 without gaps, or 0."""
     tracks: list[np.ndarray] = []
     count = 0
     for frames, core in windows(iter(shot), _CORE, _CONTEXT, _CONTEXT):
+        if tick is not None:
+            tick()
         segments = _cut(frames, prior)
         names = _inherited(frames[: core.start], segments, tracks[len(tracks) - core.start :])
         new = np.flatnonzero(names < 0)
@@ -28,21 +32,22 @@ def follow_objects(shot: Sequence[Sighting], prior: float) -> list[np.ndarray]:
     return [ids[own] for own in tracks]
 
 
-def _cut(frames: Sequence[Sighting], prior: float) -> list[np.ndarray]:
-    """One multicut over space and time. Lifted edges may connect here, for a partly hidden object has pieces."""
+def costs_of(frames: Sequence[Sighting], prior: float) -> Costs:
+    """The edges in space and time, with the nodes of all ``frames`` numbered in one sequence."""
     starts = np.cumsum([0, *(len(frame.sizes) for frame in frames)])
     groups = [(frame.within, starts[[t, t]]) for t, frame in enumerate(frames)]
     groups += [(frame.back, starts[[t, t + 1]]) for t, frame in enumerate(frames[1:])]
-    u, v = torch.from_numpy(np.hstack([links.pairs + first[:, None] for links, first in groups]))
-    affinity, weights = (
-        torch.from_numpy(np.concatenate([links[field] for links, _ in groups])).float() for field in (1, 2)
-    )
-    found = np.zeros(0, int)
-    if starts[-1]:
-        found = multicut(
-            EdgeList(u, v, int(starts[-1])), weights * cut_costs((-affinity).sigmoid(), prior=prior)
-        ).numpy()
-    return np.split(found, starts[1:-1])
+    pairs = np.hstack([links.pairs + first[:, None] for links, first in groups])
+    affinity, weights = (np.concatenate([links[field] for links, _ in groups]) for field in (1, 2))
+    return edges_from(Links(pairs, affinity, weights, np.zeros(0)), int(starts[-1])).arrays(prior)
+
+
+def _cut(frames: Sequence[Sighting], prior: float) -> list[np.ndarray]:
+    """One multicut over space and time. Lifted edges may connect here, for a partly hidden object has pieces."""
+    ends, edges, found = np.cumsum([len(frame.sizes) for frame in frames]), costs_of(frames, prior), np.zeros(0, int)
+    if ends[-1]:
+        found = multicut(EdgeList.from_pairs(edges.pairs, int(ends[-1])), torch.from_numpy(edges.costs)).numpy()
+    return np.split(found, ends[:-1])
 
 
 def _inherited(shared: Sequence[Sighting], segments: Sequence[np.ndarray], known: Sequence[np.ndarray]) -> np.ndarray:

@@ -14,7 +14,8 @@ MAX_GAP = 50
 _LEAST_FRAMES, _LEAST_CELLS = 3, 10
 # In cells per frame. A track that is never this fast is a part of the scene.
 _LEAST_SPEED = 0.04
-_LEAST_CERTAINTY = 2.0
+# Of a track's mean logit. Smoke, spray and screens move too, but the network is far less sure of them.
+_LEAST_CERTAINTY, _SHARE_OF_BEST = 2.0, 0.45
 # The most that a link may cost, and the weights of colour, and of distance in widths, beside that of the sketches.
 _LIMIT, _COLOUR, _DISTANCE = 0.6, 0.3, 0.1
 _RECENT = 8
@@ -51,21 +52,24 @@ class _Track:
     def joined(self, other: "_Track") -> "_Track":
         return _Track(self.names + other.names, _by_frame(np.vstack([self.rows, other.rows])))
 
-    def is_object(self, length: int) -> bool:
-        speed, certainty = self.means[:, 2], np.average(self.means[:, 3], weights=self.sizes)
+    @cached_property
+    def certainty(self) -> float:
+        return float(np.average(self.means[:, 3], weights=self.sizes))
+
+    def lasts_and_moves(self, length: int) -> bool:
         lasts = np.count_nonzero(self.sizes >= _LEAST_CELLS) >= min(_LEAST_FRAMES, length)
-        return bool(lasts and certainty > _LEAST_CERTAINTY and np.sort(speed)[-_LEAST_FRAMES:].mean() > _LEAST_SPEED)
+        return bool(lasts and np.sort(self.means[:, 2])[-_LEAST_FRAMES:].mean() > _LEAST_SPEED)
 
 
 def bridge_gaps(shot: Sequence[Sighting], tracks: Sequence[np.ndarray], count: int) -> np.ndarray:
-    """The object of each of ``count`` tracks, from 1 in the order of their coming, or 0. ``tracks`` names the nodes'."""
+    """The object of each of ``count`` tracks, from 1 as they appear, or 0. ``tracks`` has each node's track."""
     rows: list[list[np.ndarray]] = [[] for _ in range(count)]
     for t, (frame, names) in enumerate(zip(shot, tracks, strict=True)):
         values = frame.sizes[:, None] * _values(frame)
         for name in np.unique(names):
             rows[name].append(np.append(t, values[names == name].sum(0)))
     found = sorted((_Track([name], np.array(own)) for name, own in enumerate(rows) if own), key=lambda x: x.frames[0])
-    ids, done, open_ = np.zeros(count, np.uint32), [], []
+    ids, done, open_ = np.zeros(count, np.uint32), list[_Track](), list[_Track]()
     for track in found:
         done += [old for old in open_ if old.frames[-1] + MAX_GAP + 1 < track.frames[0]]
         open_ = [old for old in open_ if old.frames[-1] + MAX_GAP + 1 >= track.frames[0]]
@@ -73,7 +77,9 @@ def bridge_gaps(shot: Sequence[Sighting], tracks: Sequence[np.ndarray], count: i
         if costs and min(costs) < _LIMIT:
             track = open_.pop(int(np.argmin(costs))).joined(track)
         open_.append(track)
-    objects = sorted((track for track in done + open_ if track.is_object(len(shot))), key=lambda x: x.frames[0])
+    lasting = [track for track in done + open_ if track.lasts_and_moves(len(shot))]
+    least = max(_LEAST_CERTAINTY, _SHARE_OF_BEST * max((track.certainty for track in lasting), default=0))
+    objects = sorted((track for track in lasting if track.certainty > least), key=lambda x: x.frames[0])
     for name, track in enumerate(objects, 1):
         ids[track.names] = name
     return ids

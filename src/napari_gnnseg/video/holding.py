@@ -36,7 +36,7 @@ class _Memory:
 def hold(frames: Iterable[Related], *, backward: bool = False) -> Iterator[Related]:
     """Mark objects that have moved wherever they stand unchanged, in ``frames``' order. It changes the frames."""
     memories: list[_Memory] = []
-    history = np.zeros(0, np.uint8)
+    history: np.ndarray = np.zeros(0, np.uint8)
     for frame in frames:
         step = frame.moment.ahead if backward else frame.moment.back
         own = np.where(frame.held, -1, frame.moving)
@@ -71,6 +71,9 @@ def _recall(memory: _Memory, frame: Related, step: Step, found: np.ndarray) -> b
     if np.count_nonzero(last) < _LEAST_CELLS:
         return False
     drift = np.median((step.flow - step.camera)[:, last], axis=1)
+    # In an even or noisy object the flow jitters, but then explains the colours no better than the camera does.
+    along_flow, along_camera = step.change[:, last].mean(1)
+    drift *= along_camera > 1.2 * along_flow + 0.5
     still = bool(np.hypot(*drift) <= _STILL)
     way = step.camera + drift[:, None, None] * still
     memory.origins = np.stack([follow(part, way) for part in memory.origins]) + way

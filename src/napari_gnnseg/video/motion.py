@@ -64,7 +64,7 @@ def moments(pictures: Iterable[np.ndarray]) -> Iterator[Moment]:
         yield last
 
 
-def shot_of(pictures: Sequence[np.ndarray], flow: Flow) -> list[Moment]:
+def shot_of(pictures: Iterable[np.ndarray], flow: Flow) -> list[Moment]:
     """The `moments` of one shot whose `cell_flow` is known."""
     found = [_still(picture) for picture in pictures]
     for t, (ahead, back) in enumerate(zip(flow.forward.numpy(), flow.backward.numpy(), strict=True)):

@@ -1,16 +1,21 @@
 """A movie's scored graph, which can be cut at any level of detail."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import count
 
 import numpy as np
 
-from napari_gnnseg.graph import SegmentationGraph, check_result, prior_at
+from napari_gnnseg.correcting.enforcing import NO_EDGES, Solved, enforce
+from napari_gnnseg.correcting.strokes import Strokes
+from napari_gnnseg.graph import SegmentationGraph, Tick, prior_at
 from napari_gnnseg.inputs import Layout, Source
 from napari_gnnseg.models.model import Model
 from napari_gnnseg.options import check_detail
 from napari_gnnseg.pipeline.scale import resize
-from napari_gnnseg.progress import Report
-from napari_gnnseg.video.following import follow_objects
+from napari_gnnseg.pipeline.scored import Scored
+from napari_gnnseg.progress import Preview, Report
+from napari_gnnseg.video.following import costs_of, follow_objects
 from napari_gnnseg.video.sighting import Packed, Sighting, sightings
 from napari_gnnseg.video.stages import DEFAULT, Stages, foreground, picture_shape, shots
 
@@ -28,27 +33,51 @@ class MovieGraph(SegmentationGraph):
     ) -> None:
         super().__init__(layout, (), (), prior, model)
         self._shots, self._missing = shots, missing
-
-    def cut(self, *, detail: float = 0.5) -> np.ndarray:
-        check_result(self._layout)
-        labels = np.zeros(self._layout.shape, np.uint32)
-        for out, frame in zip(self._layout.frames_of(labels), self.frames(detail=detail), strict=True):
-            out[...] = frame
-        return labels
+        self._seen = [frame for shot in shots for frame in shot]
 
     def frames(self, *, detail: float = 0.5) -> Iterator[np.ndarray]:
-        prior = prior_at(check_detail(detail), self._prior)
-        used, missing = 0, iter(self._missing)
+        ids = self._ids(prior_at(check_detail(detail), self._prior), None)
+        return (self._whole(t, frame.paint(ids[t], self._layout.space_shape)) for t, frame in enumerate(self._seen))
+
+    def _scored(self) -> Iterator[Scored]:
+        return (frame.scored(self._layout.space_shape) for frame in self._seen)
+
+    def _fill(self, outs: Sequence[np.ndarray], prior: float, strokes: Strokes, tick: Tick) -> None:
+        ids, shape, solved = self._ids(prior, tick), self._layout.space_shape, None
+        if len(strokes.frames):
+            starts = np.cumsum([0, *map(len, ids)])
+            nodes = {t: self._seen[t].scored(shape).nodes() for t in np.unique(strokes.frames).tolist()}
+            maps = {t: np.where(own < 0, -1, own + starts[t]) for t, own in nodes.items()}
+            solved = Solved(costs_of(self._seen, prior), NO_EDGES, np.concatenate(ids).astype(int), maps)
+            enforce(solved, strokes, tick and partial(tick, 0))
+            solved.ids = np.unique(np.append(0, solved.ids), return_inverse=True)[1][1:]
+            ids = np.split(solved.ids, starts[1:])
+        for t, (frame, out) in enumerate(zip(self._seen, outs, strict=True)):
+            if tick is not None:
+                tick(t)
+            out[...] = self._whole(t, solved.paint(t) if solved and t in solved.maps else frame.paint(ids[t], shape))
+
+    def _ids(self, prior: float, tick: Tick) -> list[np.ndarray]:
+        """Per frame, each node's object. Every shot has ids of its own."""
+        found, used = list[np.ndarray](), 0
         for shot in self._shots:
-            found = follow_objects(shot, prior)
-            for frame, ids, holes in zip(shot, found, missing, strict=False):
-                labels = frame.paint(np.where(ids > 0, ids + used, 0), self._layout.space_shape)
-                yield labels if holes is None else labels * ~holes()
-            used += max(int(ids.max(initial=0)) for ids in found)
+            own = follow_objects(shot, prior, tick and partial(tick, len(found)))
+            found += [np.where(ids > 0, ids + used, 0) for ids in own]
+            used += max(int(ids.max(initial=0)) for ids in own)
+        return found
+
+    def _whole(self, frame: int, labels: np.ndarray) -> np.ndarray:
+        return labels if (holes := self._missing[frame]) is None else labels * ~holes()
 
 
 def movie_graph(
-    source: Source, model: Model, name: str, diameter: float | None, report: Report, stages: Stages = DEFAULT
+    source: Source,
+    model: Model,
+    name: str,
+    diameter: float | None,
+    report: Report,
+    stages: Stages = DEFAULT,
+    preview: Preview | None = None,
 ) -> MovieGraph:
     layout = source.layout
     if "T" not in layout.axes or "Z" in layout.space:
@@ -62,6 +91,12 @@ def movie_graph(
     def tick() -> None:
         report("segment", max(len(missing) - 1, 0), layout.count)
 
+    numbers = count()
+
+    def glimpse(logits: np.ndarray) -> None:
+        if preview is not None:
+            preview(*layout.place(next(numbers), (resize(logits, layout.space_shape) > 1).astype(np.uint32)))
+
     def pictures(frames: range) -> Iterator[np.ndarray]:
         for picture, holes in source.pictures(frames):
             missing.append(None if holes is None else Packed(holes))
@@ -69,6 +104,6 @@ def movie_graph(
             yield resize(picture, size)
 
     clips = (pictures(range(first, first + layout.length)) for first in range(0, layout.count, layout.length))
-    found = [list(sightings(foreground(model, shot, stages, tick))) for clip in clips for shot in shots(clip)]
+    found = [list(sightings(foreground(model, shot, stages, tick, glimpse))) for clip in clips for shot in shots(clip)]
     report("segment", layout.count, layout.count)
     return MovieGraph(layout, found, missing, model.config.prior("regions", 2), name)

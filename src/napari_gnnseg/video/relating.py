@@ -76,7 +76,38 @@ def frame_graph(seen: Seen) -> Framed:
     superpixels, regions = join(shape, [summarise(whole(shape), evidence)])
     problem = pose(regions)
     kept = (regions.appearance[problem.pairs, MOVING] > np.tanh(_POSSIBLE / 4)).any(0)
-    return Framed(moment, seen.moving, superpixels, regions, _with_far_edges(_part(problem, kept), regions))
+    problem = _with_far_edges(_part(problem, kept), regions)
+    of_pieces = _compare_pieces(problem.pairs, seen.moving > 0, superpixels, regions)
+    return Framed(
+        moment, seen.moving, superpixels, regions, problem._replace(edges=torch.cat([of_pieces, problem.edges], dim=1))
+    )
+
+
+def _compare_pieces(pairs: Tensor, inside: np.ndarray, superpixels: np.ndarray, regions: Regions) -> Tensor:
+    """For edges between two pieces of the foreground: 1, their gap in widths, and how unlike they move and look."""
+    pieces = cv2.connectedComponents(inside.view(np.uint8))[1]
+    own = np.zeros(len(regions.sizes), np.int64)
+    own[superpixels[inside]] = pieces[inside]
+    names, piece = F.pad(torch.from_numpy(own) * (regions.appearance[:, MOVING] > 0), (1, 0)).unique(
+        return_inverse=True
+    )
+    count, piece = len(names), piece[1:]
+    members = F.one_hot(piece, count).T * regions.sizes
+    areas = members.sum(1).clamp(min=1)
+    velocity, looks = (members @ x / areas[:, None] for x in (regions.appearance[:, VELOCITY], regions.descriptors))
+    nodes = torch.nonzero(piece)[:, 0]
+    apart = torch.cdist(regions.centres[nodes], regions.centres[nodes]).flatten() - _SEED_SPACING[0]
+    gaps = torch.zeros(count * count).scatter_reduce(
+        0, (piece[nodes, None] * count + piece[nodes]).flatten(), apart, "amin", include_self=False
+    )
+    u, v = piece[pairs]
+    found = [
+        torch.ones(len(u)),
+        (gaps[u * count + v] / torch.maximum(areas[u], areas[v]).sqrt()).clamp(0, 2),
+        (velocity[u] - velocity[v]).norm(dim=1).sqrt(),
+        2 - 2 * F.cosine_similarity(looks[u], looks[v]),
+    ]
+    return torch.column_stack(found) * ((u != v) & (u * v > 0))[:, None]
 
 
 def _with_far_edges(problem: Problem, regions: Regions) -> Problem:
@@ -147,7 +178,7 @@ def _in_time(before: Framed, after: Framed) -> tuple[Tensor, Tensor, Tensor]:
     assert step is not None
     origins = follow(before.superpixels.astype(np.float32), step.flow, cv2.INTER_NEAREST).astype(np.int64)
     keys, which, shared = np.unique(origins * count + after.superpixels, return_inverse=True, return_counts=True)
-    change = np.bincount(which.ravel(), step.change[0].ravel()) / shared
+    mean_change = np.bincount(which.ravel(), step.change[0].ravel()) / shared
     both = Regions(
         *(
             torch.cat(pair, dim=-(not index))
@@ -155,7 +186,7 @@ def _in_time(before: Framed, after: Framed) -> tuple[Tensor, Tensor, Tensor]:
         )
     )
     pairs = torch.from_numpy(np.column_stack([keys // count, keys % count + len(before.problem.nodes)]))
-    overlap, change = torch.from_numpy(shared).float(), torch.from_numpy(change).float()
+    overlap, change = torch.from_numpy(shared).float(), torch.from_numpy(mean_change).float()
     shares = (overlap[:, None] / both.sizes[pairs]).clamp(max=1).sort(1).values
     kept = shares[:, 1] >= _LEAST_SHARE
     own = torch.column_stack([torch.ones_like(change), 2 * shares, change.sqrt() / 3])[kept]

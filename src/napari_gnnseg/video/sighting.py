@@ -6,12 +6,15 @@ from dataclasses import dataclass
 
 import cv2
 import numpy as np
+import torch
 
+from graph_ops import EdgeList
 from napari_gnnseg.models.decoder import DESCRIPTOR
+from napari_gnnseg.pipeline.scored import Edges, Scored
 from napari_gnnseg.pipeline.upsample import upsample
 from napari_gnnseg.video.relating import VELOCITY, Links, Related
 
-_LOGIT_STEP, _LOGIT_RANGE = 0.25, 6
+_LOGIT_STEP, _LOGIT_RANGE = 0.25, 10
 # The affinity in time of what stands still. The region stage took it for background, so knows nothing of it.
 _SURE = 5.0
 
@@ -55,6 +58,15 @@ class Sighting:
             # On a blank picture this only rounds the steps between objects.
             return upsample(cells, np.zeros((*shape, 3), np.uint8)).view(np.uint32) * inside
         return cv2.resize(cells, shape[::-1], interpolation=cv2.INTER_NEAREST_EXACT).view(np.uint32) * inside
+
+    def scored(self, shape: Sequence[int]) -> Scored:
+        """The frame's graph by itself."""
+        return Scored(edges_from(self.within, len(self.sizes)), None, lambda ids: self.paint(ids[:-1], shape))
+
+
+def edges_from(links: Links, count: int) -> Edges:
+    affinity, weights = (torch.from_numpy(x.astype(np.float32)) for x in (links.affinity, links.weights))
+    return Edges(EdgeList.from_pairs(links.pairs, count), (-affinity).sigmoid(), weights)
 
 
 def sightings(shot: Iterable[Related]) -> Iterator[Sighting]:

@@ -12,9 +12,9 @@ from napari_gnnseg.models.model import ALIGNMENT, Model
 from napari_gnnseg.pipeline.scale import grid_shape
 from napari_gnnseg.video.holding import hold
 from napari_gnnseg.video.motion import Moment, moments
-from napari_gnnseg.video.relating import Related, frame_graph, relate
+from napari_gnnseg.video.relating import Framed, Related, frame_graph, relate
 from napari_gnnseg.video.settling import adapt, smooth
-from napari_gnnseg.video.watching import watch
+from napari_gnnseg.video.watching import Seen, watch
 from napari_gnnseg.video.windows import windows
 
 MAX_CELLS = 1 << 18
@@ -28,7 +28,7 @@ LOOK_BACK = 48
 class Stages:
     """What runs. The product always uses the defaults; benchmarks measure what each part adds."""
 
-    key_gap: int = 3
+    key_gap: int = 2
     messages: bool = True
     edges_in_time: bool = True
     adaptation: bool = True
@@ -64,8 +64,22 @@ def shots(pictures: Iterable[ndarray]) -> Iterator[Iterator[Moment]]:
     return (chain([first], rest(first)) for first in stream)
 
 
-def foreground(model: Model, shot: Iterator[Moment], stages: Stages, tick: Callable[[], None]) -> Iterator[Related]:
-    """The frames of one shot, with their final logits of being on a moving object. Calls ``tick`` often."""
+def foreground(
+    model: Model,
+    shot: Iterator[Moment],
+    stages: Stages,
+    tick: Callable[[], None],
+    glimpse: Callable[[ndarray], None] | None = None,
+) -> Iterator[Related]:
+    """The frames of one shot, with their final logits of being on a moving object.
+
+    Calls ``tick`` often, and ``glimpse`` with each frame's first logits, long before the final ones are known.
+    """
+
+    def framed(seen: Seen) -> Framed:
+        if glimpse is not None:
+            glimpse(seen.moving)
+        return frame_graph(seen)
 
     def staged(frames: Iterator, work: Callable[[list, slice], list], *sizes: int) -> Iterator[Related]:
         for window, core in windows(frames, *sizes):
@@ -79,7 +93,7 @@ def foreground(model: Model, shot: Iterator[Moment], stages: Stages, tick: Calla
         return list(hold(reversed(window), backward=True))[::-1][core]
 
     rounds = model.config.region_rounds
-    frames = staged(map(frame_graph, watch(model, shot, stages.key_gap)), scored, 24, rounds, rounds)
+    frames = staged(map(framed, watch(model, shot, stages.key_gap)), scored, 24, rounds, rounds)
     if stages.adaptation:
         frames = staged(frames, adapt, 16, 24, 24)
     if stages.holding:

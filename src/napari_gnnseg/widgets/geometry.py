@@ -6,8 +6,12 @@ import numpy as np
 from napari.utils.transforms import CompositeAffine
 
 
-def placed_like(layer: Any, labels: np.ndarray, axes: str, level: int) -> tuple[np.ndarray, dict[str, Any]]:
-    """The data and the options of a Labels layer that lies on ``layer``, whose ``level`` was segmented."""
+def placed_like(
+    layer: Any, labels: np.ndarray, axes: str, level: int, start: Any = 0
+) -> tuple[np.ndarray, dict[str, Any]]:
+    """The data and the options of a Labels layer that lies on ``layer``, whose ``level`` was segmented
+    from the index ``start`` on.
+    """
     channel = -1 if getattr(layer, "rgb", False) else axes.find("C")
     # napari aligns layers by their last axes, so only a first axis can go without shifting the others.
     keep = slice(1 if channel == 0 else 0, None)
@@ -22,7 +26,7 @@ def placed_like(layer: Any, labels: np.ndarray, axes: str, level: int) -> tuple[
     return labels, {
         "scale": (layer.scale * factors)[keep],
         # The centre of a coarse pixel is that of the fine pixels which it covers.
-        "translate": to_world((factors - 1) / 2)[keep],
+        "translate": to_world((factors - 1) / 2 + factors * start)[keep],
         "rotate": layer.rotate[keep, keep],
         "shear": shear[keep, keep],
         "affine": layer.affine.affine_matrix[keep, keep],

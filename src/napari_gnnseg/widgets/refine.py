@@ -5,12 +5,18 @@ from typing import Any
 import napari
 import numpy as np
 from magicgui import widgets
+from napari.utils import DirectLabelColormap
 
 import napari_gnnseg as gs
 from napari_gnnseg.axes import axes_of_image, check_mask_axes
+from napari_gnnseg.calls import layer_code, python_call
 from napari_gnnseg.layers import layer_axes, layer_data, snapshot
+from napari_gnnseg.metrics.changes import changes
+from napari_gnnseg.options import VIDEO_MODEL
 from napari_gnnseg.progress import Report
 from napari_gnnseg.widgets.geometry import placed_like
+from napari_gnnseg.widgets.models import AUTOMATIC, describe
+from napari_gnnseg.widgets.parts import Plot, button, folded, group, reoffer, text
 from napari_gnnseg.widgets.runner import Runner
 
 _TRUST = {"automatic": None, "keep the outlines": 1.0, "redraw the outlines": 0.1}
@@ -40,7 +46,38 @@ class RefineWidget(Runner):
         self.trust = widgets.ComboBox(
             label="Trust", choices=list(_TRUST), tooltip="automatic redraws more where the masks are less consistent."
         )
-        super().__init__(viewer, [self.masks, self.image, self.also, self.axes, self.trust], "Add a cleaned copy.")
+        self.model = widgets.ComboBox(
+            label="Model",
+            choices=(AUTOMATIC, VIDEO_MODEL),
+            tooltip="What adds evidence from the movie. video also uses what moves, and is several times slower.",
+        )
+        self.view = widgets.RadioButtons(
+            choices=("before", "after", "changes"),
+            orientation="horizontal",
+            tooltip="Which masks to show.",
+        )
+        self.copy_call = button(
+            "Copy Python",
+            "Copy the line that gives this result in the console.",
+            lambda: self._copy(self._views["after"].metadata["gnnseg_call"]),
+        )
+        self.plot = Plot(
+            "% changed, by frame", "The changed pixels, as a share of the masks' area. Click to go to a frame."
+        )
+        self.about, self._tools = text(), group(self.view, self.copy_call)
+        self._views: dict[str, Any] = {}
+        self._time = 0
+        super().__init__(
+            viewer,
+            [self.masks, self.image, self.also, self.axes],
+            "Add a cleaned copy.",
+            above=[folded("Advanced", self.trust, self.model), self.about],
+            below=[self._tools],
+            plot=self.plot,
+        )
+        self.view.changed.connect(self._show)
+        self.model.changed.connect(self._refresh)
+        self.plot.picked.connect(self._go_to)
         self.masks.changed.connect(self._on_chosen)
         # magicgui says nothing when the choice is None.
         self.image.native.currentIndexChanged.connect(lambda _: self._refresh())
@@ -51,14 +88,14 @@ class RefineWidget(Runner):
 
     def reset_choices(self, *_: Any) -> None:
         """napari calls this when layers come, go or are renamed."""
-        self._reoffer(self.masks)
+        reoffer(self.masks)
         # The first Labels layer to come replaces an image, which was only there for want of one.
         if not self._has_labels and (best := self._candidates()):
             self.masks.value = best[0][1]
         self._on_chosen()
 
     def _candidates(self, _: object = None) -> list[tuple[str, Any]]:
-        layers = list(self._viewer.layers)[::-1]
+        layers = [layer for layer in reversed(self._viewer.layers) if "gnnseg_tool" not in layer.metadata]
         labels = [x for x in layers if isinstance(x, napari.layers.Labels)]
         images = [x for x in layers if isinstance(x, napari.layers.Image) and not x.rgb]
         # Probabilities before movies.
@@ -78,8 +115,8 @@ class RefineWidget(Runner):
     def _on_chosen(self) -> None:
         changed, self._layer = self.masks.value is not self._layer, self.masks.value
         self._has_labels = any(isinstance(layer, napari.layers.Labels) for layer in self.masks.choices)
-        self._reoffer(self.image)
-        self._reoffer(self.also)
+        reoffer(self.image)
+        reoffer(self.also)
         self.also.visible = any(layer is not self.image.value for layer in self.also.choices)
         if changed and self._layer is not None:
             ndim = self._layer.ndim
@@ -108,19 +145,58 @@ class RefineWidget(Runner):
         )
         axes = check_mask_axes(_shape(layer), self.axes.value.strip() or None)
         options: dict[str, Any] = {"axes": axes, "trust": _TRUST[self.trust.value]}
+        options["model"] = None if self.model.value == AUTOMATIC else self.model.value
+        letters = axes.replace("C", "")
 
-        def work(report: Report) -> np.ndarray:
-            return gs.refine(masks, image=image, also=also, progress=report, **options)
+        def work(report: Report) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+            refined = gs.refine(masks, image=image, also=also, progress=report, **options)
+            return refined, *changes(masks.data, refined, letters.index("T"))
 
-        def show(refined: np.ndarray) -> str:
-            geometry = placed_like(layer, refined, axes.replace("C", ""), 0)[1]
+        def show(found: tuple[np.ndarray, np.ndarray, np.ndarray]) -> str:
+            refined, changed, shares = found
+            geometry = placed_like(layer, refined, letters, 0)[1]
             add = self._viewer.add_labels if isinstance(layer, napari.layers.Labels) else self._viewer.add_image
             looks = {name: getattr(layer, name) for name in ("colormap", "opacity", "blending")}
-            add(refined, name=f"{layer.name} refined", metadata={"gnnseg": options}, **looks, **geometry)
-            layer.visible = False
+            named = {"image": movie and layer_code(movie.name), "also": [layer_code(x.name) for x in others] or None}
+            notes = {
+                "gnnseg": options,
+                "gnnseg_call": str(python_call("gs.refine", layer_code(layer.name), **named, **options)),
+            }
+            if self._views.get("changes") in self._viewer.layers:
+                self._viewer.layers.remove(self._views["changes"])
+            after = add(refined, name=f"{layer.name} refined", metadata=notes, **looks, **geometry)
+            colours = DirectLabelColormap(color_dict={None: "transparent", 1: "#ff2fd0", 2: "#00ff55", 3: "#ffe600"})
+            marks = napari.layers.Labels(
+                changed,
+                name="removed (pink), added (green)",
+                colormap=colours,
+                metadata={"gnnseg_tool": "changes"},
+                **geometry,
+            )
+            self._views, self._time = {"before": layer, "after": after, "changes": marks}, letters.index("T")
+            self.plot.draw(100 * shares)
+            self.view.value = "after"
+            self._show()
+            self._refresh()
             return f"Refined {layer.name}"
 
         self._launch("Refining…", [layer, movie, *others], work, show)
+
+    def _refresh(self) -> None:
+        super()._refresh()
+        self._tools.visible = self._views.get("after") in self._viewer.layers
+        self.about.value, self.about.visible = describe(self.model.value, None), self.model.value != AUTOMATIC
+
+    def _show(self) -> None:
+        if self.view.value == "changes" and self._views["changes"] not in self._viewer.layers:
+            self._viewer.add_layer(self._views["changes"])
+        for name, layer in self._views.items():
+            layer.visible = name == self.view.value
+
+    def _go_to(self, frame: int) -> None:
+        layer = self._views["after"]
+        world = layer.data_to_world(np.eye(layer.ndim)[self._time] * frame)[self._time]
+        self._viewer.dims.set_point(self._time - layer.ndim + self._viewer.dims.ndim, world)
 
 
 def _shape(layer: Any) -> tuple[int, ...]:

@@ -6,32 +6,52 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import napari
+import numpy as np
 from magicgui import widgets
-from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QApplication
 
+import napari_gnnseg as gs
 from napari_gnnseg.progress import Report
 from napari_gnnseg.widgets.job import Job
+from napari_gnnseg.widgets.parts import Plot, group, text
 
 log = logging.getLogger(__name__)
+_SECONDS_BETWEEN_VIEWS = 0.25
+_WIDTH = 320
 _MEANINGS = {"X": "wide", "Y": "high", "C": "channels", "I": "images", "Z": "deep", "T": "frames"}
 
 
 class Runner(widgets.Container):
     """A form over Run, Cancel, a bar and two lines of text. A subclass defines `_check` and `_start`."""
 
-    def __init__(self, viewer: "napari.viewer.Viewer", fields: Sequence[widgets.Widget], tooltip: str) -> None:
+    def __init__(
+        self,
+        viewer: "napari.viewer.Viewer",
+        fields: Sequence[widgets.Widget],
+        tooltip: str,
+        *,
+        above: Sequence[widgets.Widget] = (),
+        beside: Sequence[widgets.Widget] = (),
+        below: Sequence[widgets.Widget] = (),
+        plot: Plot | None = None,
+    ) -> None:
+        """More widgets can go ``above``, ``beside`` and ``below`` Run."""
         self._viewer = viewer
         self._job: Job | None = None
         self._sources: list[Any] = []
-        self.reading, self.status = _text(), _text()
+        self.reading, self.status = text(), text()
         self.run = widgets.PushButton(text="Run", tooltip=tooltip)
         self.cancel = widgets.PushButton(text="Cancel", tooltip="Stop this run.")
         self.bar = widgets.ProgressBar()
-        form: widgets.Container = widgets.Container()
-        form.extend(fields)
-        super().__init__(widgets=[form, self.reading, self.run, self.cancel, self.bar, self.status], labels=False)
+        form, actions = group(*fields, labels=True), group(*beside, self.run, row=True)
+        parts = [form, *above, self.reading, actions, self.cancel, self.bar, self.status, *below]
+        super().__init__(widgets=parts, labels=False)
+        if plot is not None:
+            self.native.layout().addWidget(plot)
         self.native.layout().addStretch()
-        self.run.clicked.connect(self._start)
+        self.native.setMinimumWidth(_WIDTH)
+        viewer.update_console({"gs": gs, "np": np})
+        self.run.clicked.connect(lambda: self._start())
         self.cancel.clicked.connect(lambda: self._finish("Cancelled."))
         viewer.layers.events.removed.connect(self._on_removed)
         self.native_parent_changed.connect(self._on_moved)
@@ -44,32 +64,39 @@ class Runner(widgets.Container):
         raise NotImplementedError
 
     def _launch(
-        self, message: str, sources: list[Any], work: Callable[[Report], Any], show: Callable[[Any], str]
+        self,
+        message: str,
+        sources: list[Any],
+        work: Callable[[Report], Any],
+        show: Callable[[Any], str],
+        meanwhile: Callable[[], None] | None = None,
     ) -> None:
-        """Run ``work`` in a thread until one of the layers in ``sources`` goes. ``show`` says what it found."""
-        start = time.perf_counter()
+        """Run ``work`` in a thread until one of the layers in ``sources`` goes. ``show`` says what it found.
+
+        ``meanwhile`` is called a few times a second, to show how far it has come.
+        """
+        start = shown = time.perf_counter()
+
+        def progressed(stage: str, done: int, total: int) -> None:
+            nonlocal shown
+            self._progress(stage, done, total)
+            if meanwhile is not None and time.perf_counter() - shown > _SECONDS_BETWEEN_VIEWS:
+                meanwhile()
+                shown = time.perf_counter()
 
         def returned(result: Any) -> None:
             seconds = time.perf_counter() - start
             self._finish("")
-            self.status.value = f"{show(result)} in {seconds:.1f} s."
+            try:
+                self.status.value = f"{show(result)} in {seconds:.1f} s."
+            except Exception as error:  # napari may refuse the layer.
+                self._fail(error)
 
         self._sources = sources
-        self._job = Job(work, progressed=self._progress, returned=returned, failed=self._fail)
+        self._job = Job(work, progressed=progressed, returned=returned, failed=self._fail)
         self.status.value = message
         self._progress("", 0, 0)
         self._refresh()
-
-    @staticmethod
-    def _reoffer(field: Any) -> None:
-        """Renew a field's choice of layers. magicgui alone would lose a chosen one that was renamed."""
-        chosen = field.value
-        with field.changed.blocked():
-            field.reset_choices()
-            if isinstance(chosen, list):
-                field.value = [layer for layer in chosen if layer in field.choices]
-            elif field.choices:
-                field.value = chosen if chosen in field.choices else field.choices[0]
 
     def _refresh(self) -> None:
         """Say how the axes will be read, or why Run is off."""
@@ -85,6 +112,10 @@ class Runner(widgets.Container):
         self.bar.native.setRange(0, total if total > 1 else 0)
         self.bar.native.setValue(done)
 
+    def _copy(self, line: str) -> None:
+        QApplication.clipboard().setText(str(line))  # type: ignore[union-attr]
+        self.status.value = f"Copied: {line}"
+
     def _fail(self, error: Exception) -> None:
         if not isinstance(error, ValueError | TypeError | OSError):
             log.error("The run failed", exc_info=error)
@@ -96,7 +127,7 @@ class Runner(widgets.Container):
 
     def _on_moved(self) -> None:
         # napari closes a widget by taking it out of its dock.
-        if self._job is not None and self.native.parent() is None:
+        if self.native.parent() is None:
             self._finish("Cancelled.")
 
     def _finish(self, message: str) -> None:
@@ -105,11 +136,3 @@ class Runner(widgets.Container):
         self._job, self._sources = None, []
         self.status.value = message
         self._refresh()
-
-
-def _text() -> widgets.Label:
-    label = widgets.Label()
-    label.native.setWordWrap(True)
-    # Messages quote file and layer names, which must not be read as markup.
-    label.native.setTextFormat(Qt.TextFormat.PlainText)
-    return label

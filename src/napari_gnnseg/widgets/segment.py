@@ -1,138 +1,272 @@
 """The Segment widget."""
 
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import napari
 import numpy as np
 from magicgui import widgets
+from qtpy.QtCore import QTimer
+from qtpy.QtWidgets import QFileDialog
 
 import napari_gnnseg as gs
-from napari_gnnseg.axes import check_axes
-from napari_gnnseg.layers import layer_axes, layer_data, layer_spacing, placement, snapshot
-from napari_gnnseg.options import METHODS, shipped_models
-from napari_gnnseg.progress import Report
-from napari_gnnseg.widgets.geometry import placed_like
+from napari_gnnseg.downloads import config_of
+from napari_gnnseg.options import METHODS
+from napari_gnnseg.progress import Report, silent
+from napari_gnnseg.widgets.chooser import ImageChooser
+from napari_gnnseg.widgets.doubts import Doubts
+from napari_gnnseg.widgets.extras import KINDS, Extras
+from napari_gnnseg.widgets.job import Job
+from napari_gnnseg.widgets.models import AUTOMATIC, automatic_device, describe, model_field, offer_model, own_models
+from napari_gnnseg.widgets.parts import button, folded, group, reoffer, text
+from napari_gnnseg.widgets.request import Request, current_view
+from napari_gnnseg.widgets.result import Listener, Result
 from napari_gnnseg.widgets.runner import Runner
 
-_AUTOMATIC = "automatic"
+
+class _Open(NamedTuple):
+    result: Result
+    doubts: Doubts
+    extras: Extras
 
 
 class SegmentWidget(Runner):
-    """Choose an image and a model, and get a new Labels layer."""
+    """Choose an image and a model, get a Labels layer, and correct it."""
 
     def __init__(self, viewer: "napari.viewer.Viewer") -> None:
-        self._viewer = viewer
-        self._layer: Any = None
-        self.image = widgets.ComboBox(label="Image", choices=self._images, tooltip="The layer to segment.")
-        self.channels = widgets.Select(
-            label="With", choices=self._partners, tooltip="Select other layers to use as more channels of the image."
-        )
-        self.channels.max_height = 70
-        self.level = widgets.SpinBox(label="Level", tooltip="The level of the pyramid. 0 is the finest.")
-        self.axes = widgets.LineEdit(
-            label="Axes", tooltip="One letter per axis: X, Y, Z, T for time, C for channels, and I for separate images."
-        )
-        self.model = widgets.ComboBox(
-            label="Model",
-            choices=[_AUTOMATIC, *shipped_models()],
-            tooltip="automatic is photo for colour and nuclei for all else. video finds what moves in a movie. "
-            "It and photo-large download 245 MB, once.",
+        self._chooser = chooser = ImageChooser(viewer, self._refresh)
+        self.image, self.channels, self.level, self.axes = chooser.image, chooser.channels, chooser.level, chooser.axes
+        self._open: list[_Open] = []
+        """The results whose layers are still there. The slider and the tools act on the last."""
+        self._growing: Any = None
+        self._device: str | None = None
+        self.model = model_field(
+            "Model",
+            "automatic: photo for colour images, nuclei for all else.\nphoto, photo-large: photographs.\n"
+            "nuclei: separate objects on a background.\nmembranes: cells with walls.\nvideo: what moves in a movie.",
         )
         self.method = widgets.ComboBox(
             label="Method",
             choices=METHODS,
             tooltip="The graph that is cut. regions is the best and fastest; the others cut the pixel grid.",
         )
-        self.detail = widgets.FloatSlider(
-            label="Detail", value=0.5, min=0, max=1, step=0.01, tooltip="From 0 (few objects) to 1 (many)."
-        )
         self.diameter = widgets.FloatSpinBox(
             label="Diameter", min=0, max=10**6, step=10, tooltip="A typical object's size, in pixels."
         )
         self.diameter.native.setDecimals(0)
-        self.diameter.native.setSpecialValueText("automatic")
-        form = [self.image, self.channels, self.level, self.axes, self.model, self.method, self.detail, self.diameter]
-        super().__init__(viewer, form, "Add the objects as a new Labels layer.")
+        self.diameter.native.setSpecialValueText(AUTOMATIC)
+        self.device = widgets.ComboBox(
+            label="Device", choices=("auto", "cpu"), tooltip="auto takes a GPU if there is one."
+        )
+        self.open_model = button("Open a model…", "Choose the folder of a saved model.", self._open_model)
+        self.also = {kind: widgets.CheckBox(text=kind, tooltip=tooltip) for kind, tooltip in KINDS.items()}
+        self.preview = button("Preview", "Segment only what is in view now.", lambda: self._start(preview=True))
+        self.detail = widgets.FloatSlider(
+            label="Detail",
+            value=0.5,
+            min=0,
+            max=1,
+            step=0.01,
+            tooltip="From 0 (few objects) to 1 (many). It acts at once.",
+        )
+        self.join = button("Join", "Draw across two objects to make them one.", lambda: self._draw(join=True))
+        self.split = button("Split", "Draw once on each side of a missed boundary.", lambda: self._draw(join=False))
+        self.undo = button("Undo", "Take back the last correction (Ctrl+Z).", lambda: self.result.undo())
+        self.doubt = button(
+            "Next uncertain (U)", "Go to the least certain boundary.", lambda: self._open[-1].doubts.next()
+        )
+        self.copy_call = button(
+            "Copy Python",
+            "Copy the line that gives this result in the console.",
+            lambda: self._copy(self.result.call()),
+        )
+        self.copy_command = button(
+            "Copy command",
+            "Copy the command that segments all such files in the image's folder.",
+            lambda: self._copy(self.result.request.command(self.result.shown_detail)),
+        )
+        self.about, self.hint = text(), text()
+        self._tools = group(
+            group(self.join, self.split, self.undo, row=True),
+            self.doubt,
+            self.hint,
+            group(self.copy_call, self.copy_command, row=True),
+        )
+        super().__init__(
+            viewer,
+            [*chooser.fields, self.model],
+            "Add the objects as a new Labels layer.",
+            above=[
+                folded("Advanced", self.method, self.diameter, self.device, self.open_model),
+                folded("Also give", *self.also.values()),
+                self.about,
+            ],
+            beside=[self.preview],
+            below=[group(self.detail, labels=True), self._tools],
+        )
+        for field in (self.model, self.device):
+            field.changed.connect(self._refresh)
+        for box in self.also.values():
+            box.changed.connect(self._give_extras)
+        self.detail.changed.connect(self._on_detail)
+        for signal in (own_models.events.added, own_models.events.changed):
+            signal.connect(self._on_model)
+            self.native.destroyed.connect(lambda _=None, signal=signal: signal.disconnect(self._on_model))
+        viewer.layers.selection.events.active.connect(self._on_active)
+        chooser.start()
+        self._probe = Job(lambda _: automatic_device(), progressed=silent, returned=self._on_device, failed=self._fail)
+        self.native.destroyed.connect(self._probe.cancel)
 
-        self.image.changed.connect(self._on_chosen)
-        self.level.changed.connect(self._refresh)
-        self.axes.changed.connect(self._refresh)
-        if viewer.layers.selection.active in self.image.choices:
-            self.image.value = viewer.layers.selection.active
-        self._on_chosen()
+    @property
+    def result(self) -> Result:
+        return self._open[-1].result
 
     def reset_choices(self, *_: Any) -> None:
         """napari calls this when layers come, go or are renamed."""
-        self._reoffer(self.image)
-        self._on_chosen()
-
-    def _images(self, _: object = None) -> list[tuple[str, Any]]:
-        return [(layer.name, layer) for layer in self._viewer.layers if isinstance(layer, napari.layers.Image)]
-
-    def _partners(self, _: object = None) -> list[tuple[str, Any]]:
-        chosen = self._layer
-        others = [(name, layer) for name, layer in self._images() if chosen is not None and layer is not chosen]
-        return [
-            (name, layer)
-            for name, layer in others
-            if not layer.rgb
-            and placement(layer) == placement(chosen)
-            and np.array_equal(layer.level_shapes, chosen.level_shapes)
-        ]
-
-    def _on_chosen(self) -> None:
-        if (layer := self.image.value) is not self._layer or layer is None:
-            if self._layer is not None:
-                self._layer.events.data.disconnect(self._on_data)
-            self._layer = layer
-            if layer is not None:
-                layer.events.data.connect(self._on_data)
-            self._read_layer()
-        self._reoffer(self.channels)
-        self.channels.visible = bool(self.channels.choices)
-
-    def _on_data(self, _: object) -> None:
-        self._refresh()
-
-    def _read_layer(self) -> None:
-        layer = self.image.value
-        pyramid = layer is not None and layer.multiscale
-        self.level.max = len(layer.data) - 1 if pyramid else 0
-        self.level.value, self.level.visible = 0, pyramid
-        self.axes.value = "" if layer is None else layer_axes(layer) or ""
-        self._refresh()
+        self._chooser.reset()
 
     def _check(self) -> tuple[tuple[int, ...], str]:
-        if self.image.value is None:
-            raise ValueError("Open an image, or try File > Open Sample > GNN Segmentation.")
-        shape = tuple(layer_data(self.image.value, self.level.value).shape)
-        return shape, check_axes(shape, self.axes.value.strip() or None)
+        shape, axes = self._chooser.check()
+        volume = "Z" in axes and shape[axes.index("Z")] > 1
+        if (head := self._head()) == "motion" and ("T" not in axes or volume):
+            raise ValueError("This model finds what moves in a flat movie, so the axes need a T and no Z.")
+        if head == "gnn" and volume:
+            raise ValueError("This model is for flat images. Choose nuclei or membranes, or set I in place of Z.")
+        return shape, axes
 
-    def _start(self) -> None:
-        layer, level = self.image.value, self.level.value
-        sources = sorted([layer, *self.channels.value], key=self._viewer.layers.index)
-        data = [snapshot(source, level) for source in sources]
-        axes = self._check()[1]
-        spacing = layer_spacing(data[0], axes)
-        detail = self.detail.value
-        options: dict[str, Any] = {
+    def _head(self) -> object:
+        try:
+            return None if self.model.value == AUTOMATIC else config_of(self.model.value).get("head", "gnn")
+        except OSError as error:
+            raise ValueError(f"The model's folder cannot be read: {error.strerror}.") from error
+
+    def _refresh(self) -> None:
+        super()._refresh()
+        self.preview.enabled, self._tools.visible = self.run.enabled, bool(self._open)
+        self.about.value = describe(self.model.value, "cpu" if self.device.value == "cpu" else self._device)
+
+    def _start(self, *, preview: bool = False) -> None:
+        axes, level, detail = self._check()[1], self.level.value, self.detail.value
+        options = {
             "axes": axes,
-            "spacing": spacing,
-            "model": None if self.model.value == _AUTOMATIC else self.model.value,
+            "model": None if self.model.value == AUTOMATIC else self.model.value,
             "method": self.method.value,
-            "diameter": self.diameter.value * spacing[-1] or None,
+            "diameter": self.diameter.value or None,
+            "device": self.device.value,
         }
+        view = (
+            current_view(self._viewer, self.image.value, level, axes, in_time=self._head() == "motion")
+            if preview
+            else None
+        )
+        request, rough = Request(self._chooser.layers(), level, options, view), list[np.ndarray]()
 
-        def work(report: Report) -> tuple[np.ndarray, str]:
-            graph = gs.build_graph(data, progress=report, **options)
-            return graph.cut(detail=detail), graph.model
+        def glimpse(index: Any, labels: np.ndarray) -> None:
+            rough.extend([] if rough else [np.zeros(request.shape, np.uint32)])
+            rough[0][index] = labels
 
-        def show(result: tuple[np.ndarray, str]) -> str:
-            labels, model = result
-            call = options | {"model": model, "detail": detail}
-            placed, geometry = placed_like(layer, labels, axes, level)
-            name = f"{layer.name} objects"
-            self._viewer.add_labels(placed, name=name, opacity=0.55, metadata={"gnnseg": call}, **geometry)
-            return f"{labels.max()} objects by {model}"
+        def work(report: Report) -> tuple[Any, np.ndarray, np.ndarray]:
+            image = request.image()
+            if preview:
+                request.keep_scale(image)
+            graph = gs.build_graph(image, progress=report, preview=glimpse, **options)
+            labels = graph.cut(detail=detail, progress=report)
+            return graph, labels, labels.copy()
 
-        self._launch("Running…", sources, work, show)
+        def grow() -> None:
+            if rough and self._growing is None:
+                placed, geometry = request.placed(rough[0])
+                self._growing = self._viewer.add_labels(
+                    placed, name="so far", metadata={"gnnseg_tool": "progress"}, opacity=0.55, **geometry
+                )
+                self._growing.editable = False
+            elif rough:
+                self._growing.refresh()
+
+        def show(found: tuple[Any, np.ndarray, np.ndarray]) -> str:
+            graph, *labels = found
+            options["model"] = graph.model
+            self._add(request, graph, (labels[0], labels[1]), detail)
+            return f"{labels[0].max()} objects by {self.model.current_choice.replace(AUTOMATIC, graph.model)}"
+
+        self._launch("Running…", list(request.layers), work, show, meanwhile=grow)
+
+    def _add(self, request: Request, graph: Any, labels: tuple[np.ndarray, np.ndarray], detail: float) -> None:
+        for old in [one.result for one in self._open if one.result.request.view is not None]:
+            if not old.touched():
+                self._viewer.layers.remove(old.layer)
+        wanted, viewer = self.detail.value, self._viewer
+        result = Result(viewer, request, graph, labels, detail, Listener(self._say, self._cutting, self._settled))
+        self._open.append(own := _Open(result, Doubts(viewer, result, self._say), Extras(viewer, result, self._say)))
+        result.layer.bind_key("U", lambda _: own.doubts.next())
+        self._say("Move Detail, or correct the objects with Join and Split.")
+        self._refresh()
+        self._give_extras()
+        if wanted != detail:  # It was moved during the run.
+            result.recut(wanted)
+
+    def _draw(self, *, join: bool) -> None:
+        own = self._open[-1]
+        own.result.draw(join=join).bind_key("U", lambda _: own.doubts.next(), overwrite=True)
+
+    def _say(self, message: str) -> None:
+        self.hint.value = message
+
+    def _on_detail(self, detail: float) -> None:
+        if self._open and self._job is None and detail != self.result.detail:
+            self.result.recut(detail)
+
+    def _cutting(self, stage: str, done: int, total: int) -> None:
+        self.cancel.visible = self.bar.visible = True
+        self._progress(stage, done, total)
+
+    def _settled(self, result: Result) -> None:
+        if self._job is None:
+            self.cancel.visible = self.bar.visible = False
+            self.status.value = f"{result.count} objects at detail {result.shown_detail:.2f}."
+        self._give_extras()
+
+    def _give_extras(self) -> None:
+        if self._open:
+            self._open[-1].extras.update({kind for kind, box in self.also.items() if box.value})
+
+    def _on_active(self, event: Any) -> None:
+        for one in self._open:
+            if event.value is not None and event.value in one.result.layers():
+                self._open = [*(other for other in self._open if other is not one), one]
+                self.detail.value = one.result.detail
+
+    def _on_removed(self, event: Any) -> None:
+        super()._on_removed(event)
+        for one in [one for one in self._open if one.result.layer is event.value]:
+            self._open.remove(one)
+            one.result.cancel()
+            one.doubts.close()
+            one.extras.close()
+            self._refresh()
+
+    def _finish(self, message: str) -> None:
+        growing, self._growing = self._growing, None
+        for one in self._open:
+            if one.result.busy and self._job is None:
+                one.result.cancel()
+                self.detail.value = self.result.detail
+        super()._finish(message)
+        if growing is not None:
+            # Not within the event of another layer's removal.
+            QTimer.singleShot(0, lambda: growing in self._viewer.layers and self._viewer.layers.remove(growing))
+
+    def _on_device(self, device: str) -> None:
+        self._device = device
+        self._refresh()
+
+    def _on_model(self, name: str, *_: object) -> None:
+        reoffer(self.model)
+        self.model.value = own_models[name]
+
+    def _open_model(self) -> None:
+        if folder := QFileDialog.getExistingDirectory(self.native, "A model's folder"):
+            if (Path(folder) / "config.json").is_file():
+                offer_model(Path(folder), Path(folder).name)
+            else:
+                self.status.value = f"{folder} has no config.json, so it is not a model's folder."

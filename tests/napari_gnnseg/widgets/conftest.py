@@ -2,8 +2,11 @@ import os
 import sys
 
 import napari
+import numpy as np
 import pytest
 from qtpy.QtWidgets import QMenu
+
+import napari_gnnseg as gs
 
 
 @pytest.fixture
@@ -22,6 +25,7 @@ def run(viewer, widget, qtbot):
         assert widget.run.enabled, widget.reading.value
         widget.run.native.click()
         qtbot.waitUntil(lambda: widget.run.enabled, timeout=120_000)
+        qtbot.wait(10)
         return viewer.layers[-1]
 
     return run
@@ -38,3 +42,9 @@ def choose():
         action.trigger()
 
     return choose
+
+
+@pytest.fixture
+def console(viewer):
+    """Evaluates a line as napari's console would."""
+    return lambda line: eval(line, {"viewer": viewer, "gs": gs, "np": np})

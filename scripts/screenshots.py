@@ -1,0 +1,94 @@
+"""Regenerate the manual's pictures by driving the widgets: ``xvfb-run -a python scripts/screenshots.py [NAME ...]``."""
+
+import sys
+from pathlib import Path
+
+import napari
+import numpy as np
+from PIL import Image
+from qtpy.QtTest import QTest
+
+FOLDER = Path(__file__).parents[1] / "docs" / "pictures"
+PLUGIN = "napari-gnnseg"
+
+
+def wait(done=lambda: True):
+    QTest.qWait(300)
+    while not done():
+        QTest.qWait(50)
+    QTest.qWait(300)
+
+
+def run(viewer, sample, name="Segment", **values):
+    if sample:
+        viewer.open_sample(PLUGIN, sample)
+    widget = viewer.window.add_plugin_dock_widget(PLUGIN, name)[1]
+    for field, value in values.items():
+        getattr(widget, field).value = value
+    wait()
+    viewer.fit_to_view()
+    widget.run.native.click()
+    wait(lambda: widget.run.enabled)
+    return widget
+
+
+def draw(viewer, widget, start, end):
+    layer = viewer.layers.selection.active
+    with layer.block_history():
+        for at in np.linspace(start, end, 100):
+            layer.paint(at, layer.selected_label)
+    wait(lambda: not widget.result.busy)
+
+
+def segment(viewer):
+    run(viewer, "coffee")
+
+
+def correct(viewer):
+    widget = run(viewer, "astronaut")
+    widget.join.native.click()
+    draw(viewer, widget, (45, 225), (125, 225))
+    widget.split.native.click()
+    draw(viewer, widget, (300, 60), (380, 45))
+    draw(viewer, widget, (300, 190), (380, 190))
+    return widget
+
+
+def teach(viewer):
+    viewer.window.remove_dock_widget(correct(viewer).native)
+    run(viewer, None, "Teach", steps=60)
+
+
+def volume(viewer):
+    run(viewer, "nuclei_3d")
+    viewer.dims.ndisplay, viewer.scene.camera.angles = 3, (-20, 25, 0)
+
+
+def tracks(viewer):
+    widget = run(viewer, "time_lapse")
+    widget.also["Tracks"].value = widget.also["Table"].value = True
+    wait(lambda: len(viewer.layers) == 3)
+    viewer.dims.set_point(0, 17)
+    viewer.fit_to_view()
+
+
+def video(viewer):
+    run(viewer, "moving_objects", model="video")
+    viewer.dims.set_point(0, 16)
+
+
+def refine(viewer):
+    run(viewer, "noisy_masks", "Refine masks").view.value = "changes"
+
+
+if __name__ == "__main__":
+    FOLDER.mkdir(exist_ok=True)
+    for scene in (segment, correct, teach, volume, tracks, video, refine):
+        if scene.__name__ in sys.argv[1:] or not sys.argv[1:]:
+            window = napari.Viewer()
+            window.window.resize(1200, 720)
+            scene(window)
+            wait()
+            picture = Image.fromarray(window.screenshot(canvas_only=False, flash=False)).convert("RGB")
+            picture.save(FOLDER / f"{scene.__name__}.jpg", quality=85)
+            window.close()

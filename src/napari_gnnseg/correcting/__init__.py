@@ -1,0 +1,1 @@
+"""Making labels obey the joins and splits that a user has drawn."""

@@ -1,0 +1,63 @@
+"""What the networks made of one frame's graph, as things to look at."""
+
+import numpy as np
+from scipy import sparse
+
+from graph_ops.graphs import contacts, merge_edges, pair_keys
+from napari_gnnseg.pipeline.scored import Scored
+from napari_gnnseg.tracking.objects import Runs, objects_of
+
+
+def affinity_map(scored: Scored) -> np.ndarray:
+    """Each pixel's least affinity with the next along an axis: 1 within a node, and 0 next to the background."""
+    nodes, edges = scored.nodes() + 1, scored.base.arrays(0.5)
+    shape = (scored.base.graph.num_nodes() + 1,) * 2
+    u, v = edges.pairs + 1
+    pairs, sums = merge_edges(u, v, np.column_stack([1 - edges.probability, np.ones(len(edges.costs))]))
+    table, least = sparse.csr_array((sums[:, 0] / sums[:, 1], tuple(pairs)), shape), np.ones(nodes.shape, np.float32)
+    for axis in range(nodes.ndim):
+        moved, out = np.moveaxis(nodes, axis, 0), np.moveaxis(least, axis, 0)[:-1]
+        if (differ := moved[:-1] != moved[1:]).any():
+            u, v = np.sort([moved[:-1][differ], moved[1:][differ]], axis=0)
+            out[differ] = np.minimum(out[differ], table[u, v])
+    return least
+
+
+def edge_lines(scored: Scored) -> tuple[np.ndarray, np.ndarray]:
+    """The centres (E, 2, ndim) of the ends of each base edge, and its affinity."""
+    nodes, edges = scored.nodes() + 1, scored.base.arrays(0.5)
+    found, centres = (
+        objects_of(Runs(nodes), [1] * nodes.ndim),
+        np.full((scored.base.graph.num_nodes(), nodes.ndim), np.nan),
+    )
+    centres[found.ids - 1] = found.centres
+    lines = centres[edges.pairs.T]
+    known = np.isfinite(lines).all((1, 2))
+    return lines[known], 1 - edges.probability[known]
+
+
+def doubtful_contacts(scored: Scored, prior: float, finer: float) -> tuple[np.ndarray, np.ndarray]:
+    """For each boundary at the ``finer`` prior: how sure its state at ``prior`` is, and a point on it."""
+    ids, edges, nodes = scored.segments(finer, None), scored.base.arrays(prior), scored.nodes()
+    weights = np.broadcast_to(scored.base.weights, edges.costs.shape)
+    u, v = ids[edges.pairs] - 1
+    pairs, sums = merge_edges(u, v, np.column_stack([edges.costs, weights]))
+    labels = np.append(ids - 1, -1)[nodes]
+    touching, moments = contacts(labels, lambda _, at: np.column_stack([np.ones(len(at[0])), *at]))
+    _, scored_rows, rows = np.intersect1d(pair_keys(*pairs), pair_keys(*touching), return_indices=True)
+    if not len(rows):
+        return np.zeros(0), np.zeros((0, labels.ndim), int)
+    lengths, (costs, weights) = moments[rows, 0], sums[scored_rows].T
+    # A boundary bends, so its middle may be off it. Take its pixel that is nearest to the middle.
+    keys, middles = pair_keys(*touching[:, rows]), moments[rows, 1:] / lengths[:, None]
+    points, least = np.zeros(middles.shape, int), np.full(len(rows), np.inf)
+    for axis in range(labels.ndim):
+        before, after = (labels[(slice(None),) * axis + (part,)] for part in (slice(-1), slice(1, None)))
+        at = np.nonzero((before != after) & (np.minimum(before, after) >= 0))
+        own = pair_keys(before[at], after[at])
+        row = np.searchsorted(keys, own).clip(max=len(keys) - 1)
+        apart = np.where(keys[row] == own, np.linalg.norm(np.transpose(at) - middles[row], axis=1), np.nan)
+        np.fmin.at(least, row, apart)
+        points[row[apart == least[row]]] = np.transpose(at)[apart == least[row]]
+    # A very short one matters little.
+    return np.abs(costs) / (weights + 1e-9) + 5 / lengths, points

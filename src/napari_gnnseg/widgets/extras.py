@@ -1,0 +1,134 @@
+"""What a result can give beside its labels: tracks, a table, and the graph as layers."""
+
+from collections.abc import Callable
+from typing import Any
+
+import napari
+import numpy as np
+
+import napari_gnnseg as gs
+from napari_gnnseg.calls import Code, layer_code, python_call
+from napari_gnnseg.progress import Report, silent
+from napari_gnnseg.widgets.job import Job
+from napari_gnnseg.widgets.result import Result
+from napari_gnnseg.widgets.table import Table
+
+KINDS = {
+    "Tracks": "A Tracks layer with each object's path and divisions, for a movie.",
+    "Table": "Each object's place, size and intensity. Click a row to go to its object.",
+    "Affinities": "An image that is bright where the network sees a boundary.",
+    "Graph edges": "Lines between neighbouring superpixels: yellow for one object, violet for two.",
+}
+_OF_THE_LABELS = {"Tracks", "Table"}
+
+
+class Extras:
+    """Tracks and the table follow the labels as they change."""
+
+    def __init__(self, viewer: "napari.viewer.Viewer", result: Result, say: Callable[[str], None]) -> None:
+        self._viewer, self._result, self._say = viewer, result, say
+        self._job: Job | None = None
+        self.made: dict[str, Any] = {}
+
+    def update(self, kinds: set[str]) -> None:
+        result, request = self._result, self._result.request
+        axes, spacing = request.axes.replace("C", ""), request.options["spacing"]
+        kinds = {kind for kind in kinds if kind in _OF_THE_LABELS or self.made.get(kind) not in self._viewer.layers}
+        kinds -= set() if "T" in axes else {"Tracks"}
+
+        def table() -> Any:
+            return gs.measure(result.labels, image=request.array(), axes=request.array_axes, spacing=spacing)
+
+        makers: dict[str, Callable[[], Any]] = {
+            "Tracks": lambda: gs.tracks(result.labels, axes=axes, spacing=spacing),
+            "Table": table,
+            "Affinities": result.graph.affinities,
+            "Graph edges": result.graph.edges,
+        }
+
+        def work(report: Report) -> dict[str, Any]:
+            found = {}
+            for kind in (kind for kind in makers if kind in kinds):
+                report(kind, 0, 0)
+                found[kind] = makers[kind]()
+            return found
+
+        self.close()
+        if kinds:
+            self._job = Job(work, progressed=silent, returned=self._show, failed=lambda error: self._say(str(error)))
+
+    def close(self) -> None:
+        if self._job is not None:
+            self._job.cancel()
+
+    def _show(self, found: dict[str, Any]) -> None:
+        active = self._viewer.layers.selection.active
+        shows = {
+            "Tracks": self._tracks,
+            "Table": self._table,
+            "Affinities": self._affinities,
+            "Graph edges": self._edges,
+        }
+        for kind, value in found.items():
+            shows[kind](value)
+        self._viewer.layers.selection.active = active
+
+    def _options(self, kind: str, call: str) -> dict[str, Any]:
+        name = f"{self._result.request.layers[0].name} {kind.lower()}"
+        return {"name": name, "metadata": {"gnnseg_call": str(call)}, **self._result.geometry}
+
+    def _in_layer(self, points: np.ndarray) -> np.ndarray:
+        """Coordinates of the labels as those of their layer, which may have an axis for the channels."""
+        extra = self._result.layer.ndim > points.shape[-1]
+        return np.insert(points, self._result.request.axes.index("C"), 0, axis=-1) if extra else points
+
+    def _tracks(self, found: tuple[np.ndarray, dict[int, list[int]]]) -> None:
+        (points, parents), result = found, self._result
+        axes = result.request.axes.replace("C", "")
+        if axes not in ("TYX", "TZYX") or result.layer.ndim != len(axes):
+            self._say("napari shows tracks only for the axes TYX or TZYX, with any channels in front.")
+        elif self.made.get("Tracks") in self._viewer.layers and len(points):
+            self.made["Tracks"].data = points
+            self.made["Tracks"].graph = parents
+        elif self.made.get("Tracks") in self._viewer.layers:
+            self._viewer.layers.remove(self.made["Tracks"])
+        elif len(points):
+            call = python_call(
+                "gs.tracks", layer_code(result.layer.name), axes=axes, spacing=result.request.options["spacing"]
+            )
+            self.made["Tracks"] = self._viewer.add_tracks(points, graph=parents, **self._options("Tracks", call))
+
+    def _table(self, table: Any) -> None:
+        layer, request = self._result.layer, self._result.request
+        # napari shows a row under the pointer, by the column "index".
+        layer.features = table.drop_duplicates("label").rename(columns={"label": "index"}) if "t" not in table else None
+        if "Table" not in self.made:
+            spacing = dict(zip([a for a in request.axes if a in "ZYX"], request.options["spacing"], strict=True))
+            letters = request.axes if layer.ndim == len(request.axes) else request.axes.replace("C", "")
+            self.made["Table"] = Table(self._viewer, layer, [(a.lower(), spacing.get(a, 1)) for a in letters])
+            self.made["Table"].destroyed.connect(lambda: self.made.pop("Table", None))
+            self._viewer.window.add_dock_widget(self.made["Table"], name=f"{layer.name} table", area="bottom")
+        self.made["Table"].fill(table)
+
+    def _affinities(self, found: np.ndarray) -> None:
+        options = self._options("Affinities", Code(f"{self._result.graph_code()}.affinities()"))
+        looks = {"colormap": "gray_r", "contrast_limits": (0, 1), "blending": "additive", "rgb": False}
+        self.made["Affinities"] = self._viewer.add_image(
+            found.reshape(self._result.layer.data.shape), **looks, **options
+        )
+
+    def _edges(self, found: tuple[np.ndarray, np.ndarray]) -> None:
+        lines, affinity = found
+        if not len(lines):
+            self._say("The graph has no edges to show, for no two superpixels touch.")
+        else:
+            options = self._options("Graph edges", Code(f"{self._result.graph_code()}.edges()"))
+            looks = {
+                "edge_colormap": "viridis",
+                "edge_contrast_limits": (0, 1),
+                "vector_style": "line",
+                "edge_width": 0.7,
+            }
+            self.made["Graph edges"] = self._viewer.add_vectors(
+                self._in_layer(lines), features={"affinity": affinity}, edge_color="affinity", **looks, **options
+            )

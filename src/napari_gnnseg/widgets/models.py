@@ -1,0 +1,47 @@
+"""The models to choose from, and what is known of them before torch has loaded."""
+
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+
+from magicgui import widgets
+from psygnal.containers import EventedDict
+
+from napari_gnnseg.downloads import megabytes_to_fetch
+from napari_gnnseg.options import shipped_models
+
+AUTOMATIC = "automatic"
+own_models: EventedDict[str, str] = EventedDict()
+"""The folders of the models that were taught or opened in this process, by the names that the widgets show."""
+_DEVICES = {"cpu": "the CPU", "cuda": "the GPU (CUDA)", "mps": "the GPU (MPS)"}
+
+
+def model_field(label: str, tooltip: str) -> widgets.ComboBox:
+    def choices(_: object = None) -> list[tuple[str, str]]:
+        return [(name, name) for name in (AUTOMATIC, *shipped_models())] + list(own_models.items())
+
+    return widgets.ComboBox(label=label, choices=choices, tooltip=tooltip)
+
+
+def offer_model(folder: Path, name: str) -> None:
+    names = (f"{name} ({number})" if number > 1 else name for number in range(1, len(own_models) + 3))
+    taken = {AUTOMATIC, *shipped_models(), *(key for key, path in own_models.items() if path != str(folder))}
+    own_models[next(one for one in names if one not in taken)] = str(folder)
+
+
+@cache
+def automatic_device() -> str:
+    """Another process asks torch, whose import would stall this one's window."""
+    code = "from napari_gnnseg.devices import resolve_device; print(resolve_device('auto'))"
+    return subprocess.run([sys.executable, "-P", "-c", code], capture_output=True, text=True).stdout.strip()
+
+
+def describe(model: str, device: str | None) -> str:
+    """``device`` is None while it is not known."""
+    where = f"Runs on {_DEVICES.get(device or '', 'the GPU if there is one')}."
+    try:
+        size = 0 if model == AUTOMATIC else megabytes_to_fetch(model)
+    except (OSError, ValueError):
+        return f"{where} The model's folder cannot be read."
+    return f"{where} Run first downloads {size} MB, once." if size else where

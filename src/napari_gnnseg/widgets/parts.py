@@ -1,0 +1,100 @@
+"""Small pieces that the widgets share."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from magicgui import widgets
+from qtpy.QtCore import QPointF, Qt, Signal
+from qtpy.QtGui import QColor, QPainter, QPen, QPolygonF
+from qtpy.QtWidgets import QWidget
+
+_CURVE = QColor("#4fa8ff")
+
+
+def text() -> widgets.Label:
+    label = widgets.Label()
+    label.native.setWordWrap(True)
+    # Messages quote file and layer names, which must not be read as markup.
+    label.native.setTextFormat(Qt.TextFormat.PlainText)
+    # Nor may a long one widen the dock, and so move the picture.
+    label.native.setMinimumWidth(1)
+    return label
+
+
+def button(caption: str, tooltip: str, action: Callable[[], object]) -> widgets.PushButton:
+    made = widgets.PushButton(text=caption, tooltip=tooltip)
+    made.clicked.connect(lambda: action())
+    return made
+
+
+def group(*parts: widgets.Widget, row: bool = False, labels: bool = False) -> widgets.Container:
+    made: widgets.Container = widgets.Container(layout="horizontal" if row else "vertical", labels=labels)
+    made.extend(parts)
+    made.margins = (0, 0, 0, 0)
+    return made
+
+
+def folded(title: str, *fields: widgets.Widget) -> widgets.Container:
+    """``fields`` under a button that shows and hides them."""
+    form = group(*fields, labels=True)
+
+    def toggle() -> None:
+        form.visible = form.native.isHidden()
+        switch.text = f"{'▾' if not form.native.isHidden() else '▸'} {title}"
+
+    switch = button(f"▸ {title}", "Show or hide these options.", toggle)
+    switch.native.setStyleSheet("text-align: left; background: none;")
+    made = group(switch, form)
+    form.visible = False
+    return made
+
+
+class Plot(QWidget):
+    """One curve against its index. It is hidden until it has values."""
+
+    picked = Signal(int)
+
+    def __init__(self, title: str, tooltip: str) -> None:
+        super().__init__()
+        self.title, self.values = title, np.zeros(0)
+        self.setFixedHeight(110)
+        self.setToolTip(tooltip)
+        self.hide()
+
+    def draw(self, values: Sequence[float] | np.ndarray) -> None:
+        self.values = np.asarray(values, float)
+        self.setVisible(len(self.values) > 1)
+        self.update()
+
+    def paintEvent(self, _: Any) -> None:
+        if len(self.values) < 2:
+            return
+        line, top = self.fontMetrics().height(), max(self.values.max(), 1e-9)
+        painter = QPainter(self)
+        painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+        painter.drawText(0, line - 3, f"{self.title} (up to {top:.3g})")
+        painter.drawText(0, self.height() - 3, "0")
+        painter.drawText(
+            self.rect(), Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignBottom, str(len(self.values) - 1)
+        )
+        floor = self.height() - line - 2
+        painter.drawLine(0, floor, self.width(), floor)
+        x, y = np.linspace(1, self.width() - 1, len(self.values)), floor - self.values / top * (floor - line - 2)
+        painter.setPen(QPen(_CURVE, 1.5))
+        painter.drawPolyline(QPolygonF(list(map(QPointF, x, y))))
+        painter.end()
+
+    def mousePressEvent(self, event: Any) -> None:
+        self.picked.emit(round(event.pos().x() / self.width() * (len(self.values) - 1)))
+
+
+def reoffer(field: Any) -> None:
+    """Renew a field's choice of layers. magicgui alone would lose a chosen one that was renamed."""
+    chosen = field.value
+    with field.changed.blocked():
+        field.reset_choices()
+        if isinstance(chosen, list):
+            field.value = [layer for layer in chosen if layer in field.choices]
+        elif field.choices:
+            field.value = chosen if chosen in field.choices else field.choices[0]

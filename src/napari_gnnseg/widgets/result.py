@@ -1,0 +1,175 @@
+"""A Labels layer that is backed by its graph, so that the slider and strokes cut it again."""
+
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
+
+import napari
+import numpy as np
+
+from napari_gnnseg.calls import Code, layer_code, python_call
+from napari_gnnseg.progress import Report
+from napari_gnnseg.tracking.objects import Runs
+from napari_gnnseg.widgets.job import Job
+from napari_gnnseg.widgets.painting import Merged, Painting
+from napari_gnnseg.widgets.request import Request
+from napari_gnnseg.widgets.strokes import StrokeLayer
+
+# A cut that has run this many seconds gives way to a newer wish. A shorter one is finished first.
+_PATIENCE = 0.3
+_results: WeakValueDictionary[int, "Result"] = WeakValueDictionary()
+
+
+class Listener(NamedTuple):
+    say: Callable[[str], None]
+    progressed: Report
+    settled: Callable[["Result"], None]
+    """Called when no more cuts are waiting."""
+
+
+def result_of(layer: Any) -> "Result | None":
+    return _results.get(id(layer))
+
+
+class Result:
+    def __init__(
+        self,
+        viewer: "napari.viewer.Viewer",
+        request: Request,
+        graph: Any,
+        labels: tuple[np.ndarray, np.ndarray],
+        detail: float,
+        listener: Listener,
+    ) -> None:
+        """``labels`` holds the first cut twice: to show, and to tell the user's painting from."""
+        self.request, self.graph, self.detail, self.shown_detail = request, graph, detail, detail
+        self._viewer, self._listener = viewer, listener
+        self._job: Job | None = None
+        self._stale, self._started, self._paints = False, 0.0, 0
+        self._held: dict[str, list[Any]] = {"join": [], "split": []}
+        self.strokes: StrokeLayer | None = None
+        placed, self.geometry = request.placed(labels[0])
+        name = f"{request.layers[0].name} {'objects' if request.view is None else 'preview'}"
+        self.layer = viewer.add_labels(placed, name=name, opacity=0.55, **self.geometry)
+        self._painting = Painting(self.layer, labels[1].reshape(placed.shape))
+        self._recut, self.count = False, int(labels[0].max())
+        self.layer.events.paint.connect(self._on_paint)
+        self.layer.events.name.connect(self._record)
+        self.layer.bind_key("Control-Z", lambda _: self.undo())
+        _results[id(self.layer)] = self
+        self._record()
+
+    @property
+    def labels(self) -> np.ndarray:
+        """What the layer shows, without an axis for the channels."""
+        return self.layer.data.reshape(self.graph.shape)
+
+    @property
+    def busy(self) -> bool:
+        return self._job is not None
+
+    def draw(self, *, join: bool) -> Any:
+        """Hand the user the brush. Returns the layer of strokes."""
+        if self.strokes is not None and self.strokes.layer not in self._viewer.layers:
+            self._viewer.add_layer(self.strokes.layer)
+        if self.strokes is None:
+            self.strokes = StrokeLayer(self._viewer, self.layer, self.geometry, self.recut, self._listener.say)
+        self.strokes.draw(join=join)
+        return self.strokes.layer
+
+    def layers(self) -> list[Any]:
+        return [self.layer, *([] if self.strokes is None else [self.strokes.layer])]
+
+    def touched(self) -> bool:
+        """Whether the user has put work into it."""
+        return self.strokes is not None or bool(len(self._painting.pixels()))
+
+    def undo(self) -> None:
+        """Take back the last painting on the objects, or else the last stroke."""
+        if self._paints and self._viewer.layers.selection.active is self.layer:
+            self._paints -= 1
+            self.layer.undo()
+        elif self.strokes is not None and self.strokes.layer in self._viewer.layers:
+            self.strokes.layer.undo()
+        else:
+            self.layer.undo()
+
+    def corrected(self) -> np.ndarray:
+        """Only the objects that have a stroke or painting on them."""
+        labels = self.labels
+        strokes = [at for lists in self._held.values() for one in lists for at in one]
+        ids = np.concatenate([labels.flat[self._painting.pixels()], *(labels[*at.T] for at in strokes)])
+        return np.where(np.isin(labels, ids), labels, 0)
+
+    def graph_code(self) -> Code:
+        return python_call("gs.build_graph", self.request.code(), **self.request.options)
+
+    def recut(self, detail: float | None = None) -> None:
+        """Cut again soon, at ``detail`` and with the present strokes."""
+        self.detail, self._stale = self.detail if detail is None else detail, True
+        if self._job is None or time.perf_counter() - self._started > _PATIENCE:
+            self._start()
+
+    def cancel(self) -> None:
+        if self._job is not None:
+            self._job.cancel()
+        self._job, self._stale, self.detail = None, False, self.shown_detail
+
+    def _start(self) -> None:
+        detail, data, edits = self.detail, self.layer.data, self._painting.edits
+        # The corrections outlive their layer, so that deleting it to tidy up loses nothing.
+        drawn = self._held if self.strokes is None else self.strokes.corrections(self.graph.shape)
+        self.cancel()
+        if data.size != np.prod(self.graph.shape) or data.dtype != np.uint32:
+            self._listener.say("The layer's data has been replaced, so it cannot be cut again. Press Run.")
+            return
+
+        def work(report: Report) -> tuple[Merged, int]:
+            labels = self.graph.cut(detail=detail, previous=self.labels, progress=report, **drawn)
+            return self._painting.merged(labels.reshape(data.shape)), int(np.count_nonzero(Runs(labels).ids))
+
+        def returned(found: tuple[Merged, int]) -> None:
+            self._job = None
+            if self._painting.edits != edits or self.layer.data is not data:
+                self._stale = True
+            else:
+                self._painting.show(found[0])
+                self.shown_detail, self._held, self._recut, self.count = detail, drawn, True, found[1]
+                self._record()
+            self._start() if self._stale else self._listener.settled(self)
+
+        def failed(error: Exception) -> None:
+            self.cancel()
+            self._listener.settled(self)
+            if self.strokes is not None and drawn is not self._held and "contradict" in str(error):
+                self.strokes.refuse("That stroke contradicts an earlier one, so it was taken back.")
+            else:
+                self._listener.say(f"Failed: {error}")
+
+        self.detail, self._started = detail, time.perf_counter()
+        self._job = Job(work, progressed=self._progress, returned=returned, failed=failed)
+
+    def _progress(self, stage: str, done: int, total: int) -> None:
+        if time.perf_counter() - self._started > _PATIENCE:
+            self._start() if self._stale else self._listener.progressed(stage, done, total)
+
+    def _on_paint(self, _: object) -> None:
+        self._paints += 1
+
+    def call(self) -> Code:
+        """The line that gives the layer's array, apart from any painting."""
+        if not self._recut:
+            return python_call("gs.segment", self.request.code(), **self.request.options, detail=self.shown_detail)
+        own = layer_code(self.layer.name)
+        strokes = {name: Code(f"{own}.metadata['gnnseg_{name}']") for name, lists in self._held.items() if lists}
+        previous = own if self.layer.data.shape == self.graph.shape else Code(f"{own}.data.reshape({self.graph.shape})")
+        return python_call(f"{self.graph_code()}.cut", detail=self.shown_detail, **strokes, previous=previous)
+
+    def _record(self, _: object = None) -> None:
+        notes = {
+            "gnnseg": self.request.options | {"detail": self.shown_detail},
+            "gnnseg_call": str(self.call()),
+            **{f"gnnseg_{name}": lists for name, lists in self._held.items()},
+        }
+        self.layer.metadata.update(notes)

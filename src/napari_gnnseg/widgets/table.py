@@ -1,0 +1,92 @@
+"""A table of measurements that is linked to a Labels layer."""
+
+from pathlib import Path
+from typing import Any
+
+import napari
+import numpy as np
+from qtpy.QtCore import QAbstractTableModel, Qt
+from qtpy.QtWidgets import QAbstractItemView, QFileDialog, QMessageBox, QPushButton, QTableView, QVBoxLayout, QWidget
+
+from napari_gnnseg.atomic import atomic
+
+
+class _Rows(QAbstractTableModel):
+    """Qt asks only for the cells in view, so the number of rows costs nothing."""
+
+    def __init__(self, table: Any) -> None:
+        super().__init__()
+        self.table = table
+
+    def rowCount(self, parent: Any = None) -> int:
+        return len(self.table)
+
+    def columnCount(self, parent: Any = None) -> int:
+        return len(self.table.columns)
+
+    def data(self, index: Any, role: int = Qt.ItemDataRole.DisplayRole) -> str | None:
+        if role != Qt.ItemDataRole.DisplayRole:
+            return None
+        value = self.table.iat[index.row(), index.column()]
+        return f"{value:.5g}" if isinstance(value, float) else str(value)
+
+    def headerData(self, section: int, orientation: Any, role: int = Qt.ItemDataRole.DisplayRole) -> str | None:
+        named = role == Qt.ItemDataRole.DisplayRole and orientation == Qt.Orientation.Horizontal
+        return self.table.columns[section] if named else None
+
+    def sort(self, column: int, order: Any = Qt.SortOrder.AscendingOrder) -> None:
+        self.beginResetModel()
+        rising = order == Qt.SortOrder.AscendingOrder
+        self.table = self.table.sort_values(self.table.columns[column], ascending=rising, kind="stable")
+        self.endResetModel()
+
+
+class Table(QWidget):
+    """Clicking a row selects its object and goes to it. Picking an object selects its row.
+
+    ``steps`` has, for each axis of the layer, the table's column and the size of a pixel in it; or None.
+    """
+
+    def __init__(self, viewer: "napari.viewer.Viewer", layer: Any, steps: list[tuple[str, float]]) -> None:
+        super().__init__()
+        self._viewer, self._layer, self._steps = viewer, layer, steps
+        self.view, save, column = QTableView(), QPushButton("Save as CSV…"), QVBoxLayout(self)
+        save.setToolTip("Write the table to a file that a spreadsheet opens.")
+        self.view.setSelectionBehavior(QAbstractItemView.SelectionBehavior.SelectRows)
+        self.view.verticalHeader().hide()  # type: ignore[union-attr]
+        column.addWidget(self.view)
+        column.addWidget(save)
+        self.view.clicked.connect(self._go_to)
+        save.clicked.connect(self._save)
+        layer.events.selected_label.connect(self._select)
+
+    def fill(self, table: Any) -> None:
+        self.rows = _Rows(table)
+        self.view.setModel(self.rows)
+        self.view.sortByColumn(0, Qt.SortOrder.AscendingOrder)
+        self.view.setSortingEnabled(True)
+
+    def _go_to(self, index: Any) -> None:
+        row, viewer = self.rows.table.iloc[index.row()], self._viewer
+        world = list(viewer.dims.point)
+        world[-self._layer.ndim :] = self._layer.data_to_world([row.get(name, 0) / step for name, step in self._steps])
+        viewer.dims.point, viewer.scene.camera.center = tuple(world), [world[axis] for axis in viewer.dims.displayed]
+        self._layer.selected_label = int(row["label"])
+
+    def _select(self, _: object) -> None:
+        table = self.rows.table
+        if len(rows := np.flatnonzero(table["label"] == self._layer.selected_label)):
+            here = dict(
+                zip((name for name, _ in self._steps), self._layer.world_to_data(self._viewer.dims.point), strict=True)
+            )
+            self.view.selectRow(
+                int(rows[np.abs(table["t"].to_numpy()[rows] - here["t"]).argmin() if "t" in table else 0])
+            )
+
+    def _save(self) -> None:
+        if name := QFileDialog.getSaveFileName(self, "Save the table", "objects.csv", "CSV (*.csv)")[0]:
+            try:
+                with atomic(Path(name)) as partial:
+                    self.rows.table.to_csv(partial, index=False)
+            except OSError as error:
+                QMessageBox.warning(self, "Not saved", str(error))

@@ -1,0 +1,151 @@
+"""The Teach widget."""
+
+import shutil
+import tempfile
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import napari
+import numpy as np
+from magicgui import widgets
+from qtpy.QtWidgets import QFileDialog
+
+import napari_gnnseg as gs
+from napari_gnnseg.atomic import atomic
+from napari_gnnseg.layers import layer_data, layer_spacing, snapshot
+from napari_gnnseg.options import TRAINING_STEPS
+from napari_gnnseg.progress import Report
+from napari_gnnseg.widgets.chooser import ImageChooser
+from napari_gnnseg.widgets.models import AUTOMATIC, model_field, offer_model, own_models
+from napari_gnnseg.widgets.parts import Plot, button, folded, reoffer
+from napari_gnnseg.widgets.result import result_of
+from napari_gnnseg.widgets.runner import Runner
+
+ALL, SOME, CORRECTIONS = "every object is labelled", "only some are labelled", "my corrections only"
+_SMOOTHING = 15
+
+
+@cache
+def _unsaved() -> tempfile.TemporaryDirectory[str]:
+    """Holds the taught models until the program ends, so that a recorded call can name them."""
+    return tempfile.TemporaryDirectory(prefix="gnnseg-")
+
+
+class TeachWidget(Runner):
+    """Adapt a model to an image's labels, or to the corrections of a result."""
+
+    def __init__(self, viewer: "napari.viewer.Viewer") -> None:
+        self._viewer = viewer
+        self._chooser = chooser = ImageChooser(viewer, self._refresh)
+        self.image, self.axes = chooser.image, chooser.axes
+        self._taught: str | None = None
+        self._layer: Any = None
+        self.truth = widgets.ComboBox(
+            label="Labels", choices=self._candidates, tooltip="The objects, each with an id of its own."
+        )
+        self.use = widgets.ComboBox(
+            label="Learn from",
+            choices=(SOME, ALL, CORRECTIONS),
+            tooltip=f"{SOME}: what is not painted is unknown.\n{ALL}: what is not painted is background.\n"
+            f"{CORRECTIONS}: the objects of a result that you joined, split or painted.",
+        )
+        self.base = model_field("Start from", "The model to adapt. It is not changed.")
+        self.steps = widgets.SpinBox(
+            label="Steps", value=TRAINING_STEPS, min=1, max=10**5, step=100, tooltip="1,000 take one or two minutes."
+        )
+        self.save = button("Save the model…", "Keep the taught model in a folder of your choice.", self._save)
+        self.curve = Plot("Loss by step", "It should fall. If it is still falling at the end, try more steps.")
+        super().__init__(
+            viewer,
+            [*chooser.fields, self.truth, self.use],
+            "Teach a model, which the Segment widget then offers.",
+            above=[folded("Advanced", self.base, self.steps)],
+            below=[self.save],
+            plot=self.curve,
+        )
+        self.run.text, self.save.enabled = "Teach", False
+        self.truth.changed.connect(self.reset_choices)
+        self.use.changed.connect(self._refresh)
+        chooser.start()
+        self.reset_choices()
+
+    def reset_choices(self, *_: Any) -> None:
+        """napari calls this when layers come, go or are renamed."""
+        reoffer(self.truth)
+        reoffer(self.base)
+        if self.truth.value is not self._layer:
+            self._layer = self.truth.value
+            if result := result_of(self._layer):
+                self.use.value = CORRECTIONS
+                if result.request.layers[0] in self.image.choices:
+                    self.image.value, self.axes.value = result.request.layers[0], result.request.axes
+                    self._chooser.channels.value = [
+                        x for x in result.request.layers if x in self._chooser.channels.choices
+                    ]
+            elif self.use.value == CORRECTIONS:
+                self.use.value = SOME
+        self._chooser.reset()
+
+    def _candidates(self, _: object = None) -> list[tuple[str, Any]]:
+        layers = (layer for layer in reversed(self._viewer.layers) if isinstance(layer, napari.layers.Labels))
+        return [(layer.name, layer) for layer in layers if "gnnseg_tool" not in layer.metadata]
+
+    def _check(self) -> tuple[tuple[int, ...], str]:
+        shape, axes = self._chooser.check()
+        if self.truth.value is None:
+            raise ValueError("Paint a few objects in a Labels layer, or correct a result of Segment.")
+        own = tuple(layer_data(self.truth.value).shape)
+        if [n for n in own if n > 1] != [n for n, a in zip(shape, axes, strict=True) if a != "C" and n > 1]:
+            raise ValueError(f"The labels have the shape {own}, which does not fit the image's {shape}.")
+        if self.use.value == CORRECTIONS and result_of(self.truth.value) is None:
+            raise ValueError("Only a result of the Segment widget has corrections.")
+        return shape, axes
+
+    def _start(self) -> None:
+        (shape, axes), layers, truth, use = self._check(), self._chooser.layers(), self.truth.value, self.use.value
+        images, result, losses = (
+            [snapshot(x, self._chooser.level.value) for x in layers],
+            result_of(truth),
+            list[float](),
+        )
+        base = None if self.base.value == AUTOMATIC else self.base.value
+        options: dict[str, Any] = {"axes": axes, "spacing": layer_spacing(images[0], axes), "steps": self.steps.value}
+        options |= {"base": base or (result and result.request.options["model"]), "sparse": use != ALL}
+
+        def work(report: Report) -> tuple[Path, dict[str, float]]:
+            labels = result.corrected() if result and use == CORRECTIONS else np.array(layer_data(truth))
+            if use == CORRECTIONS and not labels.any():
+                raise ValueError("There are no corrections yet. Join, split or paint a few objects first.")
+            labels = labels.reshape([n for n, a in zip(shape, axes, strict=True) if a != "C"])
+            model = gs.train([images], [labels], progress=report, on_loss=losses.append, **options)
+            model.save(folder := Path(tempfile.mkdtemp(dir=_unsaved().name)))
+            return folder, model.config.validation or {}
+
+        def draw() -> None:
+            width = min(_SMOOTHING, len(losses) // 4 + 1)
+            self.curve.draw(np.convolve(losses, np.ones(width) / width, "valid") if losses else [])
+
+        def show(found: tuple[Path, dict[str, float]]) -> str:
+            draw()
+            offer_model(found[0], f"taught on {layers[0].name}")
+            self._taught, self.save.enabled = str(found[0]), True
+            scores = "".join(f"{name}: {score:.2f}.\n" for name, score in found[1].items())
+            return f"{scores}Segment now offers the new model. Save it to keep it. Taught"
+
+        self._launch("Teaching…", [*layers, truth], work, show, meanwhile=draw)
+
+    def _save(self) -> None:
+        name = QFileDialog.getSaveFileName(self.native, "A name for the model's folder", "my-model")[0]
+        if not name or self._taught is None:
+            return
+        try:
+            if Path(name).exists():
+                raise FileExistsError(f"{name} exists. Choose a new name.")
+            with atomic(Path(name)) as partial:
+                shutil.copytree(self._taught, partial)
+        except OSError as error:
+            self.status.value = f"Not saved: {error}"
+        else:
+            own_models.update({key: name for key, folder in own_models.items() if folder == self._taught})
+            self._taught, self.status.value = name, f"Saved as {name}."
