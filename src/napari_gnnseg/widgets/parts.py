@@ -12,6 +12,11 @@ from qtpy.QtWidgets import QWidget
 _CURVE = QColor("#4fa8ff")
 
 
+def unwrapped(viewer: Any) -> Any:
+    """napari hands over a proxy, which wraps each layer anew at every access, so that ``is`` would never hold."""
+    return getattr(viewer, "__wrapped__", viewer)
+
+
 def text() -> widgets.Label:
     label = widgets.Label()
     label.native.setWordWrap(True)

@@ -16,7 +16,7 @@ from napari_gnnseg.options import VIDEO_MODEL
 from napari_gnnseg.progress import Report
 from napari_gnnseg.widgets.geometry import placed_like
 from napari_gnnseg.widgets.models import AUTOMATIC, describe
-from napari_gnnseg.widgets.parts import Plot, button, folded, group, reoffer, text
+from napari_gnnseg.widgets.parts import Plot, button, folded, group, reoffer, text, unwrapped
 from napari_gnnseg.widgets.runner import Runner
 
 _TRUST = {"automatic": None, "keep the outlines": 1.0, "redraw the outlines": 0.1}
@@ -26,7 +26,7 @@ class RefineWidget(Runner):
     """Choose a layer of masks, and get a cleaned copy."""
 
     def __init__(self, viewer: "napari.viewer.Viewer") -> None:
-        self._viewer = viewer
+        self._viewer = viewer = unwrapped(viewer)
         self._layer: Any = None
         self._has_labels = False
         self.masks = widgets.ComboBox(

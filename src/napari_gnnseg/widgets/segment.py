@@ -18,7 +18,7 @@ from napari_gnnseg.widgets.doubts import Doubts
 from napari_gnnseg.widgets.extras import KINDS, Extras
 from napari_gnnseg.widgets.job import Job
 from napari_gnnseg.widgets.models import AUTOMATIC, automatic_device, describe, model_field, offer_model, own_models
-from napari_gnnseg.widgets.parts import button, folded, group, reoffer, text
+from napari_gnnseg.widgets.parts import button, folded, group, reoffer, text, unwrapped
 from napari_gnnseg.widgets.request import Request, current_view
 from napari_gnnseg.widgets.result import Listener, Result
 from napari_gnnseg.widgets.runner import Runner
@@ -34,6 +34,7 @@ class SegmentWidget(Runner):
     """Choose an image and a model, get a Labels layer, and correct it."""
 
     def __init__(self, viewer: "napari.viewer.Viewer") -> None:
+        viewer = unwrapped(viewer)
         self._chooser = chooser = ImageChooser(viewer, self._refresh)
         self.image, self.channels, self.level, self.axes = chooser.image, chooser.channels, chooser.level, chooser.axes
         self._open: list[_Open] = []

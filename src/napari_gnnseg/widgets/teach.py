@@ -18,7 +18,7 @@ from napari_gnnseg.options import TRAINING_STEPS
 from napari_gnnseg.progress import Report
 from napari_gnnseg.widgets.chooser import ImageChooser
 from napari_gnnseg.widgets.models import AUTOMATIC, model_field, offer_model, own_models
-from napari_gnnseg.widgets.parts import Plot, button, folded, reoffer
+from napari_gnnseg.widgets.parts import Plot, button, folded, reoffer, unwrapped
 from napari_gnnseg.widgets.result import result_of
 from napari_gnnseg.widgets.runner import Runner
 
@@ -36,7 +36,7 @@ class TeachWidget(Runner):
     """Adapt a model to an image's labels, or to the corrections of a result."""
 
     def __init__(self, viewer: "napari.viewer.Viewer") -> None:
-        self._viewer = viewer
+        self._viewer = viewer = unwrapped(viewer)
         self._chooser = chooser = ImageChooser(viewer, self._refresh)
         self.image, self.axes = chooser.image, chooser.axes
         self._taught: str | None = None
