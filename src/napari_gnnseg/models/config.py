@@ -34,6 +34,8 @@ class Config:
     """The zoom when the caller gives no ``diameter``: "scene", "objects" (by their estimated size), or a number."""
     validation: dict[str, float] | None = None
     """The scores that `train` measured, by their names."""
+    betas: Sequence[float] = ()
+    """If any, the pixel MPGNN is the published ensemble, with one network for each of these weights in its loss."""
 
     def prior(self, method: str, ndim: int) -> float:
         return (method == "regions" and ndim == 3 and self.volume_prior) or self.priors[method]
@@ -51,6 +53,9 @@ class Config:
         _check("region_channels", [self.region_channels], int, 1, 1024)
         _check("pixel_rounds", [self.pixel_rounds], int, 0, 32)
         _check("region_rounds", [self.region_rounds], int, 0, 32)
+        _check("betas", self.betas, int | float, 1e-3, 1e3)
+        if len(self.betas) > (16 if self.head == "gnn" else 0):
+            raise ValueError(f'betas has {len(self.betas)} values. The head "gnn" may have 16, and the others none')
         if len(self.decoder_channels) != 4:
             raise ValueError(f"decoder_channels is {self.decoder_channels}, and must have four values")
         if self.head not in ("gnn", "maps", "motion"):

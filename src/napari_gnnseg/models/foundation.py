@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from napari_gnnseg.devices import fast_dtype
-from napari_gnnseg.downloads import DINO, SAM
+from napari_gnnseg.downloads import DINO, SAM, Download, fetching
 
 _DINO_PATCH = 14
 
@@ -50,20 +50,18 @@ def load_networks(device: torch.device) -> tuple[Any, Any]:
     """SAM's image encoder and DINOv2, from the Hugging Face cache or, the first time, from the hub."""
     from transformers import Dinov2Model, Sam2VideoModel, logging
 
-    def fetch(kind: Any, name: str, revision: str, _: int) -> Any:
+    def fetch(kind: Any, download: Download) -> Any:
         # SAM's config draws a deprecation notice that a user can do nothing about.
         verbosity = logging.get_verbosity()
         logging.set_verbosity_error()
         try:
-            return kind.from_pretrained(name, revision=revision, use_safetensors=True, use_kernels=False)
-        except OSError as error:
-            raise OSError(
-                f"This model needs {SAM[0]} and {DINO[0]} from huggingface.co ({SAM[2] + DINO[2]} MB, once), and "
-                f'{name} could not be fetched. Connect to the internet, or use the bundled model "photo".'
-            ) from error
+            with fetching(download):
+                return kind.from_pretrained(
+                    download.name, revision=download.revision, use_safetensors=True, use_kernels=False
+                )
         finally:
             logging.set_verbosity(verbosity)
 
-    networks = fetch(Sam2VideoModel, *SAM).vision_encoder, fetch(Dinov2Model, *DINO)
+    networks = fetch(Sam2VideoModel, SAM).vision_encoder, fetch(Dinov2Model, DINO)
     sam, dino = (network.to(device, fast_dtype(device)).eval().requires_grad_(False) for network in networks)
     return sam, dino

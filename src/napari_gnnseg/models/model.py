@@ -16,17 +16,19 @@ from napari_gnnseg.models.config import Config
 from napari_gnnseg.models.efficientnet import EfficientNetB0
 from napari_gnnseg.models.foundation import QuickSamAndDino, SamAndDino
 from napari_gnnseg.models.map_net import MapNet, SmallCNN
-from napari_gnnseg.models.pixel_net import PixelNet
+from napari_gnnseg.models.pixel_net import Ensemble, PixelNet
 from napari_gnnseg.models.region_net import RegionNet
 from napari_gnnseg.models.store import find_folder, read_folder, write_folder
+from napari_gnnseg.models.vgg import VGG16
 from napari_gnnseg.models.video_net import VideoNet
 from napari_gnnseg.options import shipped_models
 
-ENCODERS: dict[str, type[EfficientNetB0 | SamAndDino | SmallCNN]] = {
+ENCODERS: dict[str, type[EfficientNetB0 | SamAndDino | SmallCNN | VGG16]] = {
     "efficientnet-b0": EfficientNetB0,
     "sam2.1-tiny+dinov2-small": SamAndDino,
     "sam2.1-tiny+dinov2-small-quick": QuickSamAndDino,
     "small-cnn": SmallCNN,
+    "vgg16": VGG16,
 }
 ALIGNMENT = 32
 _IMAGENET_MEAN, _IMAGENET_SPREAD = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
@@ -44,6 +46,8 @@ class Model(nn.Module):
         sizes = encoder.channels, encoder.strides, config.decoder_channels
         scenes = VideoNet if config.head == "motion" else PixelNet
         self.pixels: Any = MapNet(*sizes) if config.head == "maps" else scenes(*sizes, config.pixel_rounds)
+        if config.betas:
+            self.pixels.gnn = Ensemble(config.decoder_channels[0], config.pixel_rounds, len(config.betas))
         self.regions = RegionNet(
             self.pixels.descriptors, config.region_channels, config.region_rounds, movie=config.head == "motion"
         )

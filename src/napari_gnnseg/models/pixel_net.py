@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from graph_ops import MPGNN
+from graph_ops import MPGNN, Graph, Scores
 from napari_gnnseg.models.decoder import DESCRIPTOR, Decoder, sum_at
 
 STRIDE = 2
@@ -44,3 +44,14 @@ class PixelNet(Decoder):
     def describe(self, embedding: Tensor, levels: Sequence[Tensor]) -> Tensor:
         """The unit embedding beside the sketches: (1, descriptors * DESCRIPTOR, H / 4, W / 4)."""
         return torch.cat([F.normalize(embedding), *self.sketches(levels, embedding.shape[2:])], dim=1)
+
+
+class Ensemble(nn.ModuleList):
+    """MPGNNs as published, on the same features. Their affinities are averaged."""
+
+    def __init__(self, channels: int, rounds: int, count: int) -> None:
+        super().__init__(MPGNN(channels, rounds=rounds) for _ in range(count))
+
+    def forward(self, graph: Graph, features: Tensor) -> Scores:
+        affinities = torch.stack([member(graph, features).affinities for member in self]).mean(0)
+        return Scores(affinities.logit(1e-6), features)

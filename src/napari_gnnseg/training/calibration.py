@@ -25,6 +25,12 @@ _SEARCH = {
     "pixels": (np.linspace(0.5, 0.75, 9), 4),
     "lifted": (np.linspace(0.65, 0.9, 9), 4),
 }
+# The balanced loss gives boundaries more than their true probability.
+_BALANCED_SEARCH = {
+    "regions": (np.linspace(0.45, 0.65, 9), 4),
+    "pixels": (np.linspace(0.3, 0.75, 13), 2),
+    "lifted": (np.linspace(0.3, 0.9, 9), 8),
+}
 _MICROSCOPY_SEARCH = {
     "regions": (np.linspace(0.25, 0.7, 19), 1),
     "pixels": (np.linspace(0.6, 1, 5), 5),
@@ -39,7 +45,8 @@ def calibrate_scenes(model: Model, examples: Sequence[Example], report: Report) 
         graph, truths = build(example.image()), example.truths()
         return [region_scores(graph.cut(detail=detail), truths) for detail in details]
 
-    priors = _best_priors(model, examples, _SEARCH, judge, lambda column: _merit(pool(column)), report)
+    search = _BALANCED_SEARCH if model.config.betas else _SEARCH
+    priors = _best_priors(model, examples, search, judge, lambda column: _merit(pool(column)), report)
     model.config = replace(model.config, priors=priors)
 
 

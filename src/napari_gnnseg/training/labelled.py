@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import torch
 from scipy import ndimage
+from torch import Tensor
 
 UNKNOWN = -1
 
@@ -40,3 +42,9 @@ def fill_walls(labels: np.ndarray) -> np.ndarray:
     """Give each pixel of label 0 to the nearest object."""
     nearest = ndimage.distance_transform_edt(labels <= 0, return_distances=False, return_indices=True)
     return np.where(labels == 0, labels[tuple(nearest)], labels)
+
+
+def affinity_of(first: Tensor, second: Tensor, sparse: bool) -> tuple[Tensor, Tensor]:
+    """The mean over annotators, and 1 where it is known. A sparse label is a whole object, so one end is enough."""
+    known = (torch.maximum if sparse else torch.minimum)(first[:, 0], second[:, 0]) != UNKNOWN
+    return (first == second).float().mean(1), known.float()

@@ -10,15 +10,16 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils import parametrize
 
-from graph_ops import Grid
+from graph_ops import MPGNN, Grid
 from napari_gnnseg.devices import fast_precision
 from napari_gnnseg.models.model import Model
 from napari_gnnseg.progress import OnLoss, Report
 from napari_gnnseg.training.crops import Crops
 from napari_gnnseg.training.distillation import Distillation
 from napari_gnnseg.training.features import EncodedViews
-from napari_gnnseg.training.labelled import UNKNOWN
+from napari_gnnseg.training.labelled import affinity_of
 from napari_gnnseg.training.loop import fit
+from napari_gnnseg.training.published import balanced_loss, grid_loss
 from napari_gnnseg.training.recipes import Recipe
 from napari_gnnseg.training.views import View
 
@@ -110,17 +111,24 @@ def adapt_pixels(
 def pixel_losses(
     model: Model, view: View, image: Tensor, levels: list[Tensor], rng: np.random.Generator, *, sparse: bool = False
 ) -> Tensor:
-    """Cross-entropy against the annotators' mean affinity: of neighbouring cells, and of far pairs."""
+    """Against the annotators' mean affinity: of neighbouring cells, and of far pairs."""
     with fast_precision(image.device):
         cells, embedding = model.pixels(image, levels)
     truths = torch.from_numpy(view.truths.astype(np.int32)).to(image.device).permute(1, 2, 0)
     far = far_loss(embedding[0].float(), truths[::2, ::2], rng, sparse=sparse)
-    return torch.stack([near_loss(model, cells, truths, sparse=sparse), far])
+    if not model.config.betas:
+        return torch.stack([near_loss(model, cells, truths, sparse=sparse), far])
+    own = cells[0, :, : truths.shape[0], : truths.shape[1]].permute(1, 2, 0)
+    members = zip(model.pixels.gnn, model.config.betas, strict=True)
+    losses = [balanced_loss(gnn, beta, own, truths, rng, sparse=sparse) for gnn, beta in members]
+    # The first stage, a cosine, is quick enough to learn on the whole view.
+    first = grid_loss(MPGNN(own.shape[2], rounds=0), float(np.mean(model.config.betas)), own, truths, sparse=sparse)
+    return torch.stack([*losses, first, far])
 
 
 def near_loss(model: Model, cells: Tensor, truths: Tensor, *, sparse: bool) -> Tensor:
     grid = Grid(truths.shape[:2])
-    same, known = _affinity(*grid.ends(truths.flatten(0, 1)), sparse)
+    same, known = affinity_of(*grid.ends(truths.flatten(0, 1)), sparse)
     logits = model.score_cells(grid, cells, grid.shape)
     stages = -(known * (same * F.logsigmoid(logits) + _CUT_WEIGHT * (1 - same) * F.logsigmoid(-logits))).mean(1)
     return 3 * (stages[-1] + 0.2 * stages[:-1].sum())
@@ -134,13 +142,7 @@ def far_loss(embedding: Tensor, truths: Tensor, rng: np.random.Generator, *, spa
     u, v = (torch.from_numpy(at @ [shape[1], 1]).to(truths.device) for at in (first, second))
     unit, labels = F.normalize(embedding.permute(1, 2, 0).flatten(0, 1)), truths.flatten(0, 1)
     cosine = (unit.index_select(0, u) * unit.index_select(0, v)).sum(1)
-    return F.binary_cross_entropy_with_logits(10 * (cosine - 0.55), *_affinity(labels[u], labels[v], sparse))
-
-
-def _affinity(first: Tensor, second: Tensor, sparse: bool) -> tuple[Tensor, Tensor]:
-    """The mean over annotators, and 1 where it is known. A sparse label is a whole object, so one end is enough."""
-    known = (torch.maximum if sparse else torch.minimum)(first[:, 0], second[:, 0]) != UNKNOWN
-    return (first == second).float().mean(1), known.float()
+    return F.binary_cross_entropy_with_logits(10 * (cosine - 0.55), *affinity_of(labels[u], labels[v], sparse))
 
 
 def sample_levels(images: Iterable[Sequence[Tensor]]) -> list[Tensor]:

@@ -38,12 +38,19 @@ RECIPES = {
         region_passes=9,
         cached_passes=9,
     ),
+    "paper": Recipe(
+        Config("vgg16", pixel_rounds=5, method="pixels", betas=(1, 3, 5)),
+        pixel_steps=1500,
+        region_steps=1000,
+        region_passes=1,
+        cached_passes=3,
+    ),
     "video": Recipe(
         Config(f"{_LARGE}-quick", area=320 * 569, head="motion", background=True),
-        pixel_steps=6000,
+        pixel_steps=5000,
         region_steps=1500,
-        region_passes=4,
-        cached_passes=20,
+        region_passes=3,
+        cached_passes=14,
     ),
     "nuclei": Recipe(
         Config("small-cnn", head="maps", background=True, scale="objects", diameter=28.0, pixel_rounds=0),
