@@ -1,27 +1,20 @@
-"""The public functions that segment an image."""
+"""The public functions that segment an image. They load torch only once the work is known to fit."""
 
-import logging
+from __future__ import annotations
+
 from collections.abc import Sequence
-from functools import partial
 from os import PathLike
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from napari_gnnseg.devices import resolve_device
-from napari_gnnseg.given import Given
-from napari_gnnseg.graph import SegmentationGraph, check_result
+from napari_gnnseg.downloads import finds_motion
 from napari_gnnseg.inputs import Source
-from napari_gnnseg.models.model import Model, ready_model
-from napari_gnnseg.options import METHODS, MICROSCOPY_MODEL, PHOTO_MODEL, check_detail, check_positive
-from napari_gnnseg.pipeline.intensities import to_picture
-from napari_gnnseg.pipeline.looking import Look, check_grid
-from napari_gnnseg.pipeline.own_maps import score_given
-from napari_gnnseg.pipeline.scored import Scored
+from napari_gnnseg.memory import STREAM, check_memory
+from napari_gnnseg.options import check_detail
 from napari_gnnseg.progress import Preview, Report, reporting
-from napari_gnnseg.video.movie_graph import movie_graph
 
-log = logging.getLogger(__name__)
+if TYPE_CHECKING:
+    from napari_gnnseg.graph import SegmentationGraph
+    from napari_gnnseg.models.model import Model
 
 
 def segment(
@@ -36,15 +29,17 @@ def segment(
     boundaries: Any = None,
     affinities: Any = None,
     superpixels: Any = None,
+    out: Any = None,
+    overwrite: bool = False,
     device: str = "auto",
     progress: bool | Report = True,
-) -> np.ndarray:
+) -> Any:
     """Find the objects in an image, a volume or a movie.
 
     Parameters
     ----------
-    image : array, napari layer, or list of layers as channels
-        Of any real dtype and range. It is never changed.
+    image : array, napari layer, list of layers as channels, or path
+        Of any real dtype and range. It is never changed. A file or an OME-Zarr group brings its axes and spacing.
     axes : str, optional
         One letter per axis: ``X``, ``Y``, ``Z``, ``T`` for time, ``C`` for channels and ``I`` for unrelated
         images. It may be left out for a grey (Y, X), RGB or RGBA image.
@@ -70,6 +65,12 @@ def segment(
         map for each spatial axis, stacked in front. Any further maps are ignored.
     superpixels : array, optional
         Ids in the shape of the labels. Every object is then a union of them.
+    out : path or array, optional
+        Stream the labels block by block into this ``.zarr``, ``.tif`` or ``.h5`` file, or this array, and never
+        hold the whole image. The work runs on the active ``distributed.Client``, or else on this machine's cores.
+        With a path, the same call goes on from where an interrupted one stopped.
+    overwrite : bool
+        Replace the labels at ``out``, or an unfinished run there that had other settings.
     device : str
         ``"auto"`` takes CUDA, then MPS, then the CPU.
     progress : bool or callable
@@ -80,7 +81,7 @@ def segment(
     uint32 array
         Labels from 1 upward, in the image's shape without ``C``. The background of ``"nuclei"`` and ``"video"``, and
         NaN, infinite and fully transparent pixels, get 0. An object keeps its id along ``T``. No id occurs twice
-        along ``I``.
+        along ``I``. With ``out``, it is that array, or one that reads the file when it is indexed.
 
     Examples
     --------
@@ -88,22 +89,25 @@ def segment(
     >>> gs.segment(skimage.data.coffee()).shape
     (400, 600)
     """
-    check_detail(detail)
-    if model is not None:
-        check_result(Source(image, axes, spacing, streamed=True).layout)
-    graph = build_graph(
-        image,
-        axes=axes,
-        spacing=spacing,
-        model=model,
-        method=method,
-        diameter=diameter,
-        boundaries=boundaries,
-        affinities=affinities,
-        superpixels=superpixels,
-        device=device,
-        progress=progress,
-    )
+    detail, maps = check_detail(detail), (boundaries, affinities, superpixels)
+    source = Source(image, axes, spacing)
+    if out is not None:
+        from napari_gnnseg.streaming.destination import Destination
+
+        destination = Destination(out, source.layout, "uint32", overwrite, [image, *maps])
+        from napari_gnnseg.plan import make_plan
+        from napari_gnnseg.streaming.api import stream
+        from napari_gnnseg.streaming.workers import active_client
+
+        # A cluster's workers move the model to their own devices.
+        here = device if active_client() is None or finds_motion(model) else "cpu"
+        with reporting(progress) as report:
+            return stream(make_plan(source, model, method, diameter, maps, here), detail, device, destination, report)
+    check_memory(source.layout, "labels" if finds_motion(model) else "all")
+    from napari_gnnseg.plan import make_plan
+
+    with reporting(progress) as report:
+        graph = make_plan(source, model, method, diameter, maps, device).graph(report)
     return graph.cut(detail=detail, progress=callable(progress) and progress)
 
 
@@ -124,7 +128,7 @@ def build_graph(
 ) -> SegmentationGraph:
     """Do the slow part of `segment` once, so that ``.cut(detail=...)`` can be tried at many settings.
 
-    The parameters are those of `segment`, and:
+    The parameters are those of `segment` that do not concern ``detail`` and ``out``, and:
 
     preview : callable, optional
         For a stack, it gets ``(index, labels)`` as each image or volume is scored: rough labels for
@@ -137,56 +141,12 @@ def build_graph(
     >>> bool(graph.cut(detail=0.2).max() < graph.cut(detail=0.8).max())
     True
     """
-    place = resolve_device(device)
-    network = None if model is None else ready_model(model, place)
-    watches = network is not None and network.config.head == "motion"
-    source = Source(image, axes, spacing, streamed=watches)
-    if method not in (None, *METHODS):
-        raise ValueError(f"method is {method!r}. Pass one of {', '.join(METHODS)}.")
-    if diameter is not None:
-        diameter = check_positive("diameter", diameter)
-    layout = source.layout
-    given = Given(layout, boundaries, affinities, superpixels)
-    if given.has_superpixels and method not in (None, "regions"):
-        raise ValueError(f'method is {method!r}, which has no use for superpixels. Pass "regions".')
-    if watches and (given.has_map or given.has_superpixels or method not in (None, "regions")):
-        raise ValueError("model finds moving objects by its own regions. Pass no method, map or superpixels with it.")
-    if model is None and not given.has_map:
-        model = PHOTO_MODEL if source.is_photograph() else MICROSCOPY_MODEL
-        network = ready_model(model, place)
-    if given.has_map and network is not None and not network.config.background:
-        model = network = None  # All that a model adds to a map is its foreground.
-    method = method or ("regions" if network is None or given.has_superpixels else network.config.method)
-    check_grid(network, layout.space_shape, source.spacing, diameter, method)
-    name = "your map" if model is None else "your model" if isinstance(model, Model) else str(model)
-    log.info("Model %s, method %s, on %s", name, method, place)
+    source = Source(image, axes, spacing)
+    check_memory(
+        source.layout, "nothing" if finds_motion(model) else "all", STREAM.replace("Pass", "Call segment with")
+    )
+    from napari_gnnseg.plan import make_plan
 
-    if network is not None and watches:
-        with reporting(progress) as report:
-            return movie_graph(source, network, name, diameter, report, preview=preview)
-
-    own = given.has_map or given.has_superpixels
-    prior = 0.5 if network is None or own else network.config.prior(method, len(layout.space))
-    count, blocks = layout.count, 1
-    frames: list[tuple[Scored, np.ndarray | None]] = []
     with reporting(progress) as report:
-
-        def step(done: int, total: int) -> None:
-            nonlocal blocks
-            blocks = total
-            report("segment", len(frames) * total + done, count * total)
-
-        for index, (values, missing) in enumerate(source.frames()):
-            picture = to_picture(values, missing, sparse=network is not None and network.config.background)
-            look = None if network is None else Look(network, picture, source.spacing, diameter, step)
-            if look is not None and not given.has_map and not given.has_superpixels:
-                scored = look.score(method)
-            else:
-                scored = score_given(
-                    given.cut(index), given.superpixels(index), look, picture, source.spacing, method, step
-                )
-            frames.append((scored, missing))
-            if preview is not None and count > 1:
-                preview(*layout.place(index, scored.solve(prior, partial(step, 0, blocks))))
-        report("segment", count * blocks, count * blocks)
-    return SegmentationGraph(layout, source.spacing, frames, prior, name)
+        plan = make_plan(source, model, method, diameter, (boundaries, affinities, superpixels), device)
+        return plan.graph(report, preview)

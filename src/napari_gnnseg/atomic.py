@@ -12,17 +12,34 @@ class WriteError(OSError):
 
 
 @contextmanager
-def atomic(path: Path) -> Iterator[Path]:
-    """A path to write to, which replaces ``path`` only once the block has finished."""
-    partial = path.with_name(f".{secrets.token_hex(4)}.partial{path.suffix}")
+def writing(path: Path) -> Iterator[None]:
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        yield partial
-        partial.replace(path)
+        yield
     except WriteError:  # Of another file, written within the block.
         raise
     except OSError as error:
         raise WriteError(f"cannot write {path}: {error.strerror or error}") from error
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """A path to write to, which replaces ``path`` only once the block has finished."""
+    partial = path.with_name(f".{secrets.token_hex(4)}.partial{path.suffix}")
+    try:
+        with writing(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            yield partial
+            move(partial, path)
     finally:
         with suppress(OSError):
             shutil.rmtree(partial) if partial.is_dir() else partial.unlink()
+
+
+def move(new: Path, path: Path) -> None:
+    """Put a file in place of any file at ``path``, or a folder in place of any folder."""
+    if not (new.is_dir() and path.is_dir()):
+        new.replace(path)
+        return
+    old = path.replace(path.with_name(f".{secrets.token_hex(4)}.replaced"))
+    new.replace(path)
+    old.unlink() if old.is_symlink() else shutil.rmtree(old)

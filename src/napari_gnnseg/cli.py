@@ -20,8 +20,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     logging.getLogger("tifffile").setLevel(logging.CRITICAL)
     try:
         import_module(f"napari_gnnseg.commands.{command}").run(**options)
-    except (ValueError, TypeError, OSError) as error:
-        print(f"gnnseg {command}: {error}", file=sys.stderr)
+    except (ValueError, TypeError, OSError, MemoryError) as error:
+        print(f"gnnseg {command}: {str(error) or 'out of memory'}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130
@@ -56,29 +56,40 @@ def _parser() -> argparse.ArgumentParser:
         type=Path,
         nargs="+",
         metavar="IN",
-        help="a picture, TIFF, video or folder of frames; or many, or a pattern",
+        help="a picture, TIFF, OME-Zarr, FILE.h5/DATASET, video or folder of frames; or many, or a pattern",
     )
     segment.add_argument(
         "-o",
         "--out",
         type=Path,
         required=True,
-        help="the labels: .tif, 16-bit .png, or a folder for frames or many inputs",
+        help="the labels: .tif, .zarr, .h5, 16-bit .png, or a folder for frames or many inputs",
     )
-    segment.add_argument("--overlay", type=Path, metavar="PICTURE", help="also write a .png, .jpg or .mp4 to look at")
+    for sub in (segment, refine):
+        sub.add_argument("--format", choices=("tif", "zarr", "h5"), help="of the files in a folder OUT; default tif")
+        sub.add_argument("--overlay", type=Path, metavar="PICTURE", help="a .png, .jpg or .mp4; or a folder")
+    segment.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster, such as tcp://HOST:8786")
     segment.add_argument("--detail", type=float, default=0.5, help="0 (few objects) to 1 (many); default 0.5")
     segment.add_argument("--diameter", type=float, help="a typical object's size, in the unit of the spacing")
     segment.add_argument("--boundaries", type=Path, metavar="MAP", help="cut another network's boundary map")
     segment.add_argument("--affinities", type=Path, metavar="MAP", help="or its affinities, one map per axis")
     segment.add_argument("--superpixels", type=Path, metavar="IDS", help="make the objects of these")
-    segment.add_argument("--table", type=Path, metavar="CSV", help="also write each object's measurements")
+    segment.add_argument("--table", type=Path, metavar="CSV", help="also write each object's measurements; or a folder")
     for sub in (segment, train):
         sub.add_argument("--axes", help="one letter per axis, such as TZYX (default: the file's)")
         sub.add_argument("--spacing", type=float, nargs="+", help="per spatial axis (default: the file's)")
 
-    refine.add_argument("source", type=Path, metavar="IN", help="the masks: a TIFF stack, or a folder of frames")
-    refine.add_argument("-o", "--out", type=Path, required=True, help="a .tif; or a folder, if IN is one")
-    refine.add_argument("--image", type=Path, help="the movie: a TIFF stack, a folder of frames or a video")
+    refine.add_argument(
+        "source", type=Path, nargs="+", metavar="IN", help="the masks: a stack or a folder of frames; or many"
+    )
+    refine.add_argument(
+        "-o", "--out", type=Path, required=True, help="a .tif, .zarr or .h5; or a folder for frames or many inputs"
+    )
+    refine.add_argument(
+        "--image",
+        type=Path,
+        help="the movie: a stack, frames or a video; or a folder of movies named as the inputs",
+    )
     refine.add_argument("--also", type=Path, nargs="+", default=[], help="other tools' masks of the same clip")
     refine.add_argument("--axes", help="of a stack (default: the file's, or TYX or TZYX)")
     refine.add_argument("--model", help="adds evidence from the movie (default: photo, for a colour movie)")

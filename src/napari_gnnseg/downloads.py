@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from napari_gnnseg.options import WEIGHTS, shipped_models
 
@@ -24,7 +24,16 @@ _OF_ENCODER = {"sam2.1-tiny+dinov2-small": (SAM, DINO), "sam2.1-tiny+dinov2-smal
 
 def config_of(model: str) -> dict[str, object]:
     """The fields of a shipped or saved model's config, unchecked."""
-    return json.loads(((WEIGHTS / model if model in shipped_models() else Path(model)) / "config.json").read_bytes())
+    folder = WEIGHTS / model if model in shipped_models() else Path(model).expanduser()
+    return json.loads((folder / "config.json").read_bytes())
+
+
+def finds_motion(model: Any) -> bool:
+    """Whether a model, its name or its folder is one for movies. One that cannot be read is not."""
+    try:
+        return (model.config.head if hasattr(model, "config") else config_of(model)["head"]) == "motion"
+    except (OSError, ValueError, TypeError, KeyError):
+        return False
 
 
 def megabytes_to_fetch(model: str) -> int:

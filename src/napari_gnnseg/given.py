@@ -1,11 +1,13 @@
 """Checking the maps and superpixels that a caller brings."""
 
+import math
 from typing import Any
 
 import numpy as np
 
-from napari_gnnseg.inputs import Layout, array_like, check_ids, numbers
-from napari_gnnseg.layers import is_layer, layer_data
+from napari_gnnseg.arrays import array_like, check_ids, numbers
+from napari_gnnseg.layout import Layout
+from napari_gnnseg.options import MAX_TOTAL
 from napari_gnnseg.pipeline.own_maps import cuts_of_affinities, cuts_of_boundaries
 
 
@@ -16,6 +18,7 @@ class Given:
         if boundaries is not None and affinities is not None:
             raise ValueError("boundaries and affinities are both given. Pass one of them.")
         self.has_map, self.has_superpixels = boundaries is not None or affinities is not None, superpixels is not None
+        self.has_any = self.has_map or self.has_superpixels
         self._boundaries = self._affinities = self._superpixels = None
         if boundaries is not None:
             self._boundaries = layout.frames_of(_read(boundaries, "boundaries", layout.shape))
@@ -25,6 +28,14 @@ class Given:
             self._affinities = [layout.frames_of(stack[spatial.index(letter)]) for letter in layout.space]
         if superpixels is not None:
             self._superpixels = layout.frames_of(read_ids(superpixels, "superpixels", layout.shape))
+
+    @property
+    def arrays(self) -> list[np.ndarray]:
+        return [
+            frame
+            for frames in (self._boundaries, *(self._affinities or ()), self._superpixels)
+            for frame in frames or ()
+        ]
 
     def cut(self, index: int) -> np.ndarray | None:
         """The cut probabilities (ndim, *space) of a frame."""
@@ -44,11 +55,15 @@ def read_ids(given: Any, name: str, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def _read(given: Any, name: str, shape: tuple[int, ...], channels: int = 0) -> np.ndarray:
-    array = array_like(layer_data(given) if is_layer(given) else given, name)
+    array = array_like(given, name)
     found = tuple(array.shape)
     if (found[1:] != shape or found[0] < channels) if channels else found != shape:
         wanted = (channels, *shape) if channels else shape
         raise ValueError(f"{name} has shape {found}. Pass an array of shape {wanted}, the image's without C.")
+    if (pixels := math.prod(shape)) > MAX_TOTAL:
+        raise ValueError(
+            f"{name} has {pixels:,} pixels, and is read whole, so the limit is {MAX_TOTAL:,}. Pass a part."
+        )
     return numbers(array[:channels] if channels else array, name)
 
 

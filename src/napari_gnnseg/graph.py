@@ -1,6 +1,5 @@
 """An image's scored graph, which can be cut at any level of detail, corrected and inspected."""
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -13,12 +12,13 @@ from napari_gnnseg.correcting.relinking import relink
 from napari_gnnseg.correcting.renumbering import keep_ids
 from napari_gnnseg.correcting.strokes import Strokes, read_strokes
 from napari_gnnseg.given import read_ids
-from napari_gnnseg.inputs import Layout
-from napari_gnnseg.options import MAX_RESULT, check_detail
+from napari_gnnseg.layout import Layout
+from napari_gnnseg.memory import check_memory
+from napari_gnnseg.options import check_detail
 from napari_gnnseg.pipeline.inspection import affinity_map, doubtful_contacts, edge_lines
-from napari_gnnseg.pipeline.scored import Scored
+from napari_gnnseg.pipeline.scored import Scored, are_seen
 from napari_gnnseg.progress import Report, reporting
-from napari_gnnseg.tracking.linking import link
+from napari_gnnseg.tracking.linking import link, steps_of
 
 # The change in the cut prior's logit from detail 0 to detail 1.
 _DETAIL_SPAN = 8.0
@@ -35,18 +35,11 @@ def prior_at(detail: float, default: float) -> float:
 
 
 def check_result(layout: Layout) -> None:
-    if (count := math.prod(layout.shape)) > MAX_RESULT:
-        raise ValueError(
-            f"image has {count:,} pixels, and the limit for labels in memory is {MAX_RESULT:,}. "
-            "Take them one frame at a time from build_graph(...).frames(), or use the gnnseg command."
-        )
+    check_memory(layout, "labels", "Take the labels one frame at a time from .frames()")
 
 
 class SegmentationGraph:
     """The result of `build_graph`: all that the networks found, ready to be cut."""
-
-    streams = False
-    """Whether `frames` holds only one frame's labels at a time."""
 
     def __init__(
         self,
@@ -156,8 +149,8 @@ class SegmentationGraph:
             if missing is not None:
                 sizes = np.bincount(out.ravel())
                 out[missing] = 0
-                # What is nearly all in the holes was made up there, and goes to the background if there is one.
-                kept = np.bincount(out.ravel(), minlength=len(sizes)) > sizes * (0 if scored.sizes is None else 0.2)
+                known = np.bincount(out.ravel(), minlength=len(sizes))
+                kept = are_seen(known, sizes, background=scored.sizes is not None)
                 kept[out[*own.places.T]], kept[0] = True, False
                 out[...] = (np.cumsum(kept) * kept)[out]
         used, length = 0, self._layout.length
@@ -166,7 +159,8 @@ class SegmentationGraph:
             if length == 1:
                 tables = [np.arange(clip[0].max() + 1)]
             else:
-                tables = link(((tick and tick(len(outs))) or frame for frame in clip), self._spacing)
+                steps = steps_of((tick and tick(len(outs))) or frame for frame in clip)
+                tables = link(steps, self._layout.space_shape, self._spacing)
                 own = strokes.part((first <= strokes.frames) & (strokes.frames < first + length))
                 if len(np.unique(own.frames)) > 1:
                     relink(

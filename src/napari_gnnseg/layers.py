@@ -4,8 +4,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from napari_gnnseg.axes import SPATIAL
-
-_NAMES = {"x": "X", "y": "Y", "z": "Z", "t": "T", "time": "T", "c": "C", "channel": "C", "i": "I"}
+from napari_gnnseg.formats.image_file import UNITS, ImageFile, in_one_unit, letter_of, seconds, symbol_of
 
 
 def is_layer(image: object) -> bool:
@@ -24,7 +23,7 @@ def snapshot(layer: Any, level: int = 0) -> Any:
         multiscale=False,
         scale=layer.scale * (layer.downsample_factors[level] if level else 1),
         rgb=getattr(layer, "rgb", False),
-        **{name: getattr(layer, name) for name in ("axis_labels", "ndim", "translate")},
+        **{name: getattr(layer, name) for name in ("axis_labels", "ndim", "translate", "units")},
     )
 
 
@@ -36,11 +35,28 @@ def placement(layer: Any) -> tuple[tuple[float, ...], ...]:
 def layer_axes(layer: Any) -> str | None:
     """The axes that the layer's labels name, or None if they leave any in doubt. The last two default to YX."""
     defaults = ["?"] * (layer.ndim - 2) + ["Y", "X"]
-    axes = "".join(_NAMES.get(str(name).lower(), d) for name, d in zip(layer.axis_labels, defaults, strict=True))
+    axes = "".join(letter_of(name) or d for name, d in zip(layer.axis_labels, defaults, strict=True))
     return None if "?" in axes else axes + "C" * getattr(layer, "rgb", False)
 
 
 def layer_spacing(layer: Any, axes: str) -> list[float]:
     """The size of a pixel along each spatial axis of ``axes``."""
+    return layer_file(layer, axes).steps(axes)
+
+
+def layer_file(layer: Any, axes: str) -> ImageFile:
+    """The layer's finest level, with its calibration."""
     # An RGB layer has no scale for its last axis.
-    return [float(step) for letter, step in zip(axes, [*abs(layer.scale), 1], strict=False) if letter in SPATIAL]
+    steps, starts, names = (
+        dict(zip(axes, values, strict=False))
+        for values in (abs(layer.scale).tolist(), layer.translate.tolist(), map(str, layer.units))
+    )
+    units = {letter: symbol_of(name) for letter, name in names.items() if letter in SPATIAL}
+    unit = units["X"] if units.get("X") in UNITS else None
+
+    def spatial(lengths: dict[str, float]) -> dict[str, float]:
+        own = {letter: lengths[letter] for letter in units}
+        return own if unit is None or not set(units.values()) <= set(UNITS) else in_one_unit(own, units, unit)
+
+    interval = seconds(steps.get("T"), names.get("T"))
+    return ImageFile(layer_data(layer), axes, spatial(steps), unit, interval=interval, origin=spatial(starts))

@@ -1,30 +1,119 @@
-"""An array whose frames are made when they are asked for."""
+"""Arrays whose pixels are read when they are asked for. They can be shared by threads, and sent to other processes."""
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+_OPEN_STREAMS = 8
 
-class Frames:
-    """``read(start)`` yields the entries of the first axis from ``start`` on. Asking for them in order is fastest."""
 
-    def __init__(self, shape: tuple[int, ...], dtype: DTypeLike, read: Callable[[int], Iterator[np.ndarray]]) -> None:
-        self.shape, self.dtype, self.ndim, self._read = shape, np.dtype(dtype), len(shape), read
-        self._next, self._stream = -1, iter(list[np.ndarray]())
+@contextmanager
+def naming(path: Path | str) -> Iterator[None]:
+    """Each decoder has its own kinds of error for a damaged file, and few name it."""
+    try:
+        yield
+    except MemoryError:
+        raise
+    except Exception as error:
+        raise ValueError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
+
+
+class _Lazy:
+    def __init__(self, shape: tuple[int, ...], dtype: DTypeLike) -> None:
+        self.shape, self.dtype, self.ndim, self.size = tuple(shape), np.dtype(dtype), len(shape), int(np.prod(shape))
 
     def __len__(self) -> int:
         return self.shape[0]
 
+    def __repr__(self) -> str:
+        return f"<lazy array of shape {self.shape} and dtype {self.dtype}>"
+
+
+class Stored(_Lazy):
+    """An array in a file, of which ``read(index)`` gives a part."""
+
+    def __init__(
+        self, name: Path | str, shape: tuple[int, ...], dtype: DTypeLike, read: Callable[[Any], np.ndarray]
+    ) -> None:
+        super().__init__(shape, dtype)
+        self._name, self._read = name, read
+
+    def __getitem__(self, index: Any) -> np.ndarray:
+        with naming(self._name):
+            return self._read(index)
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        return (self[index] for index in range(len(self)))
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self[...], dtype)
+
+
+class Frames(_Lazy):
+    """``read(start)`` yields the entries of the first axis from ``start`` on. Asking for them in order is fastest.
+
+    A reader that has to pass all the frames before ``start`` does not ``seek``.
+    """
+
+    def __init__(
+        self,
+        shape: tuple[int, ...],
+        dtype: DTypeLike,
+        read: Callable[[int], Iterator[np.ndarray]],
+        *,
+        seek: bool = True,
+    ) -> None:
+        super().__init__(shape, dtype)
+        self._read, self._seek = read, seek
+        self._streams: dict[int, tuple[np.ndarray, Iterator[np.ndarray]]] = {}
+        """By the number of the frame that each gave last. Whoever uses one takes it out."""
+
     def __iter__(self) -> Iterator[np.ndarray]:
         return self._read(0)
 
-    def __getitem__(self, index: tuple[Any, ...]) -> np.ndarray:
-        if index[0] != self._next:
-            self._stream = self._read(index[0])
-        self._next = index[0] + 1
-        return next(self._stream)[index[1:]]
+    def __getitem__(self, index: Any) -> np.ndarray:
+        first, *rest = index if isinstance(index, tuple) else (index,)
+        if first is ...:
+            first, rest = slice(None), [..., *rest]
+        if not isinstance(first, slice):
+            return self._frame(range(len(self))[first])[*rest]
+        wanted = range(len(self))[first]
+        found = np.empty((len(wanted), *np.broadcast_to(0, self.shape[1:])[*rest].shape), self.dtype)
+        for place, number in enumerate(wanted):
+            found[place] = self._frame(number)[*rest]
+        return found
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         return np.fromiter(self, (dtype or self.dtype, self.shape[1:]), len(self))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_streams": {}}
+
+    def _frame(self, number: int) -> np.ndarray:
+        earliest = number - 1 if self._seek else 0
+        at = max((one for one in list(self._streams) if earliest <= one <= number), default=-1)
+        if (found := self._streams.pop(at, None)) is None:
+            at, found = number - 1, (np.empty(0), self._read(number))
+        frame, stream = found
+        for _ in range(at, number):
+            frame = next(stream)
+        self._streams[number] = frame, stream
+        for old in list(self._streams)[:-_OPEN_STREAMS]:
+            with suppress(KeyError):
+                del self._streams[old]
+        return frame
+
+
+def restored(array: Any, shape: tuple[int, ...]) -> Any:
+    """``array`` with its axes of length 1 again, which OME-TIFF drops."""
+    if tuple(array.shape) == shape:
+        return array
+    if [size for size in array.shape if size > 1] != [size for size in shape if size > 1]:
+        raise ValueError(f"the labels have shape {tuple(array.shape)}, and not their image's {shape}")
+    import dask.array
+
+    return (array if isinstance(array, np.ndarray) else dask.array.from_array(array)).reshape(shape)

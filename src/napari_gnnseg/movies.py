@@ -13,9 +13,10 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from napari_gnnseg.atomic import WriteError
+from napari_gnnseg.atomic import writing
 from napari_gnnseg.axes import default_axes
-from napari_gnnseg.files import TIFF_SUFFIXES, ImageFile, read_image, write_labels
+from napari_gnnseg.files import TIFF_SUFFIXES, is_zarr, read_image, write_labels
+from napari_gnnseg.formats.image_file import ImageFile
 from napari_gnnseg.lazy import Frames
 
 VIDEO_SUFFIXES = (".mp4", ".mov", ".avi", ".mkv")
@@ -35,10 +36,10 @@ def frame_paths(folder: Path) -> list[Path]:
 
 
 def is_movie(path: Path) -> bool:
-    return path.is_dir() or path.suffix.lower() in VIDEO_SUFFIXES
+    return (path.is_dir() and not is_zarr(path)) or path.suffix.lower() in VIDEO_SUFFIXES
 
 
-def open_movie(path: Path) -> ImageFile:
+def open_movie(path: Path, *, ids: bool = False) -> ImageFile:
     """A video or a folder of frames, which is read only as its frames are asked for."""
     if not path.is_dir():
         with _capture(path) as capture:
@@ -47,23 +48,27 @@ def open_movie(path: Path) -> ImageFile:
         if not count:
             raise ValueError(f"cannot read {path}: it has no frame that can be decoded")
         shape = count, *next(read_video(path)).shape
-        return ImageFile(Frames(shape, np.uint8, partial(read_video, path)), "TYXC")
+        return ImageFile(Frames(shape, np.uint8, partial(read_video, path.resolve()), seek=False), "TYXC")
     paths = frame_paths(path)
-    first = read_image(paths[0])
-
-    def read(start: int) -> Iterator[np.ndarray]:
-        for one in paths[start:]:
-            frame = read_image(one).data
-            if (frame.shape, frame.dtype) != (first.data.shape, first.data.dtype):
-                raise ValueError(
-                    f"{one} is {frame.dtype} of shape {frame.shape}, but {paths[0].name} is {first.data.dtype} of "
-                    f"shape {first.data.shape}. The frames of a movie must be alike."
-                )
-            yield frame
-
-    axes = first.axes or default_axes(first.data.shape)
-    data = Frames((len(paths), *first.data.shape), first.data.dtype, read)
+    first = read_image(paths[0], ids=ids)
+    frame = read_mask(paths[0]) if ids else first.data
+    axes = first.axes or default_axes(frame.shape)
+    read = partial(_read_frames, [one.absolute() for one in paths], ids, frame.shape, frame.dtype)
+    data = Frames((len(paths), *frame.shape), frame.dtype, read)
     return replace(first, data=data, axes=None if axes is None or "T" in axes else "T" + axes)
+
+
+def _read_frames(
+    paths: Sequence[Path], ids: bool, shape: tuple[int, ...], dtype: np.dtype, start: int
+) -> Iterator[np.ndarray]:
+    for one in paths[start:]:
+        frame = read_mask(one) if ids else read_image(one).data
+        if (frame.shape, frame.dtype) != (shape, dtype):
+            raise ValueError(
+                f"{one} is {frame.dtype} of shape {frame.shape}, but {paths[0].name} is {dtype} of shape {shape}. "
+                "The frames of a movie must be alike."
+            )
+        yield frame
 
 
 def read_video(path: Path, start: int = 0) -> Iterator[np.ndarray]:
@@ -150,7 +155,7 @@ def check_no_other_frames(folder: Path, names: Iterable[str]) -> None:
 def _filling(folder: Path, names: Sequence[str]) -> Iterator[Path]:
     """A place for the frames of these ``names``. ``folder`` changes once all are written."""
     check_no_other_frames(folder, names)
-    try:
+    with writing(folder):
         folder.parent.mkdir(parents=True, exist_ok=True)
         unfinished = Path(tempfile.mkdtemp(".partial", ".", folder.parent))
         try:
@@ -160,8 +165,6 @@ def _filling(folder: Path, names: Sequence[str]) -> Iterator[Path]:
                 path.replace(folder / path.name)
         finally:
             shutil.rmtree(unfinished)
-    except OSError as error:
-        raise WriteError(f"cannot write {folder}: {error.strerror or error}") from error
 
 
 def _write_mask(path: Path, mask: np.ndarray, source: Path) -> None:

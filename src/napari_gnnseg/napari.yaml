@@ -30,6 +30,21 @@ contributions:
     - id: napari-gnnseg.teach
       title: Teach
       python_name: napari_gnnseg.widgets.teach:TeachWidget
+    - id: napari-gnnseg.read
+      title: Open with axes and calibration
+      python_name: napari_gnnseg.layer_files:get_reader
+    - id: napari-gnnseg.write
+      title: Save labels with axes and calibration
+      python_name: napari_gnnseg.layer_files:write_layer
+  readers:
+    - command: napari-gnnseg.read
+      accepts_directories: true
+      filename_patterns: ["*.tif", "*.tiff", "*.zarr", "*.h5", "*.hdf5", "*.hdf", "*.mp4", "*.mov", "*.avi", "*.mkv"]
+  writers:
+    - command: napari-gnnseg.write
+      display_name: calibrated labels
+      layer_types: [labels]
+      filename_extensions: [.tif, .tiff, .zarr, .h5]
   widgets:
     - command: napari-gnnseg.segment
       display_name: Segment

@@ -53,9 +53,9 @@ def test_pixel_methods_run_on_dgl_graphs(photo, method, kernel, monkeypatch):
     def spy(owner, name, position):
         original = getattr(owner, name)
 
-        def record(*arguments):
+        def record(*arguments, **options):
             graphs[name] = arguments[position]
-            return original(*arguments)
+            return original(*arguments, **options)
 
         monkeypatch.setattr(owner, name, record)
 
@@ -112,7 +112,7 @@ def test_spacing_undoes_a_stretch(photo):
 def test_progress_is_reported_and_can_cancel(photo):
     stack, calls = np.stack([photo] * 3), []
     gs.segment(stack, axes="IYXC", progress=lambda *call: calls.append(call))
-    assert calls == [("segment", done, 3) for done in range(4)]
+    assert calls == [("segment", done, 3) for done in range(4)] + [("cut", done, 3) for done in range(3)]
 
     def cancel(stage, done, total):
         if done == 1:

@@ -1,10 +1,13 @@
 """The many forms in which one picture arrives, and the ones that are refused."""
 
 import dask.array as da
+import h5py
 import numpy as np
 import PIL.Image
 import pytest
 import torch
+import xarray
+import zarr
 from napari.layers import Image
 from numpy.testing import assert_array_equal
 
@@ -47,10 +50,11 @@ def test_one_picture_in_any_form(photo, expected, form):
 
 
 def test_other_array_libraries(photo, expected, tmp_path):
-    h5py, zarr = pytest.importorskip("h5py"), pytest.importorskip("zarr")
     with h5py.File(tmp_path / "a.h5", "w") as file:
         assert_array_equal(gs.segment(file.create_dataset("a", data=photo)), expected)
     assert_array_equal(gs.segment(zarr.array(photo)), expected)
+    assert_array_equal(gs.segment(xarray.DataArray(photo)), expected)
+    assert_array_equal(gs.segment(xarray.DataArray(photo).chunk(50), out=np.zeros_like(expected)), expected)
 
 
 def test_axes_in_any_order(photo, expected):
@@ -154,7 +158,7 @@ GREY = np.zeros((8, 8))
     [
         (np.zeros((20, 80, 128)), {}, ValueError, "depth, time or channel.*ZYX, TYX or CYX"),
         (np.zeros((5, 8, 8)), {"axes": "ZYX", "model": "photo"}, ValueError, "I in place of Z"),
-        (da.zeros((1400, 2200, 2500)), {"axes": "ZYX"}, ValueError, "154 GB.*Pass a part"),
+        (da.zeros((1400, 2200, 2500)), {"axes": "ZYX"}, ValueError, "155 GB.*out=.*take a part"),
         (GREY, {"boundaries": GREY[1:]}, ValueError, r"boundaries has shape \(7, 8\)"),
         (GREY, {"boundaries": GREY - 3}, ValueError, "from 0 to 1"),
         (GREY, {"affinities": GREY}, ValueError, r"\(2, 8, 8\)"),
@@ -164,7 +168,8 @@ GREY = np.zeros((8, 8))
         (np.zeros(5), {}, ValueError, "at least two axes"),
         (np.zeros((0, 5)), {}, ValueError, "empty"),
         (GREY.astype(complex), {}, TypeError, "dtype complex"),
-        ("picture.png", {}, TypeError, "read a file first"),
+        ("picture.png", {}, ValueError, "cannot read picture.png: No such file"),
+        ({}, {}, TypeError, "Pass an array"),
         (da.zeros((10**5, 10**5)), {}, ValueError, "limit"),
         (da.zeros((9000, 9000)), {"diameter": 20, "model": "photo"}, ValueError, "larger diameter"),
         ([Image(GREY), Image(GREY[1:])], {}, ValueError, "one shape"),

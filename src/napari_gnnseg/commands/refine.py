@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,24 +10,75 @@ from typing import Any
 import numpy as np
 
 import napari_gnnseg as gs
-from napari_gnnseg.axes import check_mask_axes
-from napari_gnnseg.commands.outputs import check_output
-from napari_gnnseg.files import TIFF_SUFFIXES, ImageFile, read_image, write_labels
+from napari_gnnseg.atomic import atomic
+from napari_gnnseg.axes import axes_of_image, check_mask_axes
+from napari_gnnseg.commands import batch, overlays
+from napari_gnnseg.files import STACK_SUFFIXES, file_of, open_image, read_image, write_labels
+from napari_gnnseg.formats.image_file import ImageFile
+from napari_gnnseg.inputs import Source
 from napari_gnnseg.movies import VIDEO_SUFFIXES, frame_paths, is_movie, read_mask, read_video, write_masks
+from napari_gnnseg.outputs import check_output
 from napari_gnnseg.progress import reporting
 
 log = logging.getLogger(__name__)
 
 
-def run(
-    source: Path, out: Path, *, image: Path | None, also: list[Path], axes: str | None, overwrite: bool, **options: Any
+def run(source: list[Path], out: Path, *, format: str | None, overlay: Path | None, **options: Any) -> None:
+    if not batch.is_batch(source) and format is None:
+        _refine(source[0], out, overlay=overlay, **options)
+        return
+    batch.check_folders([out, overlay])
+    sources, movies, tools = batch.expand(source), options.pop("image"), options.pop("also")
+    batch.load_once(options)
+
+    def work(one: Path, refined: Path) -> bool:
+        name, picture = batch.name_of(one), overlay and overlay / f"{batch.name_of(one)}.mp4"
+        finished = (
+            refined.exists() and not options["overwrite"] and not (refined.is_dir() and not any(refined.iterdir()))
+        )
+        if finished and (picture is None or picture.exists()):
+            return False
+        image = movies and _named(movies, name)
+        if finished and picture is not None:
+            _show(picture, refined, image, options["axes"], options["kind"])
+        else:
+            _refine(one, refined, overlay=picture, image=image, also=[_named(tool, name) for tool in tools], **options)
+        return True
+
+    suffixes = (f".{format}" if format else "" if is_movie(one) else ".tif" for one in sources)
+    outs = [out / (batch.name_of(one) + suffix) for one, suffix in zip(sources, suffixes, strict=True)]
+    if failure := batch.for_each(sources, outs, work):
+        raise ValueError(failure)
+
+
+def _named(folder: Path, name: str) -> Path:
+    """The movie or the masks in ``folder`` that belong to the input ``name``."""
+    found = [one for one in folder.iterdir() if batch.name_of(one) == name]
+    if len(found) != 1:
+        raise ValueError(f"{folder} holds {len(found)} files or folders named {name}, and must hold one")
+    return found[0]
+
+
+def _refine(
+    source: Path,
+    out: Path,
+    *,
+    image: Path | None,
+    also: list[Path],
+    axes: str | None,
+    overlay: Path | None,
+    overwrite: bool,
+    **options: Any,
 ) -> None:
-    to_folder = source.is_dir() and out.suffix.lower() not in TIFF_SUFFIXES
-    check_output(out, None if to_folder else TIFF_SUFFIXES, [source, *also, *filter(None, [image])], overwrite)
+    frames, inputs = source.is_dir() and is_movie(source), [source, *also, image]
+    to_folder = frames and out.suffix.lower() not in STACK_SUFFIXES
+    check_output(out, None if to_folder else STACK_SUFFIXES, inputs, overwrite)
+    if overlay is not None:
+        check_output(overlay, overlays.SUFFIXES, [out, *inputs], overwrite)
     if out.resolve().parent == source.resolve() and not to_folder:
         raise ValueError(f"cannot write {out}: it would count as one of the frames in {source}")
-    if not source.is_dir():
-        write_labels(out, _refine_stack(source, image, also, axes, options))
+    if not frames:
+        _refine_stack(source, image, also, axes, options | {"out": out, "overwrite": overwrite})
     elif axes is not None:
         raise ValueError("--axes describes a stack. In a folder, each file is one frame: YX or ZYX.")
     else:
@@ -45,12 +97,36 @@ def run(
                 stack = np.stack(list(refined))
                 write_labels(out, replace(read_image(paths[0]), data=stack, axes=check_mask_axes(stack.shape, None)))
     log.info("The refined masks are in %s", out)
+    if overlay is not None:
+        _show(overlay, out, image, axes, options["kind"])
+
+
+def _show(overlay: Path, refined: Path, image: Path | None, axes: str | None, kind: str | None) -> None:
+    """On the movie, if it has just these frames; or else on the masks themselves."""
+    masks = file_of(refined, ids=True)
+    assert masks is not None
+    shape, movie = masks.data.shape, None if image is None else _stack(image, masks=False)
+    axes = check_mask_axes(shape, axes or (masks.axes if "T" in (masks.axes or "") else None))
+    shown = Source(masks.data, axes.replace("C", ""), None)
+    with suppress(ValueError):
+        if movie is not None:
+            shown = Source(movie.data, axes_of_image(movie.data.shape, shape, _with_channels(axes, movie)), None)
+    soft = kind == "probabilities" and masks.data.dtype.kind in "iu"
+    with atomic(overlay) as partial:
+        level = np.iinfo(masks.data.dtype).max / 2 if soft else None
+        overlays.write_overlay(partial, image or refined, shown, masks.data, level=level)
+
+
+def _with_channels(axes: str, movie: ImageFile | None) -> str:
+    if movie is None or "C" in axes or (place := (movie.axes or "").find("C")) < 0:
+        return axes
+    return axes[:place] + "C" + axes[place:]
 
 
 def _refine_stack(
     source: Path, image: Path | None, also: Sequence[Path], axes: str | None, options: dict[str, Any]
-) -> ImageFile:
-    masks = read_image(source, ids=True)
+) -> None:
+    masks = open_image(source, ids=True)
     if axes is None and ("C" in (masks.axes or "") or (masks.axes is None and masks.data.shape[-1] in (3, 4))):
         raise ValueError(
             f"{source} has shape {masks.data.shape}, with colours or channels. Save masks with one channel."
@@ -59,33 +135,28 @@ def _refine_stack(
     stored = masks.axes if masks.axes and "T" in masks.axes else None
     axes = check_mask_axes(masks.data.shape, axes or stored, str(source))
     movie = None if image is None else _stack(image, masks=False)
-    if movie is not None and "C" not in axes and "C" in (movie.axes or ""):
-        place = (movie.axes or "").index("C")
-        axes = axes[:place] + "C" + axes[place:]
     others = [_stack(one, masks=True).data for one in also]
-    refined = gs.refine(masks.data, image=None if movie is None else movie.data, also=others, axes=axes, **options)
-    spacing = {letter: size for letter, size in (masks.spacing or {}).items() if letter in axes}
-    return replace(masks, data=refined, axes=axes.replace("C", ""), spacing=spacing)
+    gs.refine(masks, image=movie and movie.data, also=others, axes=_with_channels(axes, movie), **options)
 
 
 def _stack(path: Path, *, masks: bool) -> ImageFile:
-    if not is_movie(path):
-        return read_image(path, ids=masks)
-    frames = list(_frames(path, [], masks=masks))
-    if len(shapes := {frame.shape for frame in frames}) != 1:
-        raise ValueError(f"{path} has frames of the shapes {sorted(shapes)}. They must have one shape.")
-    return ImageFile(np.stack(frames))
+    found = file_of(path, ids=masks)
+    assert found is not None
+    return found
 
 
 def _frames(path: Path, like: Sequence[Path], *, masks: bool) -> Iterable[np.ndarray]:
     """The frames at ``path``. In a folder that has all the names of ``like``, only those."""
-    if path.is_dir():
+    if path.is_dir() and is_movie(path):
         named = {one.stem: one for one in frame_paths(path)}
         paths = [named[one.stem] for one in like] if like and all(one.stem in named for one in like) else named.values()
         return map(read_mask if masks else lambda one: _channels_last(read_image(one)), paths)
     if path.suffix.lower() in VIDEO_SUFFIXES:
         return read_video(path)
-    return _channels_last(read_image(path, ids=masks))
+    file = open_image(path, ids=masks)
+    if file.axes is None or file.axes[0] == "C":
+        return _channels_last(replace(file, data=np.asarray(file.data))) if file.axes else file.data
+    return (_channels_last(replace(file, data=frame, axes=file.axes[1:])) for frame in file.data)
 
 
 def _channels_last(image: ImageFile) -> np.ndarray:

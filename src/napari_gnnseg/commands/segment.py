@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,162 +10,191 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+import napari_gnnseg as gs
 from napari_gnnseg.atomic import atomic
-from napari_gnnseg.axes import SPATIAL, check_axes
-from napari_gnnseg.commands.batch import expand, for_each, is_pattern
-from napari_gnnseg.commands.outputs import check_output
-from napari_gnnseg.files import LABEL_SUFFIXES, ImageFile, read_image, upright, write_labels, write_picture
-from napari_gnnseg.lazy import Frames
-from napari_gnnseg.movies import (
-    check_no_other_frames,
-    frame_paths,
-    frame_rate,
-    is_movie,
-    open_movie,
-    write_frames,
-    write_video,
-)
+from napari_gnnseg.axes import check_axes
+from napari_gnnseg.commands import batch, overlays
+from napari_gnnseg.downloads import finds_motion
+from napari_gnnseg.files import LABEL_SUFFIXES, STACK_SUFFIXES, container, file_of, open_image, write_labels
+from napari_gnnseg.formats.image_file import ImageFile
+from napari_gnnseg.formats.pictures import upright
+from napari_gnnseg.inputs import Source
+from napari_gnnseg.lazy import restored
+from napari_gnnseg.memory import TooLarge, check_memory
+from napari_gnnseg.movies import check_no_other_frames, frame_paths, is_movie, write_frames
 from napari_gnnseg.options import MAX_PIXELS, check_detail
+from napari_gnnseg.outputs import check_output
+from napari_gnnseg.tables import Ledger, write_table
 
 log = logging.getLogger(__name__)
 _MAPS = ("boundaries", "affinities", "superpixels")
-_WRITTEN = (".csv", ".jpg", ".jpeg", ".mp4")
+_CONNECT_SECONDS = 10
 
 
-def run(source: list[Path], out: Path, *, overlay: Path | None, table: Path | None, **options: Any) -> None:
-    if len(source) == 1 and not is_pattern(source[0]):
-        _segment(source[0], out, overlay=overlay, table=table, **options)
+def run(source: list[Path], out: Path, *, scheduler: str | None, format: str | None, **options: Any) -> None:
+    check_detail(options["detail"])
+    Image.MAX_IMAGE_PIXELS = MAX_PIXELS
+    with _connected(scheduler):
+        if batch.is_batch(source) or format is not None:
+            _segment_many(source, out, f".{format or 'tif'}", stream=scheduler is not None, **options)
+        else:
+            _segment(source[0], out, stream=scheduler is not None, **options)
+
+
+@contextmanager
+def _connected(scheduler: str | None) -> Iterator[None]:
+    if scheduler is None:
+        yield
         return
+    from distributed import Client
+
+    try:
+        client = Client(scheduler, timeout=_CONNECT_SECONDS)
+    except OSError as error:
+        raise OSError(f"no Dask scheduler answers at {scheduler}") from error
+    with client:
+        if not client.nthreads():
+            log.info("Waiting for a worker to join %s", scheduler)
+        yield
+
+
+def _segment_many(
+    patterns: list[Path], folder: Path, suffix: str, *, overlay: Path | None, table: Path | None, **options: Any
+) -> None:
     if any(options[name] for name in _MAPS):
         raise ValueError("A map or superpixels belong to one image. Pass one input with them.")
-    if named := [
-        path for path in (out, overlay, table) if path and path.suffix.lower() in (*_WRITTEN, *LABEL_SUFFIXES)
-    ]:
-        raise ValueError(f"With several inputs, {named[0]} must be a folder.")
-    sources = expand(source)
-    check_detail(options["detail"])
-    if options["model"] is not None:
-        from napari_gnnseg.devices import resolve_device
-        from napari_gnnseg.models.model import ready_model
+    joint = table is not None and table.suffix.lower() == ".csv"
+    batch.check_folders([folder, overlay, None if joint else table])
+    sources, overwrite = batch.expand(patterns), options["overwrite"]
+    ledger = Ledger(table, anew=overwrite) if table is not None and joint else None
+    batch.load_once(options)
 
-        options["model"] = ready_model(options["model"], resolve_device(options["device"]))
+    def work(one: Path, out: Path) -> bool:
+        picture = overlay and overlay / f"{out.stem}{'.mp4' if is_movie(one) else '.png'}"
+        if picture and picture.resolve() in inputs:
+            raise ValueError(f"cannot write {picture}: it is one of the inputs")
+        own = None if joint else table and table / f"{out.stem}.csv"
+        # The slash keeps a spreadsheet from reading a folder's name as a number or a date.
+        name = container(one).name + "/" * is_movie(one) * one.is_dir()
+        if overwrite or not out.exists():
+            image, labels = _segment(one, out, overlay=picture, table=own, **options)
+        else:
+            picture, own = (path if path and not path.exists() else None for path in (picture, own))
+            if not picture and not own and (ledger is None or name in ledger):
+                return False
+            image, labels = _Image(one, options["axes"], options["spacing"]), open_image(out, ids=True).data
+            with image.extras(labels, picture, own):
+                pass
+        if ledger is not None:
+            ledger.add(name, image.measure(labels))
+        return True
 
-    def work(one: Path, labels: Path) -> None:
-        picture = overlay and overlay / f"{labels.stem}{'.mp4' if is_movie(one) else '.png'}"
-        _segment(one, labels, overlay=picture, table=table and table / f"{labels.stem}.csv", **options)
+    inputs = {one.resolve() for one in sources}
+    try:
+        failure = batch.for_each(sources, [folder / (batch.name_of(one) + suffix) for one in sources], work)
+    finally:
+        if ledger is not None:
+            ledger.save()
+    if failure:
+        raise ValueError(failure)
 
-    for_each(sources, out, work, overwrite=options["overwrite"])
+
+class _Image:
+    """An input file, as the options say to read it."""
+
+    def __init__(self, path: Path, axes: str | None, spacing: Sequence[float] | None) -> None:
+        file = file_of(path)
+        assert file is not None
+        try:
+            self.axes = check_axes(file.data.shape, axes or file.axes)
+        except ValueError as error:
+            raise ValueError(f"{path}: {error}") from error
+        self.path, self.file, self.source = path, file, Source(file, axes, spacing)
+        self.spacing = spacing or file.steps(self.axes)
+
+    def measure(self, labels: Any) -> Any:
+        return gs.measure(self.shaped(labels), image=self.file.data, axes=self.axes, spacing=self.spacing)
+
+    def shaped(self, labels: Any) -> Any:
+        return restored(labels, self.source.layout.shape)
+
+    @contextmanager
+    def extras(self, labels: Any, overlay: Path | None, table: Path | None) -> Iterator[None]:
+        """They appear only if the block, which writes the labels, succeeds."""
+        with ExitStack() as all_or_none:
+            if overlay is not None:
+                partial = all_or_none.enter_context(atomic(overlay))
+                overlays.write_overlay(partial, self.path, self.source, self.shaped(labels), self.file.orientation)
+            if table is not None:
+                write_table(all_or_none.enter_context(atomic(table)), self.measure(labels))
+            yield
 
 
 def _segment(
-    source: Path,
+    path: Path,
     out: Path,
     *,
     overlay: Path | None,
     table: Path | None,
     overwrite: bool,
-    detail: float,
-    axes: str | None,
+    stream: bool,
     spacing: Sequence[float] | None,
     **options: Any,
-) -> None:
-    check_detail(detail)
-    maps = {name: path for name in _MAPS if (path := options.pop(name))}
-    check_output(out, LABEL_SUFFIXES if out.suffix and not out.is_dir() else None, [source, *maps.values()], overwrite)
+) -> tuple[_Image, Any]:
+    inputs, suffix = [path, *(options[name] for name in _MAPS)], out.suffix.lower()
+    to_folder = suffix != ".zarr" and (not suffix or out.is_dir())
+    check_output(out, None if to_folder else LABEL_SUFFIXES, inputs, overwrite)
     if table is not None:
-        check_output(table, (".csv",), [source], overwrite)
+        check_output(table, (".csv",), inputs, overwrite)
     if overlay is not None:
-        check_output(overlay, (".png", ".jpg", ".jpeg", ".mp4"), [source, out, *maps.values()], overwrite)
-    Image.MAX_IMAGE_PIXELS = MAX_PIXELS
-    image = open_movie(source) if is_movie(source) else read_image(source)
-    given = axes or image.axes
+        check_output(overlay, overlays.SUFFIXES, [out, *inputs], overwrite)
+    image = _Image(path, options["axes"], spacing)
+    names = _frame_names(image, out, to_folder)
+    if stream and suffix not in STACK_SUFFIXES:
+        raise ValueError(f"cannot write {out} from a cluster: its name must end in .zarr, .tif or .h5")
+    moving = finds_motion(options["model"])
     try:
-        axes = check_axes(image.data.shape, given)
-    except ValueError as error:
-        raise ValueError(f"{source}: {error}") from error
-    names = _frame_names(source, out, image, axes)
-    spatial = [letter for letter in axes if letter in SPATIAL]
-    if spacing is None:
-        spacing = [(image.spacing or {}).get(letter, 1.0) for letter in spatial]
-    else:
-        image = replace(image, spacing=dict(zip(spatial, spacing, strict=False)), unit=None)
-
-    # Only now, so that a mistake above is reported before torch has loaded.
-    from napari_gnnseg.api import build_graph
-    from napari_gnnseg.tracking.api import measure
-
-    # The networks know upright scenes. The labels go back to the stored order.
-    turn = image.orientation if axes in ("YX", "YXC") and not maps else 1
-    options |= {name: read_image(path, ids=name == "superpixels").data for name, path in maps.items()}
-    steps = spacing[::-1] if turn in (5, 6, 7, 8) else spacing
-    graph = build_graph(image.data if turn == 1 else upright(image.data, turn), axes=given, spacing=steps, **options)
-    count = 0
-
-    def frames(_: int) -> Iterator[np.ndarray]:
-        nonlocal count
-        for frame in graph.frames(detail=detail):
-            count = max(count, frame.max())
-            yield frame
-
-    labels: Any
-    if graph.streams and axes.replace("C", "") == "TYX" and table is None:
-        labels = Frames(graph.shape, np.uint32, frames)
-    else:
-        labels = upright(graph.cut(detail=detail), turn, undo=True)
-        count = labels.max()
-    result = _described_like(image, labels, axes)
-    with ExitStack() as all_or_none:
-        if overlay is not None:
-            _write_overlay(all_or_none.enter_context(atomic(overlay)), source, replace(image, axes=given), result)
-        if table is not None:
-            found = measure(labels, image=image.data, axes=axes, spacing=spacing)
-            found.to_csv(all_or_none.enter_context(atomic(table)), index=False)
-        if names is None:
-            write_labels(out, result)
-        else:
-            write_frames(out, result, names)
+        check_memory(
+            image.source.layout, "nothing" if moving else "all", "Name the output .zarr, .tif or .h5 to stream"
+        )
+    except TooLarge:
+        if not (stream := suffix in STACK_SUFFIXES):
+            raise
+    if (stream or suffix == ".zarr") and image.file.orientation == 1:
+        labels = gs.segment(image.file, spacing=spacing, out=out, overwrite=overwrite, **options)
+        with image.extras(labels, overlay, table):
+            return image, labels
+    labels, count = _in_memory(image, **options)
+    with image.extras(labels, overlay, table):
+        result = replace(image.source.notes, data=labels)
+        write_labels(out, result) if names is None else write_frames(out, result, names)
     log.info(f"{out}: {count} objects")
+    return image, labels
 
 
-def _frame_names(source: Path, out: Path, image: ImageFile, axes: str) -> list[str] | None:
+def _in_memory(image: _Image, *, detail: float, **options: Any) -> tuple[Any, int]:
+    """The labels, which for a movie of moving objects are drawn when they are asked for; and the largest id."""
+    # The networks know upright scenes. The labels go back to the stored order.
+    turn = image.file.orientation if image.axes in ("YX", "YXC") and not any(options[name] for name in _MAPS) else 1
+    file = image.file if turn == 1 else ImageFile(upright(np.asarray(image.file.data), turn), image.file.axes)
+    graph: Any = gs.build_graph(file, spacing=image.spacing[::-1] if turn in (5, 6, 7, 8) else image.spacing, **options)
+    if finds_motion(options["model"]) and image.source.layout.axes == "TYX":
+        return graph.lazy_cut(detail)
+    labels = upright(graph.cut(detail=detail), turn, undo=True)
+    return labels, labels.max()
+
+
+def _frame_names(image: _Image, out: Path, to_folder: bool) -> list[str] | None:
     """Those of the files to write, if ``out`` is a folder."""
-    if source.is_dir() and out.resolve().parent == source.resolve() and out.suffix:
-        raise ValueError(f"cannot write {out}: it would count as one of the frames in {source}")
-    if out.suffix and not out.is_dir():
-        if out.suffix.lower() == ".png" and len(axes.replace("C", "")) > 2:
+    source, folder = image.path, image.path.is_dir() and is_movie(image.path)
+    if not to_folder:
+        if folder and out.resolve().parent == source.resolve():
+            raise ValueError(f"cannot write {out}: it would count as one of the frames in {source}")
+        if out.suffix.lower() == ".png" and len(image.source.layout.shape) > 2:
             raise ValueError(f"cannot write {out}: a PNG holds one plane; use .tif")
         return None
-    if axes[0] not in "TI":
+    if image.axes[0] not in "TI":
         raise ValueError(f"cannot write {out}: its name must end in one of {', '.join(LABEL_SUFFIXES)}")
-    names = [x.stem for x in frame_paths(source)] if source.is_dir() else [f"{t:05}" for t in range(len(image.data))]
+    names = [x.stem for x in frame_paths(source)] if folder else [f"{t:05}" for t in range(len(image.file.data))]
     check_no_other_frames(out, names)
     return names
-
-
-def _described_like(image: ImageFile, labels: np.ndarray, axes: str) -> ImageFile:
-    # A stack that was segmented plane by plane is still the stack that the file says it is.
-    if "I" in axes and image.axes and (letter := image.axes[axes.index("I")]) in "ZT" and letter not in axes:
-        axes = axes.replace("I", letter)
-    spacing = {letter: size for letter, size in (image.spacing or {}).items() if letter in axes}
-    return replace(image, data=labels, axes=axes.replace("C", ""), spacing=spacing)
-
-
-def _write_overlay(path: Path, origin: Path, image: ImageFile, labels: ImageFile) -> None:
-    """A picture shows the first frame, and a video all. Of a volume they show the middle plane."""
-    from napari_gnnseg.inputs import Source
-    from napari_gnnseg.overlay import overlay
-    from napari_gnnseg.pipeline.intensities import to_picture
-
-    source = Source(image.data, image.axes, None, streamed=True)
-    layout = source.layout
-    if layout.space == "YX":
-        pictures = source.pictures(range(layout.count if path.suffix.lower() == ".mp4" else 1))
-    else:
-        pictures = ((to_picture(*frame), None) for frame in source.frames())
-    frames = labels.data if isinstance(labels.data, Frames) else layout.frames_of(labels.data)
-    middle = layout.space_shape[0] // 2 if len(layout.space) == 3 else ...
-    shown = (overlay(picture[middle], objects[middle]) for (picture, _), objects in zip(pictures, frames, strict=False))
-    if path.suffix.lower() == ".mp4":
-        write_video(path, shown, frame_rate(origin))
-    else:
-        write_picture(path, next(shown), image.orientation)

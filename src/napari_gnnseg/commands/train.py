@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any
 
 import napari_gnnseg as gs
-from napari_gnnseg.axes import SPATIAL, check_axes
+from napari_gnnseg.axes import check_axes
 from napari_gnnseg.devices import resolve_device
-from napari_gnnseg.files import ImageFile, read_image
+from napari_gnnseg.files import read_image
+from napari_gnnseg.formats.image_file import ImageFile
 from napari_gnnseg.models.model import Model
 from napari_gnnseg.models.store import CONFIG, TENSORS
 from napari_gnnseg.movies import frame_paths, read_mask
@@ -69,7 +70,7 @@ def _adapt(data: Path, labels: Path, *, axes: str | None, spacing: Sequence[floa
             raise ValueError(f"{image}: {error}") from error
         if truth.shape != tuple(n for n, a in zip(file.data.shape, letters, strict=True) if a != "C"):
             raise ValueError(f"{path} has shape {truth.shape}, but {image} has {file.data.shape}.")
-    spacing = spacing or [(files[0].spacing or {}).get(letter, 1.0) for letter in letters if letter in SPATIAL]
+    spacing = spacing or files[0].steps(letters)
     return gs.train([file.data for file in files], truths, axes=axes, spacing=spacing, **options)
 
 

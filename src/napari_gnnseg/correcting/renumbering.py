@@ -8,8 +8,8 @@ from napari_gnnseg.tracking.objects import Runs, overlaps
 def keep_ids(labels: np.ndarray, previous: np.ndarray) -> np.ndarray:
     """Each id of ``previous`` goes to the object that is most like its own. The others get ids that it lacks."""
     now, before = Runs(labels), Runs(previous)
-    new, old, shared = overlaps(now, before)
-    ids, known = now.ids[now.ids != 0], before.ids[before.ids != 0]
+    ids, known, (pairs, sums) = now.ids[now.ids != 0], before.ids[before.ids != 0], overlaps(now, before)
+    new, old, shared = np.searchsorted(ids, pairs >> 32), np.searchsorted(known, pairs & 0xFFFFFFFF), sums[:, 0]
     order = np.argsort(
         -shared / (now.total(now.lengths)[new] + before.total(before.lengths)[old] - shared), kind="stable"
     )

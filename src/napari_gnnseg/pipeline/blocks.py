@@ -2,52 +2,82 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+
+import numpy as np
+
+from napari_gnnseg.boxes import Box, grown, whole_box, within
 
 # In cells: the longest core, and the halo. Both are multiples of the alignment, so that every block meets the
 # encoder's strides as the whole image does. A scene needs a wide context, and microscopy little.
 SCENE, FLAT, VOLUME = (384, 48), (1024, 32), (256, 16)
-_ALIGNMENT = 16
+ALIGNMENT = 16
 
 
 @dataclass(frozen=True)
 class Block:
     """Part of the grid. The cores tile the grid, and ``outer`` adds the halo that gives a core its context."""
 
-    core: tuple[slice, ...]
-    outer: tuple[slice, ...]
+    core: Box
+    outer: Box
 
     @property
-    def inner(self) -> tuple[slice, ...]:
+    def inner(self) -> Box:
         """The core, in the coordinates of ``outer``."""
-        return tuple(slice(c.start - o.start, c.stop - o.start) for c, o in zip(self.core, self.outer, strict=True))
+        return within(self.core, self.outer)
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """The blocks that cover a grid of ``shape``, numbered in C order."""
+
+    shape: tuple[int, ...]
+    sides: tuple[int, ...]
+    halos: tuple[int, ...]
+
+    @property
+    def counts(self) -> list[int]:
+        return [math.ceil(size / side) for size, side in zip(self.shape, self.sides, strict=True)]
+
+    def __len__(self) -> int:
+        return math.prod(self.counts)
+
+    def __iter__(self) -> Iterator[Block]:
+        return (self[number] for number in range(len(self)))
+
+    def __getitem__(self, number: int) -> Block:
+        places = zip(map(int, np.unravel_index(number, self.counts)), self.sides, self.shape, strict=True)
+        core = tuple(slice(at * side, min((at + 1) * side, size)) for at, side, size in places)
+        return Block(core, grown(core, self.halos, self.shape))
+
+    def touching(self, box: Box) -> list[int]:
+        """The blocks whose cores have a part of ``box``."""
+        spans = (range(s.start // side, (s.stop - 1) // side + 1) for s, side in zip(box, self.sides, strict=True))
+        return [int(np.ravel_multi_index(place, self.counts)) for place in itertools.product(*spans)]
+
+    def after(self, number: int, axis: int) -> int:
+        return number + math.prod(self.counts[axis + 1 :])
 
 
 def whole(shape: Sequence[int]) -> Block:
-    spans = tuple(slice(0, size) for size in shape)
-    return Block(spans, spans)
+    return Block(whole_box(shape), whole_box(shape))
 
 
-def split(shape: Sequence[int], *, scene: bool = False, layered: bool = False) -> list[Block]:
-    """Blocks of about equal size that cover a grid of ``shape``, in C order."""
-    sizes = (
-        [SCENE] * 2
-        if scene
-        else [(16, 1), FLAT, FLAT]
-        if layered
-        else [FLAT if len(shape) == 2 else VOLUME] * len(shape)
+def split(shape: Sequence[int], *, scene: bool = False, layered: bool = False) -> Tiling:
+    """Into blocks of about equal size."""
+    usual = FLAT if len(shape) == 2 else VOLUME
+    longest, halos = zip(
+        *([SCENE] * 2 if scene else [(16, 1), FLAT, FLAT] if layered else [usual] * len(shape)), strict=True
     )
-    per_axis = []
-    for size, (side, halo) in zip(shape, sizes, strict=True):
-        step = math.ceil(size / math.ceil(size / side) / _ALIGNMENT) * _ALIGNMENT
-        per_axis.append(
-            [
-                (
-                    slice(start, min(start + step, size)),
-                    slice(max(start - halo, 0), min(start + step + halo, size)),
-                )
-                for start in range(0, size, step)
-            ]
-        )
-    return [Block(*zip(*spans, strict=True)) for spans in itertools.product(*per_axis)]
+    sides = (math.ceil(n / math.ceil(n / side) / ALIGNMENT) * ALIGNMENT for n, side in zip(shape, longest, strict=True))
+    return Tiling(tuple(shape), tuple(sides), halos)
+
+
+def halves(shape: Sequence[int], halo: int, error: Exception) -> tuple[int, Tiling]:
+    """The longest axis, and two blocks along it. Raises the ``error`` of too little memory if that would not help."""
+    axis = int(np.argmax(shape))
+    side = math.ceil(shape[axis] / 2 / ALIGNMENT) * ALIGNMENT
+    if side + halo >= shape[axis]:
+        raise MemoryError('Even a small tile does not fit in the GPU\'s free memory. Pass device="cpu".') from error
+    return axis, Tiling(tuple(shape), (*shape[:axis], side, *shape[axis + 1 :]), (halo,) * len(shape))

@@ -15,7 +15,8 @@ from napari_gnnseg.pipeline.scale import resize
 
 # Objects of up to this many times the model's diameter are looked at as they are.
 _TOLERANCE = 1.4
-_SHRINK, _LEAST_SIDE, _PLANES, _CHECKS = 4, 12, 12, 3
+_SHRINK, _LEAST_SIDE, _CHECKS = 4, 12, 3
+PLANES = 12
 # A guess is doubtful below this certainty, or above this many pixels. Then so many pixels are looked at as they are.
 _SURE, _HUGE, _SAMPLE_SIDE = 0.9, 300, 1024
 # Shrinking by less than this loses no small object.
@@ -40,7 +41,7 @@ def large_diameter(model: Model, picture: np.ndarray, spacing: Sequence[float]) 
     scale that this suggests, until the guess holds.
     """
     planes = picture.reshape(-1, *picture.shape[-3:])
-    planes = planes[:: math.ceil(len(planes) / _PLANES)]
+    planes = planes[:: math.ceil(len(planes) / PLANES)]
     usual, finest = model.config.diameter, min(spacing[-2:])
 
     def guess(step: float, planes: np.ndarray = planes) -> _Guess:
@@ -90,5 +91,5 @@ def _guess(model: Model, planes: np.ndarray) -> _Guess:
     sizes = maps[:, SIZE][(inside > 1) & (maps[:, DEPTH] > 0)]
     if len(sizes) <= 3:
         return _NOTHING
-    middles = ((inside > 1) & (maps[:, DEPTH] > 0))[len(maps) // 2].cpu().numpy()
+    middles = ((inside > 1) & (maps[:, DEPTH] > 0))[len(maps) // 2].numpy()
     return _Guess(UNIT_DIAMETER * math.exp(sizes.median()), float(inside[inside > 0].sigmoid().mean()), middles)

@@ -5,7 +5,7 @@ from scipy import sparse
 
 from graph_ops.graphs import contacts, merge_edges, pair_keys
 from napari_gnnseg.pipeline.scored import Scored
-from napari_gnnseg.tracking.objects import Runs, objects_of
+from napari_gnnseg.tracking.objects import Runs, moments, objects_of
 
 
 def affinity_map(scored: Scored) -> np.ndarray:
@@ -27,7 +27,7 @@ def edge_lines(scored: Scored) -> tuple[np.ndarray, np.ndarray]:
     """The centres (E, 2, ndim) of the ends of each base edge, and its affinity."""
     nodes, edges = scored.nodes() + 1, scored.base.arrays(0.5)
     found, centres = (
-        objects_of(Runs(nodes), [1] * nodes.ndim),
+        objects_of(moments(Runs(nodes)), [1] * nodes.ndim),
         np.full((scored.base.graph.num_nodes(), nodes.ndim), np.nan),
     )
     centres[found.ids - 1] = found.centres

@@ -1,14 +1,14 @@
 """From any pixel values and channels to the 8-bit RGB picture that the networks see."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import cv2
 import numpy as np
 
 _CLIPPED_PERCENT = 0.1
 # In units of the noise's 90th percentile; and the pixels that may still be hot ones.
-_NOISE_REACH, _RAREST = 3, 20
+_NOISE_REACH, RAREST = 3, 20
 _SAMPLE = 1 << 16
 _ROWS_AT_ONCE = 1 << 18
 # Just over a half, so that no 8-bit value falls on a tie that its float copy would round the other way.
@@ -24,14 +24,14 @@ def to_picture(
 
     Any positive gain and offset of the values gives the same picture, so the dtype does not matter. Three
     channels are RGB and are stretched together. Any other number are stretched one by one and given a hue each.
-    If its objects may be ``sparse``, the stretch reaches out for them. A flat image may be given its ``limits``.
+    If its objects may be ``sparse``, the stretch reaches out for them. A part of an image is given its ``limits``.
     """
     if image.ndim > 3:
         sheet, holes = (
             image.reshape(-1, *image.shape[-2:]),
             None if missing is None else missing.reshape(-1, image.shape[-2]),
         )
-        return to_picture(sheet, holes, sparse=sparse).reshape(*image.shape[:-1], 3)
+        return to_picture(sheet, holes, sparse=sparse, limits=limits).reshape(*image.shape[:-1], 3)
     if missing is not None and missing.all():
         return np.zeros((*image.shape[:2], 3), np.uint8)
     low, high = limits or _range(image, missing, sparse=sparse)
@@ -73,15 +73,30 @@ def black_and_white(frames: Iterable[tuple[np.ndarray, np.ndarray | None]]) -> L
 
 
 def _range(image: np.ndarray, missing: np.ndarray | None, *, sparse: bool) -> Limits:
-    step, together = max(math.isqrt(image.shape[0] * image.shape[1] // _SAMPLE), 1), image.shape[2] == 3
-
     def known(step: int) -> np.ndarray:
         pixels = image[::step, ::step] if missing is None else image[::step, ::step][~missing[::step, ::step]]
-        return pixels.reshape(-1, 1 if together else image.shape[2])
+        return as_columns(pixels)
 
-    sample = known(step)
+    def every() -> tuple[np.ndarray, int]:
+        return (values := known(1)), len(values)
+
+    return limits_of(known(sample_step(image.shape[0] * image.shape[1])), every, image.shape[2], sparse=sparse)
+
+
+def sample_step(pixels: int) -> int:
+    """Between the rows and the columns that are sampled. The rows of a volume's planes count in one sequence."""
+    return max(math.isqrt(pixels // _SAMPLE), 1)
+
+
+def as_columns(pixels: np.ndarray) -> np.ndarray:
+    """One column for each stretch."""
+    return pixels.reshape(-1, 1 if pixels.shape[-1] == 3 else pixels.shape[-1])
+
+
+def limits_of(sample: np.ndarray, ends: Callable[[], tuple[np.ndarray, int]], channels: int, *, sparse: bool) -> Limits:
+    """From a ``sample`` `as_columns`. If asked, ``ends`` gives at least the extremes of all values, and their number."""
     if len(sample) == 0:
-        sample = known(1)
+        sample = ends()[0]
     # This method ignores repetition, so grey saved as RGB has the range of the grey image.
     percents = [_CLIPPED_PERCENT, 100 - _CLIPPED_PERCENT]
     low, high = np.percentile(sample, percents, axis=0, method="inverted_cdf").astype(np.float64)
@@ -90,14 +105,14 @@ def _range(image: np.ndarray, missing: np.ndarray | None, *, sparse: bool) -> Li
         noise = np.percentile(np.abs(sample - middle), 90, axis=0, method="inverted_cdf")
         # Even the extremes of the sample are only noise, so the objects, if any, are rarer still.
         if (lost := np.maximum(high - middle, middle - low) < _NOISE_REACH * noise).any():
-            every = known(1)
-            rare = min(_RAREST * (3 if together else 1), len(every) // 1000)
-            ends = np.partition(every, [rare, len(every) - 1 - rare], axis=0)[[rare, -1 - rare]]
-            low, high = np.where(lost, ends, [low, high])
+            values, count = ends()
+            rare = min(RAREST * (3 if channels == 3 else 1), count // 1000)
+            rarest = np.partition(values, [rare, len(values) - 1 - rare], axis=0)[[rare, -1 - rare]]
+            low, high = np.where(lost, rarest, [low, high])
     flat = low == high
     if flat.any():  # A few small objects on an even ground.
-        every = known(1)
-        low, high = np.where(flat, every.min(0), low), np.where(flat, every.max(0), high)
+        values = ends()[0]
+        low, high = np.where(flat, values.min(0), low), np.where(flat, values.max(0), high)
     return low, high
 
 

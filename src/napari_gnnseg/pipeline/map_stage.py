@@ -9,6 +9,7 @@ from torch import Tensor
 
 from napari_gnnseg.models.map_net import ACROSS, DEPTH, DOWN, FOREGROUND, SIZE
 from napari_gnnseg.models.model import Model
+from napari_gnnseg.pipeline.blocks import FLAT, halves
 from napari_gnnseg.pipeline.evidence import Evidence
 
 MAX_ANISOTROPY = 2.5
@@ -42,7 +43,7 @@ def run_map_stage(model: Model, picture: np.ndarray, anisotropy: float, tick: Ca
         stretched = normal > 0 and anisotropy > _STRETCHED
         for planes, maps in draw_in_batches(model, np.moveaxis(_doubled(volume) if stretched else volume, normal, 0)):
             tick()
-            shares = maps[:, :SIZE].sigmoid().cpu()
+            shares = maps[:, :SIZE].sigmoid()
             if stretched:
                 shares[:, DOWN, ::2].add_(shares[:, DOWN, 1::2]).clamp_(max=1)
                 shares = shares[:, :, ::2]
@@ -70,6 +71,16 @@ def _doubled(volume: np.ndarray) -> np.ndarray:
 def draw_in_batches(model: Model, pictures: np.ndarray) -> Iterator[tuple[slice, Tensor]]:
     batch = max(_CELLS_AT_ONCE.get(model.device.type, 1 << 22) // pictures[0, ..., 0].size, 1)
     for start in range(0, len(pictures), batch):
+        yield slice(start, start + batch), _draw(model, pictures[start : start + batch])
+
+
+def _draw(model: Model, pictures: np.ndarray) -> Tensor:
+    """On the CPU in the end. If the GPU's memory runs out: for half as many pictures, or for half of one."""
+    try:
         with torch.no_grad():
-            maps = model.draw_maps(pictures[start : start + batch])
-        yield slice(start, start + batch), maps
+            return model.draw_maps(pictures).cpu()
+    except torch.OutOfMemoryError as error:
+        axis, tiles = (0, None) if len(pictures) > 1 else halves(pictures.shape[1:3], FLAT[1], error)
+    if tiles is None:
+        return torch.cat([_draw(model, half) for half in np.array_split(pictures, 2)])
+    return torch.cat([_draw(model, pictures[:, *tile.outer])[..., *tile.inner] for tile in tiles], dim=2 + axis)

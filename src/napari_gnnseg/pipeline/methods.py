@@ -34,6 +34,15 @@ def by_regions(model: Model, regions: Regions, superpixels: np.ndarray, thicknes
 
     A cell is ``thickness`` times as deep as it is wide.
     """
+    base, lifted = score_regions(model, regions)
+    if not model.config.background:
+        return Scored(base, lifted, painter(superpixels))
+    certainty = regions.appearance[:, FOREGROUND_MEAN].numpy()
+    return Scored(base, lifted, painter(superpixels), thickness * regions.sizes.numpy(), superpixels.ndim, certainty)
+
+
+def score_regions(model: Model, regions: Regions) -> tuple[Edges, Edges]:
+    """The base and the lifted edges."""
     problem = pose(regions)
     with torch.inference_mode():
         probability = (-model.regions(problem)[-1]).sigmoid().cpu() if problem.base_count else torch.zeros(0)
@@ -42,10 +51,7 @@ def by_regions(model: Model, regions: Regions, superpixels: np.ndarray, thicknes
         Edges(EdgeList(u[part], v[part], len(problem.nodes)), probability[part], problem.weights[part])
         for part in (slice(problem.base_count), slice(problem.base_count, None))
     )
-    if not model.config.background:
-        return Scored(base, lifted, painter(superpixels))
-    certainty = regions.appearance[:, FOREGROUND_MEAN].numpy()
-    return Scored(base, lifted, painter(superpixels), thickness * regions.sizes.numpy(), superpixels.ndim, certainty)
+    return base, lifted
 
 
 def painter(superpixels: np.ndarray) -> partial[np.ndarray]:

@@ -15,14 +15,27 @@ _SAMPLE = 1 << 18
 
 def denoised(picture: np.ndarray, spacing: Sequence[float]) -> np.ndarray:
     """A uint8 RGB volume, smoothed as far as it is noisy, and stretched again."""
-    rows = picture.reshape(-1, *picture.shape[2:])
-    rows = rows[:: rows[..., 0].size // _SAMPLE + 1].sum(-1, dtype=np.float32)
-    if rows.shape[1] < 2 or not rows.std():
-        return picture
-    sigma = float(np.interp(np.diff(rows).std() / np.sqrt(2) / rows.std(), _SHARES, _SIGMAS))
-    if sigma < _LEAST_SIGMA:
-        return picture
-    along_z, along_y, along_x = (min(sigma * min(spacing[1:]) / step, 4 * sigma) for step in spacing)
+    rows = picture.reshape(-1, *picture.shape[2:])[:: row_step(picture[..., 0].size)]
+    sigmas = blur_for([rows], spacing)
+    return picture if sigmas is None else to_picture(smoothed(picture, sigmas), sparse=True)
+
+
+def row_step(voxels: int) -> int:
+    """Between the rows from which the noise is judged."""
+    return voxels // _SAMPLE + 1
+
+
+def blur_for(pieces: Sequence[np.ndarray], spacing: Sequence[float]) -> list[float] | None:
+    """The sigma along each axis, if any, from ``pieces`` (rows, X, 3) of the picture."""
+    rows = [piece.sum(-1, dtype=np.float32) for piece in pieces]
+    values, changes = (np.concatenate([one.ravel() for one in kind]) for kind in (rows, map(np.diff, rows)))
+    if not len(changes) or not values.std():
+        return None
+    sigma = float(np.interp(changes.std() / np.sqrt(2) / values.std(), _SHARES, _SIGMAS))
+    return None if sigma < _LEAST_SIGMA else [min(sigma * min(spacing[1:]) / step, 4 * sigma) for step in spacing]
+
+
+def smoothed(picture: np.ndarray, sigmas: Sequence[float]) -> np.ndarray:
+    along_z, along_y, along_x = sigmas
     planes = np.stack([cv2.GaussianBlur(plane, (0, 0), sigmaX=along_x, sigmaY=along_y) for plane in picture])
-    sheet = cv2.GaussianBlur(planes.reshape(len(planes), -1), (1, 0), sigmaX=1, sigmaY=along_z)
-    return to_picture(sheet.reshape(picture.shape), sparse=True)
+    return cv2.GaussianBlur(planes.reshape(len(planes), -1), (1, 0), sigmaX=1, sigmaY=along_z).reshape(picture.shape)

@@ -12,6 +12,7 @@ from graph_ops import Graph, Grid
 from napari_gnnseg.devices import fast_precision
 from napari_gnnseg.models.model import Model
 from napari_gnnseg.models.pixel_net import STRIDE
+from napari_gnnseg.pipeline.blocks import SCENE, halves
 from napari_gnnseg.pipeline.evidence import Evidence
 
 
@@ -34,6 +35,24 @@ def run_pixel_stage(
         described = descriptors[0].permute(1, 2, 0).float().cpu().numpy()
     colours = cv2.cvtColor(cv2.resize(picture, shape[::-1], interpolation=cv2.INTER_AREA), cv2.COLOR_RGB2Lab)
     return Evidence(cut, colour_maps(colours), described)
+
+
+def run_in_tiles(model: Model, picture: np.ndarray, graph_of: Callable[[tuple[int, ...]], Graph]) -> Evidence:
+    """`run_pixel_stage`, on each half of ``picture`` in turn if the GPU's memory runs out."""
+    try:
+        return run_pixel_stage(model, picture, graph_of=graph_of)
+    except torch.OutOfMemoryError as error:
+        axis, tiles = halves([side // STRIDE for side in picture.shape[:2]], SCENE[1], error)
+    cuts, maps, descriptors = [], [], []
+    for tile in tiles:
+        found = run_in_tiles(model, picture[*(slice(STRIDE * s.start, STRIDE * s.stop) for s in tile.outer)], graph_of)
+        assert found.descriptors is not None
+        cuts.append(found.cut[:, *tile.inner])
+        maps.append(np.stack(found.appearance)[:, *tile.inner])
+        descriptors.append(found.descriptors[*(slice(s.start // 2, (s.stop + 1) // 2) for s in tile.inner)])
+    return Evidence(
+        np.concatenate(cuts, axis + 1), list(np.concatenate(maps, axis + 1)), np.concatenate(descriptors, axis)
+    )
 
 
 def cut_planes(model: Model, graph: Graph, cells: Tensor, shape: tuple[int, ...]) -> np.ndarray:

@@ -94,13 +94,25 @@ def join(
             seam = core[axis].stop
             before, after = (labels[*core[:axis], at, *core[axis + 1 :]].ravel() for at in (seam - 1, seam))
             edges.append((before, after, face))
-    pairs, along = merge_edges(*map(np.concatenate, zip(*edges, strict=True)))
-    sums = np.concatenate([part.sums for part in kept])
-    sizes, (centres, appearance) = sums[:, 0], np.hsplit(sums[:, 1:] / sums[:, :1], [len(shape)])
+    sums, descriptors = np.concatenate([x.sums for x in kept]), np.concatenate([x.descriptors for x in kept])
+    return labels, means(
+        sums, descriptors, *merge_edges(*map(np.concatenate, zip(*edges, strict=True))), steps, len(shape)
+    )
+
+
+def means(
+    sums: np.ndarray,
+    descriptors: np.ndarray,
+    pairs: np.ndarray,
+    along: np.ndarray,
+    steps: Sequence[float] | None,
+    ndim: int,
+) -> Regions:
+    """From the sums that a `Part` has."""
+    sizes, (centres, appearance) = sums[:, 0], np.hsplit(sums[:, 1:] / sums[:, :1], [ndim])
     centres = centres if steps is None else centres * steps / steps[-1]
-    descriptors = np.concatenate([part.descriptors for part in kept]) / sums[:, :1]
-    fields = sizes, centres, appearance, descriptors, along[:, 0], along[:, 1:] / along[:, :1]
-    return labels, Regions(torch.from_numpy(pairs), *(torch.from_numpy(field).float() for field in fields))
+    fields = sizes, centres, appearance, descriptors / sums[:, :1], along[:, 0], along[:, 1:] / along[:, :1]
+    return Regions(torch.from_numpy(pairs), *(torch.from_numpy(field).float() for field in fields))
 
 
 @numba.njit(cache=True, nogil=True)

@@ -72,13 +72,24 @@ class Scored:
         segments = found.numpy()
         if self.sizes is None:
             return segments + 1
-        widths = np.bincount(segments, self.sizes) ** (1 / self.ndim)
-        kept = widths >= _LEAST_WIDTH
-        if self.certainty is not None:
-            kept &= np.bincount(segments, self.sizes * self.certainty) > _LEAST_CERTAINTY * widths**self.ndim
-        if kept.any():
-            kept &= widths >= _LEAST_SHARE * np.median(widths[kept])
+        kept = are_objects(segments, self.sizes, self.certainty, self.ndim)
         return (np.cumsum(kept) * kept)[segments]
+
+
+def are_objects(segments: np.ndarray, sizes: np.ndarray, certainty: np.ndarray | None, ndim: int) -> np.ndarray:
+    """For each segment, whether it is large and sure enough not to join the background. The arrays are per node."""
+    widths = np.bincount(segments, sizes) ** (1 / ndim)
+    kept = widths >= _LEAST_WIDTH
+    if certainty is not None:
+        kept &= np.bincount(segments, sizes * certainty) > _LEAST_CERTAINTY * widths**ndim
+    if kept.any():
+        kept &= widths >= _LEAST_SHARE * np.median(widths[kept])
+    return kept
+
+
+def are_seen(known: np.ndarray, sizes: np.ndarray, *, background: bool) -> np.ndarray:
+    """What is nearly all in the image's holes was made up there, and goes to the background if there is one."""
+    return known > sizes * (0.2 if background else 0)
 
 
 def relief_of(cut: np.ndarray) -> np.ndarray:

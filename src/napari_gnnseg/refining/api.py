@@ -10,10 +10,14 @@ from typing import Any
 
 import numpy as np
 
+from napari_gnnseg.arrays import array_like, numbers
 from napari_gnnseg.axes import axes_of_image, check_mask_axes
 from napari_gnnseg.devices import resolve_device
-from napari_gnnseg.inputs import array_like
-from napari_gnnseg.layers import is_layer, layer_axes, layer_data
+from napari_gnnseg.files import file_of
+from napari_gnnseg.formats.image_file import ImageFile
+from napari_gnnseg.inputs import labels_like
+from napari_gnnseg.layers import is_layer, layer_axes, layer_data, layer_file
+from napari_gnnseg.layout import Layout
 from napari_gnnseg.models.model import Model, ready_model
 from napari_gnnseg.options import KINDS, MAX_RESULT, WINDOW, check_trust
 from napari_gnnseg.progress import Report, reporting
@@ -34,6 +38,7 @@ def refine(
     kind: str | None = None,
     window: int = WINDOW,
     out: Any = None,
+    overwrite: bool = False,
     device: str = "auto",
     progress: bool | Report = True,
 ) -> Any:
@@ -41,9 +46,9 @@ def refine(
 
     Parameters
     ----------
-    masks : array or napari layer
+    masks : array, napari layer or path
         Booleans, ids with 0 for the background, or probabilities. It is never changed.
-    image : array or napari layer, optional
+    image : array, napari layer or path, optional
         The movie, in the shape of ``masks`` or with channels last. With it, outlines are redrawn too.
     axes : str, optional
         ``"TYX"`` or ``"TZYX"`` by default, or those letters and ``I`` in any order. Add ``C`` to say where the
@@ -60,8 +65,10 @@ def refine(
         Needed only for probabilities that are saved as 8-bit or 16-bit integers.
     window : int
         The number of frames that are worked on together, 8 or more.
-    out : array, optional
-        A numpy, zarr or HDF5 array in the shape of ``masks``, which is filled frame by frame.
+    out : path or array, optional
+        A ``.zarr``, ``.tif`` or ``.h5`` file, or an array in the shape of ``masks``, which is filled frame by frame.
+    overwrite : bool
+        Replace a file at ``out``.
     device : str
         ``"auto"`` takes CUDA, then MPS, then the CPU.
     progress : bool or callable
@@ -83,8 +90,9 @@ def refine(
     """
     if not isinstance(also, list | tuple):
         raise TypeError(f"also is a {type(also).__name__}. Pass a list of masks, even for one.")
-    named = [layer_axes(layer) for layer in (masks, image) if is_layer(layer)]
-    masks, *others = (_array(one, "also" if index else "masks") for index, one in enumerate([masks, *also]))
+    inputs, origin, image = [masks, image, *also], file_of(masks, ids=True) or masks, file_of(image) or image
+    named = [_named_axes(one) for one in (origin, image)]
+    masks, *others = (array_like(one, "also" if index else "masks") for index, one in enumerate([origin, *also]))
     shape = tuple(masks.shape)
     if axes is None:
         axes = next((one for one in named[::-1] if one and len(one.replace("C", "")) == len(shape)), None)
@@ -93,34 +101,51 @@ def refine(
     if wrong := [tuple(one.shape) for one in others if tuple(one.shape) != shape]:
         raise ValueError(f"also has masks of shape {wrong[0]}, but masks has {shape}. Pass masks of the same clip.")
     if image is not None:
-        image = _array(image, "image")
+        image = array_like(image)
         image_axes = axes_of_image(tuple(image.shape), shape, image_axes)
-    if out is not None and tuple(getattr(out, "shape", ())) != shape:
+    to_file = isinstance(out, str | PathLike)
+    if out is not None and not to_file and tuple(getattr(out, "shape", ())) != shape:
         raise ValueError(f"out has shape {getattr(out, 'shape', None)}. Pass an array of shape {shape}.")
     if out is None and math.prod(shape) > MAX_RESULT:
         raise ValueError(
             f"masks has {math.prod(shape):,} pixels, and the limit in memory is {MAX_RESULT:,}. "
-            "Pass a zarr array as out, or use refine_stream."
+            'Pass out="clean.zarr", or use refine_stream.'
         )
     clips, length = (shape[axes.index(letter)] if letter in axes else 1 for letter in "IT")
     _check_size(math.prod(shape) // clips // length)
     settings = _settings(window, trust, kind, model, device)
 
-    with reporting(progress) as report:
-        for clip in range(clips):
-            frames = read_frames(
-                [slices(one, axes, clip, length) for one in (masks, *others)],
-                None if image is None else slices(image, image_axes, clip, length),
-                image_axes,
-            )
-            done = partial(_report_frames, report, clip * length, clips * length)
-            for t, frame in enumerate(refine_frames(frames, settings, done)):
-                out = np.empty(shape, frame.dtype) if out is None else out
-                if not np.can_cast(frame.dtype, out.dtype):
-                    raise TypeError(f"out has dtype {out.dtype}, which cannot hold the {frame.dtype} of masks.")
-                out[frame_index(axes, clip, t)] = from_volume(frame, axes)
-        report("refine", clips * length, clips * length)
-    return out
+    def fill(out: Any) -> Any:
+        with reporting(progress) as report:
+            for clip in range(clips):
+                frames = read_frames(
+                    [slices(one, axes, clip, length) for one in (masks, *others)],
+                    None if image is None else slices(image, image_axes, clip, length),
+                    image_axes,
+                )
+                done = partial(_report_frames, report, clip * length, clips * length)
+                for t, frame in enumerate(refine_frames(frames, settings, done)):
+                    out = np.empty(shape, frame.dtype) if out is None else out
+                    if not np.can_cast(frame.dtype, out.dtype):
+                        raise TypeError(f"out has dtype {out.dtype}, which cannot hold the {frame.dtype} of masks.")
+                    out[frame_index(axes, clip, t)] = from_volume(frame, axes)
+            report("refine", clips * length, clips * length)
+        return out
+
+    if not to_file:
+        return fill(out)
+    from napari_gnnseg.formats.ome_zarr import fill_pyramid
+    from napari_gnnseg.streaming.destination import Destination
+
+    dtype = numbers(masks[(slice(1),) * len(shape)], "masks").dtype.newbyteorder("=")
+    destination = Destination(out, Layout(shape, axes), dtype, overwrite, inputs)
+    notes = (
+        origin if isinstance(origin, ImageFile) else layer_file(origin, axes) if is_layer(origin) else ImageFile(None)
+    )
+    with destination.unfinished(None) as folder:
+        fill((levels := destination.levels(folder))[0])
+        fill_pyramid(levels, axes)
+        return destination.finish(folder, labels_like(notes, axes))
 
 
 def refine_stream(
@@ -167,8 +192,11 @@ def refine_stream(
     return refined(iter(first))
 
 
-def _array(given: Any, name: str) -> Any:
-    return array_like(layer_data(given) if is_layer(given) else given, name)
+def _named_axes(given: Any) -> str | None:
+    if isinstance(given, ImageFile):
+        # ImageJ calls the planes of a stack slices until it is told that they are frames.
+        return given.axes if "T" in (given.axes or "") else None
+    return layer_axes(given) if is_layer(given) else None
 
 
 def _settings(window: int, trust: float | None, kind: str | None, model: Any, device: str) -> Settings:

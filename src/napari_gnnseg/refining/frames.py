@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from napari_gnnseg.arrays import array_like, numbers
 from napari_gnnseg.axes import axes_of_image
-from napari_gnnseg.inputs import array_like, numbers
 
 
 class Frame(NamedTuple):

@@ -6,11 +6,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from napari_gnnseg.arrays import array_like, check_ids
 from napari_gnnseg.axes import axes_of_image, check_mask_axes
-from napari_gnnseg.inputs import Layout, array_like, check_ids, numbers, space_spacing
-from napari_gnnseg.layers import is_layer, layer_axes, layer_data, layer_spacing
+from napari_gnnseg.boxes import Box
+from napari_gnnseg.files import file_of
+from napari_gnnseg.inputs import space_spacing
+from napari_gnnseg.layers import is_layer, layer_axes, layer_spacing
+from napari_gnnseg.layout import Layout
 from napari_gnnseg.tracking.divisions import Sightings
-from napari_gnnseg.tracking.objects import Runs, objects_of
+from napari_gnnseg.tracking.objects import Runs, Sums, moments, objects_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -23,8 +27,9 @@ def measure(
 
     Parameters
     ----------
-    labels : array or napari layer
-    image : array or napari layer, optional
+    labels : array, napari layer or path
+        It is read part by part, so it may be larger than memory.
+    image : array, napari layer or path, optional
         In the shape of ``labels``, or with channels last or where ``axes`` has a ``C``.
     axes : str, optional
         As for `segment`. It may be left out for a flat image, or a layer whose axes have names.
@@ -48,31 +53,34 @@ def measure(
     import pandas as pd
 
     ids, axes, steps = _read(labels, axes, spacing, movie=False)
-    layout = Layout(ids.shape, axes.replace("C", ""))
-    pictures = None
-    if image is not None:
-        values = numbers(array_like(layer_data(image) if is_layer(image) else image))
-        letters = axes_of_image(values.shape, ids.shape, axes)
-        pictures = layout.frames_of(
-            np.moveaxis(values, letters.index("C"), -1) if "C" in letters else values[..., None]
-        )
+    layout = Layout(tuple(ids.shape), axes.replace("C", ""))
+    values = None if image is None else array_like(image)
+    letters = axes if values is None else axes_of_image(tuple(values.shape), layout.shape, axes)
+
+    def sums_in(index: int, box: Box) -> Sums:
+        runs = _runs(ids, layout, index, box)
+        found = moments(runs, box)
+        if values is None:
+            return found
+        part, columns = layout.read(values, index, box, letters), [found.values]
+        for channel in np.moveaxis(part, -1, 0) if "C" in letters else [part]:
+            known = np.isfinite(channel)
+            parts = np.where(known, channel, 0), known
+            columns += [runs.total(np.add.reduceat(x.ravel(), runs.starts, dtype=float)) for x in parts]
+        return Sums(found.keys, np.column_stack(columns))
+
     tables = []
-    for index, frame in enumerate(layout.frames_of(ids)):
-        runs = Runs(frame)
-        found = objects_of(runs, steps)
-        clip, t = divmod(index, layout.length)
+    for index in range(layout.count):
+        sums = Sums.of([sums_in(index, box) for box in layout.boxes()])
+        found, (clip, t) = objects_of(sums, steps), divmod(index, layout.length)
         columns: dict[str, Any] = {"label": found.ids}
         columns |= {letter.lower(): at for letter, at in (("I", clip), ("T", t)) if letter in layout.axes}
         columns |= dict(zip(layout.space.lower(), found.centres.T, strict=True))
-        columns |= {"area" if frame.ndim == 2 else "volume": found.sizes, "diameter": found.diameters}
-        for number, channel in enumerate([] if pictures is None else np.moveaxis(pictures[index], -1, 0)):
+        columns |= {"area" if len(steps) == 2 else "volume": found.sizes, "diameter": found.diameters}
+        shades = sums.values[:, 1 + len(steps) :].T
+        for number, (totals, counts) in enumerate(zip(shades[::2], shades[1::2], strict=True)):
             name = f"mean_intensity_{number}" if "C" in letters else "mean_intensity"
-            known = np.isfinite(channel)
-            sums, counts = (
-                runs.total(np.add.reduceat(x.ravel(), runs.starts, dtype=float))
-                for x in (np.where(known, channel, 0), known)
-            )
-            columns[name] = sums / np.where(counts > 0, counts, np.nan)
+            columns[name] = totals / np.where(counts > 0, counts, np.nan)
         tables.append(pd.DataFrame(columns))
     return pd.concat(tables, ignore_index=True)
 
@@ -105,10 +113,13 @@ def tracks(
     {2: [1], 3: [1]}
     """
     ids, axes, steps = _read(labels, axes, spacing, movie=True)
-    layout = Layout(ids.shape, axes.replace("C", ""))
+    layout = Layout(tuple(ids.shape), axes.replace("C", ""))
     if "T" not in axes or math.prod(ids.shape) > layout.length * math.prod(layout.space_shape):
         raise ValueError(f"axes is {axes!r}. Pass the labels of one movie, with a T and no I.")
-    frames = [objects_of(Runs(frame), steps) for frame in layout.frames_of(ids)]
+    frames = [
+        objects_of(Sums.of([moments(_runs(ids, layout, t, box), box) for box in layout.boxes()]), steps)
+        for t in range(layout.count)
+    ]
     rows = [np.column_stack([one.ids, np.full(len(one.ids), t), one.centres / steps]) for t, one in enumerate(frames)]
     points, extent = np.vstack(rows), np.multiply(np.subtract(layout.space_shape, 1), steps)
     if "Z" in axes and "Z" not in layout.space:
@@ -116,18 +127,23 @@ def tracks(
     return points[np.lexsort((points[:, 1], points[:, 0]))], Sightings(frames, extent).parents()
 
 
+def _runs(ids: Any, layout: Layout, index: int, box: Box) -> Runs:
+    return Runs(check_ids(layout.read(ids, index, box), "labels"))
+
+
 def _read(
     labels: Any, axes: str | None, spacing: Sequence[float] | None, *, movie: bool
-) -> tuple[np.ndarray, str, tuple[float, ...]]:
-    layer = labels if is_layer(labels) else None
-    ids = numbers(array_like(labels if layer is None else layer_data(layer), "labels"), "labels")
-    axes = layer_axes(layer) if axes is None and layer is not None else axes
-    if axes is None and not movie and ids.ndim > 2:
+) -> tuple[Any, str, tuple[float, ...]]:
+    layer, file = labels if is_layer(labels) else None, file_of(labels, ids=True)
+    ids = array_like(file or labels, "labels")
+    if axes is None:
+        axes = layer_axes(layer) if layer is not None else file and file.axes
+    if axes is None and not movie and len(ids.shape) > 2:
         raise ValueError(
             f"labels has shape {ids.shape}, so its first axis could be depth or time. Pass axes: ZYX or TYX."
         )
-    axes = check_mask_axes(ids.shape, axes, "labels")
-    layout = Layout(ids.shape, axes.replace("C", ""))
-    if spacing is None and layer is not None:
-        spacing = layer_spacing(layer, layout.axes)
-    return check_ids(ids, "labels"), axes, space_spacing(spacing, layout)
+    axes = check_mask_axes(tuple(ids.shape), axes, "labels")
+    layout = Layout(tuple(ids.shape), axes.replace("C", ""))
+    if spacing is None:
+        spacing = layer_spacing(layer, layout.axes) if layer is not None else file and file.steps(layout.axes)
+    return ids, axes, space_spacing(spacing, layout)

@@ -3,37 +3,55 @@
 Frames are cut one by one and only renamed here, so a link can never merge two objects of a frame.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 from scipy.spatial import KDTree
 
+from napari_gnnseg.boxes import Box
 from napari_gnnseg.tracking.divisions import MAX_GAP, Sightings
-from napari_gnnseg.tracking.objects import Objects, Runs, objects_of, overlaps
+from napari_gnnseg.tracking.objects import Objects, Runs, Sums, moments, objects_of, overlaps
 
 # How far an object may be from where it is expected, in its diameters.
 _REACH = 2.0
 _CANDIDATES = 6
 _GAP_COST, _UNLINKED = 0.3, 3.6
 _VOTERS, _LEAST_VOTES = 300, 5
+_Touching = tuple[np.ndarray, np.ndarray, np.ndarray]
+"""Rows of the objects before and now, and how much they share."""
+Step = tuple[Sums, Sums | None]
+"""A frame's `moments`, and its `overlaps` with the frame before."""
 
 
-def link(frames: Iterable[np.ndarray], spacing: Sequence[float]) -> list[np.ndarray]:
-    """For each frame, whose labels are 0 to n, the table that gives each label its lasting id."""
-    linker = _Linker()
-    for frame in frames:
-        linker.add(Runs(frame), spacing)
-    seen = Sightings(linker.frames, np.multiply(np.subtract(frame.shape, 1), spacing))
+def steps_of(frames: Iterable[np.ndarray], box: Box | None = None) -> Iterator[Step]:
+    before = None
+    for runs in map(Runs, frames):
+        yield moments(runs, box), None if before is None else overlaps(before, runs)
+        before = runs
+
+
+def link(steps: Iterable[Step], shape: Sequence[int], spacing: Sequence[float]) -> list[np.ndarray]:
+    """For each frame, the table that gives each of its labels its lasting id."""
+    linker, labels = _Linker(), list[np.ndarray]()
+    for own, shared in steps:
+        touching = None
+        if shared is not None:
+            ends = (labels[-1], shared.keys >> 32), (own.keys, shared.keys & 0xFFFFFFFF)
+            touching = np.searchsorted(*ends[0]), np.searchsorted(*ends[1]), shared.values[:, 0] * np.prod(spacing)
+        linker.add(objects_of(own, spacing), touching)
+        labels.append(own.keys)
+    seen = Sightings(linker.frames, np.multiply(np.subtract(shape, 1), spacing))
     # A track gets a new id where it begins, and where it turns out to be one of two daughters.
     begins = seen.previous < 0
     begins[seen.heirs()] = True
     ids, tables, first = np.cumsum(begins), [], 0
-    for found in linker.frames:
-        rows = np.arange(first, first := first + len(found.ids))
+    for found in labels:
+        rows = np.arange(first, first := first + len(found))
         ids[rows] = np.where(begins[rows], ids[rows], ids[seen.previous[rows]])
-        tables.append(np.append(0, ids[rows]))
+        tables.append(np.zeros(int(found.max(initial=0)) + 1, int))
+        tables[-1][found] = ids[rows]
     return tables
 
 
@@ -41,17 +59,16 @@ class _Linker:
     def __init__(self) -> None:
         self.frames: list[Objects] = []
         """With the number of its track as each object's id."""
-        self._runs: Runs | None = None
         # Per track that may still go on: its number, last frame, centre, speed and size.
         self._open = [np.zeros(0, int)] * 2
         self._count = self._settled = 0
 
-    def add(self, runs: Runs, spacing: Sequence[float]) -> None:
-        now, t = objects_of(runs, spacing), len(self.frames)
+    def add(self, now: Objects, touching: _Touching | None) -> None:
+        t = len(self.frames)
         if not t:
             self._open += [now.centres[:0], now.centres[:0], now.sizes[:0]]
         tracks, last, centres, speeds, _ = self._open
-        old, new = self._assign(now, runs, spacing)
+        old, new = self._assign(now, touching)
         ids, speed = np.zeros(len(now.ids), int), np.zeros_like(now.centres)
         ids[new] = tracks[old]
         moved = (now.centres[new] - centres[old]) / (t - last[old])[:, None]
@@ -65,12 +82,11 @@ class _Linker:
         current = ids, np.full(len(ids), t), now.centres, speed, now.sizes
         self._open = [np.concatenate([a[waiting], b]) for a, b in zip(self._open, current, strict=True)]
         self.frames.append(now._replace(ids=ids))
-        self._runs = runs
 
-    def _assign(self, now: Objects, runs: Runs, spacing: Sequence[float]) -> tuple[np.ndarray, np.ndarray]:
+    def _assign(self, now: Objects, touching: _Touching | None) -> tuple[np.ndarray, np.ndarray]:
         """The open tracks that go on, and their objects."""
         tracks, last, centres, speeds, sizes = self._open
-        if not len(tracks) or not len(now.ids) or self._runs is None:
+        if not len(tracks) or not len(now.ids) or touching is None:
             return np.zeros(0, int), np.zeros(0, int)
         waited = len(self.frames) - last
         expected = Objects(tracks, sizes, centres + speeds * waited[:, None])
@@ -82,9 +98,8 @@ class _Linker:
             nearest = tree.query(expected.centres, ranks)[1]
         shape = len(tracks), len(now.ids)
         # The tracks of the last frame are at the end, in the order of its rows.
-        before, after, shared = overlaps(self._runs, runs)
+        before, after, shared = touching
         before = before + np.count_nonzero(waited > 1)
-        shared = shared * np.prod(spacing)
         iou = sparse.csr_array((shared / (sizes[before] + now.sizes[after] - shared), (before, after)), shape)
         near = np.arange(len(tracks)).repeat(nearest.shape[1]) * shape[1] + nearest.ravel()
         u, v = np.divmod(np.union1d(near, before * shape[1] + after), shape[1])

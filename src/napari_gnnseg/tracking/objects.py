@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from napari_gnnseg.boxes import Box
+
 
 class Runs:
     """A frame's labels as runs of one id along X, which are far fewer than its pixels."""
@@ -36,22 +38,42 @@ class Objects(NamedTuple):
         return (self.sizes * {2: 4, 3: 6}[ndim] / np.pi) ** (1 / ndim)
 
 
-def objects_of(runs: Runs, spacing: Sequence[float]) -> Objects:
+class Sums(NamedTuple):
+    """Numbers that add up over the parts of a frame."""
+
+    keys: np.ndarray
+    values: np.ndarray
+    """A row for each key."""
+
+    @staticmethod
+    def of(parts: Sequence["Sums"]) -> "Sums":
+        if len(parts) == 1:
+            return parts[0]
+        keys, which = np.unique(np.concatenate([part.keys for part in parts]), return_inverse=True)
+        columns = np.concatenate([part.values for part in parts]).T
+        return Sums(keys, np.column_stack([np.bincount(which, column, len(keys)) for column in columns]))
+
+
+def moments(runs: Runs, box: Box | None = None) -> Sums:
+    """By id: the pixels and the sums of their coordinates, if the runs are those of a ``box`` of the frame."""
     *rows, first = np.unravel_index(runs.starts, runs.shape)
     pixels = runs.total(runs.lengths)
-    sums = [runs.total(at * runs.lengths) for at in (*rows, first + (runs.lengths - 1) / 2)]
-    return Objects(
-        runs.ids[runs.ids != 0], pixels * np.prod(spacing), np.column_stack(sums) / pixels[:, None] * spacing
-    )
+    sums = np.column_stack([runs.total(at * runs.lengths) for at in (*rows, first + (runs.lengths - 1) / 2)])
+    corner = [span.start for span in box] if box else 0
+    return Sums(runs.ids[runs.ids != 0], np.column_stack([pixels, sums + pixels[:, None] * corner]))
 
 
-def overlaps(first: Runs, second: Runs) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The pairs of objects that share pixels, as rows of their `Objects`, and the number that they share."""
+def objects_of(found: Sums, spacing: Sequence[float]) -> Objects:
+    """From the `moments` of a whole frame."""
+    pixels, sums = found.values[:, 0], found.values[:, 1 : 1 + len(spacing)]
+    return Objects(found.keys, pixels * np.prod(spacing), sums / pixels[:, None] * spacing)
+
+
+def overlaps(first: Runs, second: Runs) -> Sums:
+    """The number of pixels that two objects share, by ``first id << 32 | second id``."""
     starts = np.union1d(first.starts, second.starts)
     lengths = np.diff(starts, append=np.prod(first.shape))
-    u, v = (
-        runs.rows[np.searchsorted(runs.starts, starts, "right") - 1] - (runs.ids[0] == 0) for runs in (first, second)
-    )
-    both = (u >= 0) & (v >= 0)
-    keys, which = np.unique(u[both].astype(np.int64) << 32 | v[both], return_inverse=True)
-    return keys >> 32, keys & 0xFFFFFFFF, np.bincount(which, lengths[both], len(keys))
+    u, v = (runs.ids[runs.rows[np.searchsorted(runs.starts, starts, "right") - 1]] for runs in (first, second))
+    both = (u > 0) & (v > 0)
+    keys, which = np.unique(u[both].astype(np.int64) << 32 | v[both].astype(np.int64), return_inverse=True)
+    return Sums(keys, np.bincount(which, lengths[both], len(keys))[:, None])

@@ -16,14 +16,15 @@ from skimage.measure import label
 from napari_gnnseg.devices import resolve_device
 from napari_gnnseg.given import read_ids
 from napari_gnnseg.inputs import Source
+from napari_gnnseg.memory import check_memory
 from napari_gnnseg.models.model import Model, ready_model
 from napari_gnnseg.options import MICROSCOPY_MODEL, PARTITION_MODEL, PHOTO_MODEL, TRAINING_STEPS
 from napari_gnnseg.pipeline.intensities import to_picture
 from napari_gnnseg.pipeline.looking import check_grid
 from napari_gnnseg.progress import OnLoss, Report, reporting
+from napari_gnnseg.resuming import claim
 from napari_gnnseg.training.adapt import adapt
 from napari_gnnseg.training.labelled import UNKNOWN, Labelled, fill_walls
-from napari_gnnseg.training.loop import claim
 
 log = logging.getLogger(__name__)
 # Label 0 counts as the walls between objects, not as a background, if nearly all of it is this near to one.
@@ -84,6 +85,8 @@ def train(
             f"images has {len(images)} entries and labels {len(labels)}. Pass one array of labels per image."
         )
     place, sources = resolve_device(device), [Source(image, axes, spacing) for image in images]
+    for source in sources:
+        check_memory(source.layout, advice="Label a crop")
     truths = [read_ids(one, "labels", source.layout.shape) for source, one in zip(sources, labels, strict=True)]
     if not any(truth.any() for truth in truths):
         raise ValueError("labels has no object. Paint some, each with an id above 0.")

@@ -1,6 +1,5 @@
 """A seeded optimisation loop that can be killed and resumed."""
 
-import json
 import logging
 import math
 import time
@@ -83,13 +82,3 @@ def rate_groups(module: nn.Module, *, rate: float, decay: float) -> list[dict[st
         {"params": inner, "lr": rate, "weight_decay": decay, "orthogonal": True},
         {"params": rest, "lr": rate, "weight_decay": 0.0},
     ]
-
-
-def claim(work: Path, run: dict[str, object]) -> None:
-    """Refuse to resume from what another run left."""
-    path, text = work / "run.json", json.dumps(run)
-    if not path.exists():
-        with atomic(path) as partial:
-            partial.write_text(text)
-    elif path.read_text() != text:
-        raise ValueError(f"{work} holds an unfinished run with other settings or images. Repeat those, or delete it.")

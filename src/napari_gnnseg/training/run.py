@@ -11,12 +11,12 @@ from napari_gnnseg.models.config import Config
 from napari_gnnseg.models.efficientnet import EfficientNetB0
 from napari_gnnseg.models.model import Model
 from napari_gnnseg.progress import Report
+from napari_gnnseg.resuming import claim
 from napari_gnnseg.training.calibration import calibrate_microscopy, calibrate_scenes
 from napari_gnnseg.training.clips import read_footage
 from napari_gnnseg.training.crops import Crops
 from napari_gnnseg.training.encoded_clips import EncodedClips
 from napari_gnnseg.training.features import EncodedViews
-from napari_gnnseg.training.loop import claim
 from napari_gnnseg.training.maps import train_maps
 from napari_gnnseg.training.microscopy import DATA_SETS
 from napari_gnnseg.training.movie_pixels import train_movie_pixels

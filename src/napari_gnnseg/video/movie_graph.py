@@ -9,7 +9,9 @@ import numpy as np
 from napari_gnnseg.correcting.enforcing import NO_EDGES, Solved, enforce
 from napari_gnnseg.correcting.strokes import Strokes
 from napari_gnnseg.graph import SegmentationGraph, Tick, prior_at
-from napari_gnnseg.inputs import Layout, Source
+from napari_gnnseg.inputs import Source
+from napari_gnnseg.layout import Layout
+from napari_gnnseg.lazy import Frames
 from napari_gnnseg.models.model import Model
 from napari_gnnseg.options import check_detail
 from napari_gnnseg.pipeline.scale import resize
@@ -21,8 +23,6 @@ from napari_gnnseg.video.stages import DEFAULT, Stages, foreground, picture_shap
 
 
 class MovieGraph(SegmentationGraph):
-    streams = True
-
     def __init__(
         self,
         layout: Layout,
@@ -36,8 +36,16 @@ class MovieGraph(SegmentationGraph):
         self._seen = [frame for shot in shots for frame in shot]
 
     def frames(self, *, detail: float = 0.5) -> Iterator[np.ndarray]:
-        ids = self._ids(prior_at(check_detail(detail), self._prior), None)
-        return (self._whole(t, frame.paint(ids[t], self._layout.space_shape)) for t, frame in enumerate(self._seen))
+        return iter(self.lazy_cut(detail)[0])
+
+    def lazy_cut(self, detail: float) -> tuple[Frames, int]:
+        """`frames` as an array whose frames are drawn when they are asked for, and the largest id."""
+        ids, shape = self._ids(prior_at(check_detail(detail), self._prior), None), self._layout.space_shape
+
+        def read(start: int) -> Iterator[np.ndarray]:
+            return (self._whole(t, self._seen[t].paint(ids[t], shape)) for t in range(start, len(ids)))
+
+        return Frames((len(ids), *shape), np.uint32, read), max(int(own.max(initial=0)) for own in ids)
 
     def _scored(self) -> Iterator[Scored]:
         return (frame.scored(self._layout.space_shape) for frame in self._seen)

@@ -1,5 +1,6 @@
 """The Segment widget."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,8 +12,11 @@ from qtpy.QtWidgets import QFileDialog
 
 import napari_gnnseg as gs
 from napari_gnnseg.downloads import config_of
+from napari_gnnseg.layout import Layout
+from napari_gnnseg.memory import check_memory
 from napari_gnnseg.options import METHODS
 from napari_gnnseg.progress import Report, silent
+from napari_gnnseg.widgets import streamed
 from napari_gnnseg.widgets.chooser import ImageChooser
 from napari_gnnseg.widgets.doubts import Doubts
 from napari_gnnseg.widgets.extras import KINDS, Extras
@@ -59,6 +63,14 @@ class SegmentWidget(Runner):
         self.device = widgets.ComboBox(
             label="Device", choices=("auto", "cpu"), tooltip="auto takes a GPU if there is one."
         )
+        self.out = widgets.FileEdit(
+            label="Stream to",
+            mode="w",
+            filter="*.zarr",
+            nullable=True,
+            tooltip="For an image too large for memory: a new .zarr folder into which the labels go block by block.\n"
+            "After a Cancel, Run goes on from there. Such labels cannot be corrected.",
+        )
         self.open_model = button("Open a model…", "Choose the folder of a saved model.", self._open_model)
         self.also = {kind: widgets.CheckBox(text=kind, tooltip=tooltip) for kind, tooltip in KINDS.items()}
         self.preview = button("Preview", "Segment only what is in view now.", lambda: self._start(preview=True))
@@ -98,14 +110,14 @@ class SegmentWidget(Runner):
             [*chooser.fields, self.model],
             "Add the objects as a new Labels layer.",
             above=[
-                folded("Advanced", self.method, self.diameter, self.device, self.open_model),
+                folded("Advanced", self.method, self.diameter, self.device, self.out, self.open_model),
                 folded("Also give", *self.also.values()),
                 self.about,
             ],
             beside=[self.preview],
             below=[group(self.detail, labels=True), self._tools],
         )
-        for field in (self.model, self.device):
+        for field in (self.model, self.device, self.out):
             field.changed.connect(self._refresh)
         for box in self.also.values():
             box.changed.connect(self._give_extras)
@@ -126,7 +138,7 @@ class SegmentWidget(Runner):
         """napari calls this when layers come, go or are renamed."""
         self._chooser.reset()
 
-    def _check(self) -> tuple[tuple[int, ...], str]:
+    def _check_input(self) -> tuple[tuple[int, ...], str]:
         shape, axes = self._chooser.check()
         volume = "Z" in axes and shape[axes.index("Z")] > 1
         if (head := self._head()) == "motion" and ("T" not in axes or volume):
@@ -134,6 +146,18 @@ class SegmentWidget(Runner):
         if head == "gnn" and volume:
             raise ValueError("This model is for flat images. Choose nuclei or membranes, or set I in place of Z.")
         return shape, axes
+
+    def _check(self) -> tuple[tuple[int, ...], str]:
+        shape, axes = self._check_input()
+        if (path := self._destination()) is not None and (path.suffix.lower() != ".zarr" or path.exists()):
+            raise ValueError("Under Advanced, set Stream to a new name that ends in .zarr, or clear it.")
+        if path is None:
+            layout = Layout(tuple(n for n, a in zip(shape, axes, strict=True) if a != "C"), axes.replace("C", ""))
+            check_memory(layout, "labels" if self._head() == "motion" else "all", "Set Stream to under Advanced")
+        return shape, axes
+
+    def _destination(self) -> Path | None:
+        return Path(name).expanduser() if (name := self.out.line_edit.value.strip()) else None
 
     def _head(self) -> object:
         try:
@@ -143,11 +167,16 @@ class SegmentWidget(Runner):
 
     def _refresh(self) -> None:
         super()._refresh()
-        self.preview.enabled, self._tools.visible = self.run.enabled, bool(self._open)
+        self._tools.visible = bool(self._open)
+        try:
+            self._check_input()
+            self.preview.enabled = self._job is None
+        except ValueError:
+            self.preview.enabled = False
         self.about.value = describe(self.model.value, "cpu" if self.device.value == "cpu" else self._device)
 
     def _start(self, *, preview: bool = False) -> None:
-        axes, level, detail = self._check()[1], self.level.value, self.detail.value
+        axes, level, detail = self._check_input()[1], self.level.value, self.detail.value
         options = {
             "axes": axes,
             "model": None if self.model.value == AUTOMATIC else self.model.value,
@@ -161,6 +190,10 @@ class SegmentWidget(Runner):
             else None
         )
         request, rough = Request(self._chooser.layers(), level, options, view), list[np.ndarray]()
+        if (path := self._destination()) is not None and not preview:
+            written = partial(streamed.show, self._viewer, request, path=path, detail=detail)
+            self._launch("Running…", list(request.layers), partial(streamed.stream, request, path, detail), written)
+            return
 
         def glimpse(index: Any, labels: np.ndarray) -> None:
             rough.extend([] if rough else [np.zeros(request.shape, np.uint32)])

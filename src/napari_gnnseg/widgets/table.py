@@ -8,7 +8,7 @@ import numpy as np
 from qtpy.QtCore import QAbstractTableModel, Qt
 from qtpy.QtWidgets import QAbstractItemView, QFileDialog, QMessageBox, QPushButton, QTableView, QVBoxLayout, QWidget
 
-from napari_gnnseg.atomic import atomic
+from napari_gnnseg.tables import write_table
 
 
 class _Rows(QAbstractTableModel):
@@ -86,7 +86,6 @@ class Table(QWidget):
     def _save(self) -> None:
         if name := QFileDialog.getSaveFileName(self, "Save the table", "objects.csv", "CSV (*.csv)")[0]:
             try:
-                with atomic(Path(name)) as partial:
-                    self.rows.table.to_csv(partial, index=False)
+                write_table(Path(name), self.rows.table)
             except OSError as error:
                 QMessageBox.warning(self, "Not saved", str(error))

@@ -62,7 +62,7 @@ def test_offline_the_bundled_model_works_and_the_large_one_says_what_it_needs(tm
     offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path), "HF_HUB_CACHE": str(tmp_path)}
     done = subprocess.run([sys.executable, "-c", code], env=offline, capture_output=True, text=True)
     assert done.stdout == "(1, 2)\n"
-    assert "huggingface.co (245 MB" in done.stderr.splitlines()[-1]
+    assert "huggingface.co (156 MB" in done.stderr.splitlines()[-1]
 
 
 def test_photo_large_finds_a_disc(draw_disc):

@@ -1,0 +1,80 @@
+"""What every format reads into, and writes from."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+UNITS = {
+    "m": ("meter", 1),
+    "cm": ("centimeter", 1e-2),
+    "mm": ("millimeter", 1e-3),
+    "µm": ("micrometer", 1e-6),
+    "nm": ("nanometer", 1e-9),
+    "Å": ("angstrom", 1e-10),
+    "pm": ("picometer", 1e-12),
+}
+"""By symbol: the name, and the length in metres."""
+_SYMBOLS = {name: symbol for symbol, (name, _) in UNITS.items()}
+_SYMBOLS |= dict.fromkeys(("micron", "microns", "um", "μm", "\\u00B5m"), "µm")
+_SECONDS = {
+    **dict.fromkeys(("µs", "us", "microsecond"), 1e-6),
+    **dict.fromkeys(("ms", "msec", "millisecond"), 1e-3),
+    **dict.fromkeys(("s", "sec", "second"), 1.0),
+    **dict.fromkeys(("min", "minute"), 60.0),
+    **dict.fromkeys(("h", "hr", "hour"), 3600.0),
+    **dict.fromkeys(("d", "day"), 86400.0),
+}
+_LETTERS = {"x": "X", "y": "Y", "z": "Z", "t": "T", "time": "T", "c": "C", "channel": "C", "i": "I"}
+
+
+@dataclass(frozen=True)
+class ImageFile:
+    """A file's pixels in their stored order, and what it says about them."""
+
+    data: Any
+    """An array, which may be lazy."""
+    axes: str | None = None
+    """None if the file does not say, or if it is a plain grey, RGB or RGBA picture."""
+    spacing: dict[str, float] | None = None
+    """By the letter of a spatial axis."""
+    unit: str | None = None
+    orientation: int = 1
+    """The EXIF code by which a camera says how to turn the picture upright."""
+    interval: float | None = None
+    """Seconds from one frame to the next."""
+    origin: dict[str, float] | None = None
+    """Where the first pixel lies, in the same ``unit``."""
+    coarser: tuple[Any, ...] = ()
+    """The other levels of a pyramid."""
+
+    def steps(self, axes: str) -> list[float]:
+        """The spacing along each spatial axis of ``axes``."""
+        return [(self.spacing or {}).get(letter, 1.0) for letter in axes if letter in "ZYX"]
+
+
+def symbol_of(unit: str) -> str:
+    return _SYMBOLS.get(unit, unit)
+
+
+def seconds(step: float | None, unit: str | None) -> float | None:
+    return step * _SECONDS[unit] if step and unit in _SECONDS else None
+
+
+def letter_of(name: object) -> str | None:
+    return _LETTERS.get(str(name).lower())
+
+
+def axes_named(names: Iterable[object]) -> str | None:
+    """The letters of axes with these ``names``, if they leave none in doubt."""
+    axes = "".join(letter_of(name) or "?" for name in names)
+    return axes if "?" not in axes and len(set(axes)) == len(axes) and {"Y", "X"} <= set(axes) else None
+
+
+def in_one_unit(lengths: Mapping[str, float], units: Mapping[str, str], unit: str) -> dict[str, float]:
+    """``lengths``, each of which has a unit of its own."""
+    if strange := [own for own in units.values() if own != unit and not {own, unit} <= set(UNITS)]:
+        raise ValueError(f"its pixel sizes are in both {unit} and {strange[0]}")
+    return {
+        axis: size if (own := units.get(axis, unit)) == unit else size * UNITS[own][1] / UNITS[unit][1]
+        for axis, size in lengths.items()
+    }

@@ -1,0 +1,55 @@
+"""PNG, JPEG, BMP and WebP, through Pillow."""
+
+from pathlib import Path
+
+import imagecodecs
+import numpy as np
+from PIL import ExifTags, Image, UnidentifiedImageError
+
+from napari_gnnseg.formats.image_file import ImageFile
+
+_FORMATS = ("PNG", "JPEG", "BMP", "WEBP")
+GREY_AND_OPACITY = [0, 0, 0, 1]
+
+
+def picture_array(picture: Image.Image) -> np.ndarray:
+    """A Pillow image as grey, RGB or RGBA."""
+    direct = picture.mode in ("1", "L", "F", "RGB", "RGBA") or picture.mode.startswith("I")
+    return np.asarray(picture if direct else picture.convert("RGBA"))
+
+
+def read_picture(path: Path, ids: bool) -> ImageFile:
+    try:
+        picture = Image.open(path, formats=_FORMATS)
+    except UnidentifiedImageError:
+        raise ValueError(
+            "it is not a PNG, JPEG, BMP or WebP image; a TIFF's name must end in .tif, and an HDF5 file's in .h5"
+        ) from None
+    with picture:
+        # A phone's JPEG may have a preview or a depth map as a second frame.
+        if getattr(picture, "is_animated", False) and picture.format != "MPO":
+            raise ValueError("it is an animation; save one frame of it")
+        picture.load()
+        if ids:
+            data = np.asarray(picture)
+        elif picture.format == "PNG":  # Pillow would keep only 8 bits of 16-bit colour.
+            data = imagecodecs.png_decode(path.read_bytes())
+        else:
+            data = picture_array(picture)
+        if data.shape[2:] == (2,):
+            data = data[..., GREY_AND_OPACITY]
+        return ImageFile(data, orientation=picture.getexif().get(ExifTags.Base.Orientation, 1))
+
+
+def write_picture(path: Path, picture: np.ndarray, orientation: int = 1) -> None:
+    exif = Image.Exif()
+    if orientation != 1:
+        exif[ExifTags.Base.Orientation] = orientation
+    Image.fromarray(picture).save(path, exif=exif, compress_level=1, quality=90)
+
+
+def upright(picture: np.ndarray, orientation: int, *, undo: bool = False) -> np.ndarray:
+    """A view of ``picture`` (Y, X, ...) as its EXIF ``orientation`` says to show it, or the reverse of that."""
+    flipped = {2: (1,), 3: (0, 1), 4: (0,), 6: (1,), 7: (0, 1), 8: (0,)}.get(orientation, ())
+    order = (1, 0) if orientation in (5, 6, 7, 8) else (0, 0)
+    return np.flip(picture, flipped).swapaxes(*order) if undo else np.flip(picture.swapaxes(*order), flipped)

@@ -1,0 +1,74 @@
+"""Where the images or volumes of a stack lie in its array."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from napari_gnnseg.arrays import numbers
+from napari_gnnseg.boxes import Box, boxes
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The shape and axes of the labels, which are those of the image without C."""
+
+    shape: tuple[int, ...]
+    axes: str
+
+    @property
+    def space(self) -> str:
+        """The axes of one frame. A single plane along Z is a flat image."""
+        return "ZYX" if self._size("Z") > 1 else "YX"
+
+    @property
+    def space_shape(self) -> tuple[int, ...]:
+        return tuple(map(self._size, self.space))
+
+    @property
+    def length(self) -> int:
+        """The number of frames along T."""
+        return self._size("T")
+
+    @property
+    def count(self) -> int:
+        """The number of images or volumes."""
+        return self._size("I") * self.length
+
+    def frames_of(self, array: np.ndarray) -> list[np.ndarray]:
+        """Views of each image or volume of ``array``, clip by clip. Any axes after those of the layout come along."""
+        order = [self.axes.index(letter) for letter in "ITZYX" if letter in self.axes]
+        moved = np.moveaxis(array, order, range(len(order)))
+        return [moved[index] for index in np.ndindex(moved.shape[: len(order) - len(self.space)])]
+
+    def points(self, index: int, places: np.ndarray) -> np.ndarray:
+        """``places`` (..., ndim) in the image or volume ``index``, as coordinates of the labels."""
+        along = dict(zip("ITZ", (*divmod(index, self.length), 0), strict=True))
+        along |= dict(zip(self.space, np.moveaxis(places, -1, 0), strict=True))
+        return np.stack([along[letter] + 0 * places[..., 0] for letter in self.axes], axis=-1)
+
+    def boxes(self) -> list[Box]:
+        """The parts in which a frame is read or written, if it may be too large to hold."""
+        return boxes(self.space_shape, self.space)
+
+    def place(self, index: int, frame: np.ndarray, box: Box | None = None) -> tuple[tuple[Any, ...], np.ndarray]:
+        """Where the image or volume ``index``, or a ``box`` of it, lies in the labels; and ``frame`` in their order."""
+        order = [self.space.index(letter) for letter in self.axes if letter in self.space]
+        return self._at(self.axes, index, box), frame.transpose(order)
+
+    def read(self, array: Any, index: int, box: Box | None = None, axes: str | None = None) -> np.ndarray:
+        """The reverse of `place`, for an array that may be lazy. If its ``axes`` have a C, that comes last."""
+        axes = axes or self.axes
+        part = array[self._at(axes, index, box)]
+        if hasattr(part, "__dask_graph__"):  # This may be within a task already.
+            part = part.compute(scheduler="synchronous")
+        left = [letter for letter in axes if letter in self.space + "C"]
+        return numbers(part).transpose([left.index(letter) for letter in self.space + "C" if letter in left])
+
+    def _at(self, axes: str, index: int, box: Box | None) -> tuple[Any, ...]:
+        places: dict[str, Any] = dict(zip("ITZ", (*divmod(index, self.length), 0), strict=True))
+        places |= dict(zip(self.space, box or [slice(None)] * len(self.space), strict=True))
+        return tuple(places.get(letter, slice(None)) for letter in axes)
+
+    def _size(self, letter: str) -> int:
+        return self.shape[self.axes.index(letter)] if letter in self.axes else 1

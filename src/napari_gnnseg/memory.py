@@ -1,0 +1,49 @@
+"""What work in memory would need, and what the machine has."""
+
+import math
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from napari_gnnseg.layout import Layout
+from napari_gnnseg.options import MAX_PIXELS, MAX_RESULT, MAX_TOTAL
+
+LIBRARIES = 800_000_000
+"""Bytes, with a model loaded."""
+# Bytes for each pixel of the frame that is being worked on, and of each of the others.
+_WORKED_ON, _KEPT, _LABELS = 20, 9, 4
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+STREAM = 'Pass out="labels.zarr" to stream the labels to disk'
+
+
+class TooLarge(ValueError):
+    """The work does not fit in memory."""
+
+
+def machine_memory() -> int:
+    """In bytes: that of the machine, or of the container that this runs in."""
+    limits = [psutil.virtual_memory().total]
+    for name in _CONTAINER_LIMITS:
+        with suppress(OSError, ValueError):
+            limits.append(int(Path(name).read_bytes()))
+    return min(limits)
+
+
+def check_memory(layout: Layout, keeps: str = "all", advice: str = STREAM) -> None:
+    """Of the frames that are done, the work ``keeps`` "all", only the "labels", or "nothing"."""
+    frame, total = math.prod(layout.space_shape), math.prod(layout.shape)
+    each, most = {"all": (_KEPT, MAX_TOTAL), "labels": (_LABELS, MAX_RESULT), "nothing": (0, math.inf)}[keeps]
+    needed = LIBRARIES + _WORKED_ON * frame + each * (total - frame)
+    if frame > MAX_PIXELS:
+        limit = f"the limit in memory is {MAX_PIXELS:,} in an image or volume"
+    elif total > most:
+        limit = f"the limit in memory is {most:,}"
+    elif needed > (room := machine_memory()):
+        limit = f"this machine has {room / 1e9:,.1f} GB"
+    else:
+        return
+    raise TooLarge(
+        f"image has {total:,} pixels, which would need about {needed / 1e9:,.0f} GB, and {limit}. "
+        f"{advice}, or take a part of the image or a coarser level."
+    )

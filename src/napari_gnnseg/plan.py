@@ -1,0 +1,103 @@
+"""What a call has asked for, checked: the model, the method and any maps of the caller's."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from napari_gnnseg.devices import resolve_device
+from napari_gnnseg.given import Given
+from napari_gnnseg.graph import SegmentationGraph
+from napari_gnnseg.inputs import Holed, Source
+from napari_gnnseg.models.model import Model, ready_model
+from napari_gnnseg.options import METHODS, MICROSCOPY_MODEL, PHOTO_MODEL, check_positive
+from napari_gnnseg.pipeline.intensities import to_picture
+from napari_gnnseg.pipeline.looking import Look, Step, check_flat, check_grid
+from napari_gnnseg.pipeline.own_maps import score_given
+from napari_gnnseg.pipeline.scored import Scored
+from napari_gnnseg.progress import Preview, Report
+
+log = logging.getLogger("napari_gnnseg.api")
+
+
+@dataclass(frozen=True)
+class Plan:
+    source: Source
+    given: Given
+    network: Model | None
+    name: str
+    method: str
+    diameter: float | None
+
+    @property
+    def watches(self) -> bool:
+        """Whether the model finds what moves."""
+        return self.network is not None and self.network.config.head == "motion"
+
+    @property
+    def prior(self) -> float:
+        if self.network is None or self.given.has_any:
+            return 0.5
+        return self.network.config.prior(self.method, len(self.source.layout.space))
+
+    def check_grid(self) -> None:
+        check_grid(self.network, self.source.layout.space_shape, self.source.spacing, self.diameter, self.method)
+
+    def score(self, index: int, frame: Holed, step: Step) -> Scored:
+        network, given, spacing = self.network, self.given, self.source.spacing
+        picture = to_picture(*frame, sparse=network is not None and network.config.background)
+        look = None if network is None else Look(network, picture, spacing, self.diameter, step)
+        if look is not None and not given.has_any:
+            return look.score(self.method)
+        return score_given(given.cut(index), given.superpixels(index), look, picture, spacing, self.method, step)
+
+    def graph(self, report: Report, preview: Preview | None = None) -> SegmentationGraph:
+        self.check_grid()
+        if self.network is not None and self.watches:
+            from napari_gnnseg.video.movie_graph import movie_graph
+
+            return movie_graph(self.source, self.network, self.name, self.diameter, report, preview=preview)
+        layout, blocks = self.source.layout, 1
+        frames: list[tuple[Scored, np.ndarray | None]] = []
+
+        def step(done: int, total: int) -> None:
+            nonlocal blocks
+            blocks = total
+            report("segment", len(frames) * total + done, layout.count * total)
+
+        for index, frame in enumerate(self.source.frames()):
+            frames.append((scored := self.score(index, frame, step), frame[1]))
+            if preview is not None and layout.count > 1:
+                preview(*layout.place(index, scored.solve(self.prior, partial(step, 0, blocks))))
+        report("segment", layout.count * blocks, layout.count * blocks)
+        return SegmentationGraph(layout, self.source.spacing, frames, self.prior, self.name)
+
+
+def make_plan(
+    source: Source, model: Any, method: str | None, diameter: float | None, maps: Sequence[Any], device: str
+) -> Plan:
+    """``maps`` are the boundaries, the affinities and the superpixels."""
+    place = resolve_device(device)
+    network = None if model is None else ready_model(model, place)
+    if method not in (None, *METHODS):
+        raise ValueError(f"method is {method!r}. Pass one of {', '.join(METHODS)}.")
+    if diameter is not None:
+        diameter = check_positive("diameter", diameter)
+    given, by_pixels = Given(source.layout, *maps), method not in (None, "regions")
+    if given.has_superpixels and by_pixels:
+        raise ValueError(f'method is {method!r}, which has no use for superpixels. Pass "regions".')
+    if network is not None and network.config.head == "motion" and (given.has_any or by_pixels):
+        raise ValueError("model finds moving objects by its own regions. Pass no method, map or superpixels with it.")
+    if model is None and not given.has_map:
+        model = PHOTO_MODEL if source.is_photograph() else MICROSCOPY_MODEL
+        network = ready_model(model, place)
+    if given.has_map and network is not None and not network.config.background:
+        model = network = None  # All that a model adds to a map is its foreground.
+    method = method or ("regions" if network is None or given.has_superpixels else network.config.method)
+    check_flat(network, source.layout.space_shape)
+    name = "your map" if model is None else "your model" if isinstance(model, Model) else str(model)
+    log.info("Model %s, method %s, on %s", name, method, place)
+    return Plan(source, given, network, name, method, diameter)

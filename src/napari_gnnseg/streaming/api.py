@@ -1,0 +1,67 @@
+"""`segment` with ``out``, from start to finish."""
+
+import hashlib
+import logging
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from napari_gnnseg.boxes import chunk_shape
+from napari_gnnseg.formats.ome_zarr import open_array
+from napari_gnnseg.plan import Plan
+from napari_gnnseg.progress import Report
+from napari_gnnseg.streaming.destination import Destination
+from napari_gnnseg.streaming.finishing import build_pyramid, renumber
+from napari_gnnseg.streaming.frames import is_tiled, label_frames
+from napari_gnnseg.streaming.job import Job
+from napari_gnnseg.streaming.workers import Workers
+
+log = logging.getLogger("napari_gnnseg.api")
+# Raised whenever the files of an unfinished run change their meaning.
+_VERSION = 1
+
+
+def stream(plan: Plan, detail: float, device: str, out: Destination, report: Report) -> Any:
+    layout = plan.source.layout
+    is_tiled(plan)
+    # What moves is followed from frame to frame, in one process, and nothing of that is kept on disk.
+    with out.unfinished(None if plan.watches else _settings(plan, detail)) as folder:
+        workers = Workers(_job(plan, detail, device, folder, out.levels(folder)), report)
+        if plan.watches:
+            count = 0
+            for index, frame in enumerate(plan.graph(report).frames(detail=detail)):
+                report("write", index, layout.count)
+                at, labels = layout.place(index, frame)
+                workers.job.levels[0][at], count = labels, max(count, frame.max())
+        else:
+            largest = label_frames(workers)
+            count = renumber(workers, largest) if layout.count > 1 else largest[0]
+        build_pyramid(workers)
+        labels = out.finish(folder, plan.source.notes)
+    log.info("%s: %s objects", out.path or "out", count)
+    return labels
+
+
+def _job(plan: Plan, detail: float, device: str, folder: Path, levels: list[Any]) -> Job:
+    shape, axes = plan.source.layout.shape, plan.source.layout.axes
+    alone = plan.source.layout.count == 1
+    frames = levels[0] if alone else open_array(folder / "frames", shape, np.uint32, chunk_shape(shape, axes))
+    return Job(plan, detail, device, folder, frames, levels)
+
+
+def _settings(plan: Plan, detail: float) -> dict[str, object]:
+    """All that decides the labels, apart from the pixels, whose checksums are kept frame by frame."""
+    digest = hashlib.sha256()
+    weights = [] if plan.network is None else [value.cpu().numpy() for value in plan.network.state_dict().values()]
+    for array in (*weights, *plan.given.arrays):
+        digest.update(np.ascontiguousarray(array).data)
+    return {
+        "version": _VERSION,
+        **asdict(plan.source.layout),
+        "spacing": plan.source.spacing,
+        "model": plan.network and asdict(plan.network.config),
+        "weights and maps": digest.hexdigest(),
+        **{"method": plan.method, "diameter": plan.diameter, "detail": detail},
+    }

@@ -1,0 +1,100 @@
+"""Where streamed labels go. Until they are whole, they lie beside it in a folder that no reader takes for an image."""
+
+import json
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import zarr
+from filelock import FileLock, Timeout
+from numpy.typing import DTypeLike
+
+from napari_gnnseg.atomic import move, writing
+from napari_gnnseg.boxes import boxes
+from napari_gnnseg.files import STACK_SUFFIXES, open_image, write_labels
+from napari_gnnseg.formats.image_file import ImageFile
+from napari_gnnseg.formats.ome_zarr import describe, open_levels
+from napari_gnnseg.layout import Layout
+from napari_gnnseg.lazy import restored
+from napari_gnnseg.outputs import check_output
+from napari_gnnseg.resuming import claim, claimant
+
+
+class Destination:
+    """A path or an array, checked at once. The paths among ``inputs`` are kept safe."""
+
+    def __init__(self, out: Any, layout: Layout, dtype: DTypeLike, overwrite: bool, inputs: Iterable[object]) -> None:
+        self._out, self._layout, self._dtype, self._overwrite = out, layout, np.dtype(dtype), overwrite
+        self.path = Path(out).expanduser().absolute() if isinstance(out, str | PathLike) else None
+        if self.path is not None:
+            check_output(self.path, STACK_SUFFIXES, inputs, overwrite, flag="overwrite=True")
+        elif tuple(getattr(out, "shape", ())) != layout.shape:
+            raise ValueError(
+                f"out has shape {getattr(out, 'shape', None)}. Pass a path, or an array of shape {layout.shape}."
+            )
+        elif not np.can_cast(dtype, out.dtype):
+            raise TypeError(f"out has dtype {out.dtype}, which cannot hold every {self._dtype}.")
+        elif hasattr(out, "__dask_graph__"):
+            raise TypeError("out is a dask array, which stores nothing. Pass a path, or a zarr, HDF5 or numpy array.")
+
+    @contextmanager
+    def unfinished(self, run: dict[str, object] | None) -> Iterator[Path]:
+        """The folder to work in. If the block fails, it stays for a ``run`` with the same settings to resume."""
+        if self.path is None:
+            with tempfile.TemporaryDirectory(prefix="gnnseg", ignore_cleanup_errors=True) as name:
+                yield Path(name)
+            return
+        folder = self.path.with_name(f"{self.path.name}.unfinished")
+        with writing(self.path), self._lock(folder):
+            if (old := claimant(folder)) is None and any(folder.glob("[!.]*")):
+                raise ValueError(f"{folder} is in the way of the unfinished labels. Rename it, or pass another out.")
+            if old == json.dumps(None) or (self._overwrite and old not in (None, json.dumps(run))):
+                shutil.rmtree(folder)
+            claim(folder, run)
+            try:
+                yield folder
+            except BaseException:
+                if run is None or not any((folder / name).exists() for name in ("done", "blocks")):
+                    shutil.rmtree(folder, ignore_errors=True)
+                raise
+            shutil.rmtree(folder, ignore_errors=True)
+
+    @contextmanager
+    def _lock(self, folder: Path) -> Iterator[None]:
+        name = folder.with_name(f".{folder.name}.lock")
+        try:
+            lock = FileLock(name).acquire(blocking=False)
+        except Timeout:
+            raise ValueError(f"Another run is writing {self.path}. Wait for it, or pass another out.") from None
+        with lock:
+            try:
+                yield
+            finally:
+                with suppress(OSError):
+                    name.unlink()
+
+    def levels(self, folder: Path) -> list[zarr.Array]:
+        """The arrays to fill. Only OME-Zarr has more than one."""
+        levels = open_levels(folder / "labels", self._layout.shape, self._dtype, self._layout.axes)
+        return levels if self.path is not None and self.path.suffix.lower() == ".zarr" else levels[:1]
+
+    def finish(self, folder: Path, notes: ImageFile) -> Any:
+        """Put the filled `levels` in their place, and return the array that reads them there."""
+        levels = self.levels(folder)
+        if self.path is None:
+            for box in boxes(self._layout.shape, self._layout.axes):
+                self._out[box] = levels[0][box]
+            return self._out
+        check_output(self.path, None, (), self._overwrite, flag="overwrite=True")
+        if self.path.suffix.lower() != ".zarr":
+            write_labels(self.path, replace(notes, data=levels[0]))
+            return restored(open_image(self.path, ids=True).data, self._layout.shape)
+        describe(folder / "labels", notes, notes.axes or self._layout.axes, len(levels))
+        move(folder / "labels", self.path)
+        return zarr.open_array(self.path / "0", mode="r")

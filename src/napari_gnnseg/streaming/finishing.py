@@ -1,0 +1,70 @@
+"""From each frame's own labels to the result: ids that hold through the stack, and the pyramid."""
+
+import itertools
+
+import numpy as np
+
+from napari_gnnseg.boxes import Box, boxes
+from napari_gnnseg.formats.ome_zarr import shrink
+from napari_gnnseg.streaming.job import Job, Tick, open_table, save_table
+from napari_gnnseg.streaming.workers import Workers
+from napari_gnnseg.tracking.linking import Step, link, steps_of
+from napari_gnnseg.tracking.objects import Sums
+
+_FRAMES_TO_A_TASK = 8
+
+
+def renumber(workers: Workers, largest: list[int]) -> int:
+    """Link each clip's objects through time, and give no two clips the same id. Returns the number of ids."""
+    source = workers.job.plan.source
+    layout, tables, used = source.layout, list[np.ndarray](), 0
+    for first in range(0, layout.count, layout.length):
+        own = [np.arange(largest[first] + 1)]
+        if layout.length > 1:
+            clip, parts = range(first, first + layout.length), layout.boxes()
+            spans = [clip[start : start + _FRAMES_TO_A_TASK] for start in range(0, len(clip), _FRAMES_TO_A_TASK)]
+            found = iter(workers.map("link", _steps, [(span, box) for span in spans for box in parts]))
+            by_frame = (one for _ in spans for one in zip(*itertools.islice(found, len(parts)), strict=True))
+            own = link(
+                (workers.report("link", 0, 1) or _added(one) for one in by_frame), layout.space_shape, source.spacing
+            )
+        tables += [np.where(table > 0, table + used, 0) for table in own]
+        used += max(int(table.max()) for table in own)
+    if used >= 1 << 32:
+        raise ValueError(f"image has {used:,} objects, which is more than 32 bits hold. Pass fewer frames.")
+    save_table(workers.job.folder / "ids.npy", np.concatenate(tables).astype(np.uint32))
+    starts = np.cumsum([0, *map(len, tables)]).tolist()
+    workers.map("write", _relabel, [(t, starts[t], box) for t in range(layout.count) for box in layout.boxes()])
+    return used
+
+
+def _steps(job: Job, item: tuple[range, Box], tick: Tick) -> list[Step]:
+    (span, box), layout = item, job.plan.source.layout
+    before = int(span[0] % layout.length > 0)
+    frames = (tick() or layout.read(job.frames, index, box) for index in range(span[0] - before, span.stop))
+    return list(steps_of(frames, box))[before:]
+
+
+def _added(parts: tuple[Step, ...]) -> Step:
+    shared = [one for _, one in parts if one is not None]
+    return Sums.of([one for one, _ in parts]), Sums.of(shared) if shared else None
+
+
+def _relabel(job: Job, item: tuple[int, int, Box], tick: Tick) -> None:
+    (index, start, box), layout = item, job.plan.source.layout
+    at, labels = layout.place(
+        index, open_table(job.folder / "ids.npy")[start:][layout.read(job.frames, index, box)], box
+    )
+    job.levels[0][at] = labels
+
+
+def build_pyramid(workers: Workers) -> None:
+    for level, coarse in enumerate(workers.job.levels[1:]):
+        workers.map(
+            "pyramid", _shrink, [(level, box) for box in boxes(coarse.shape, workers.job.plan.source.layout.axes)]
+        )
+
+
+def _shrink(job: Job, item: tuple[int, Box], tick: Tick) -> None:
+    level, box = item
+    shrink(job.levels[level], job.levels[level + 1], job.plan.source.layout.axes, box)

@@ -1,0 +1,105 @@
+"""Giving each frame its labels: a large one block by block, and small ones several to a task."""
+
+import math
+import shutil
+import zlib
+from functools import partial
+
+import numpy as np
+
+from napari_gnnseg.graph import SegmentationGraph
+from napari_gnnseg.layout import Layout
+from napari_gnnseg.memory import check_memory
+from napari_gnnseg.pipeline.looking import Scale
+from napari_gnnseg.plan import Plan
+from napari_gnnseg.streaming.job import Job, Tick, save, save_table
+from napari_gnnseg.streaming.solving import contract, solve
+from napari_gnnseg.streaming.survey import survey
+from napari_gnnseg.streaming.tiles import Tiled, connect, look, paint
+from napari_gnnseg.streaming.workers import Workers
+
+WHOLE = 1 << 24
+"""The most pixels in a frame that is one task."""
+# With so many frames there are tasks enough. A task takes up to so many pixels of small frames.
+_MANY, _GROUP = 8, 1 << 21
+
+
+def is_tiled(plan: Plan) -> bool:
+    """Whether each frame is shared out among tasks. Refuses those that can be neither shared out nor held."""
+    layout, model = plan.source.layout, plan.network
+    if model is None or plan.given.has_any or plan.method != "regions" or plan.watches:
+        check_memory(layout, "nothing", 'Only method "regions", with no map of yours, works block by block. Pass that')
+        plan.check_grid()
+        return False
+    blocks = Scale(model.config, layout.space_shape, plan.source.spacing, plan.diameter).blocks
+    return math.prod(layout.space_shape) > WHOLE or (len(blocks) > 1 and layout.count < _MANY)
+
+
+def label_frames(workers: Workers) -> list[int]:
+    """Fill the job's ``frames``, and return each one's largest id."""
+    plan = workers.job.plan
+    layout = plan.source.layout
+    if is_tiled(plan):
+        counts = [_by_blocks(workers, index) for index in range(layout.count)]
+        workers.whole = (0, 1)
+        return counts
+    size = max(min(_GROUP // math.prod(layout.space_shape), layout.count // (2 * _MANY)), 1)
+    groups = [range(layout.count)[start : start + size] for start in range(0, layout.count, size)]
+    return np.concatenate(workers.map("segment", _whole_frames, groups)).tolist()
+
+
+def _whole_frames(job: Job, indices: range, tick: Tick) -> np.ndarray:
+    plan, layout = job.plan, job.plan.source.layout
+    frames = [plan.source.read(index) for index in indices]
+    checksums = [zlib.crc32(np.ascontiguousarray(values)) for values, _ in frames]
+    if (counts := _done_before(job, indices[0], checksums)) is not None:
+        return counts
+    largest = []
+    for index, frame in zip(indices, frames, strict=True):
+        scored = [(plan.score(index, frame, lambda *_: tick()), frame[1])]
+        graph = SegmentationGraph(Layout(layout.space_shape, layout.space), plan.source.spacing, scored, plan.prior, "")
+        at, labels = layout.place(index, graph.cut(detail=job.detail))
+        job.frames[at] = labels
+        largest.append(labels.max())
+    return _mark_done(job, indices[0], checksums, largest)
+
+
+def _by_blocks(workers: Workers, index: int) -> int:
+    job, source = workers.job, workers.job.plan.source
+    assert job.plan.network is not None
+    workers.whole = (index, source.layout.count)
+    picture, diameter, checksum = survey(workers, index)
+    if (counts := _done_before(job, index, [checksum])) is not None:
+        return int(counts[0])
+    scale = Scale(job.plan.network.config, source.layout.space_shape, source.spacing, diameter)
+    # On other hardware the estimate of the diameter may differ, and with it the grid.
+    frame = Tiled(picture, scale, job.folder / "blocks" / "-".join(map(str, (index, checksum, *scale.grid))))
+    frame.superpixels()
+    numbers = range(len(scale.blocks))
+    waiting = [(frame, number) for number in numbers if not frame.path("look", number).exists()]
+    workers.map("segment", look, waiting, before=len(numbers) - len(waiting))
+    sizes = [int(np.load(frame.path("look", number))["count"]) for number in numbers]
+    save_table(frame.firsts, np.cumsum([0, *sizes]))
+    workers.map("connect", connect, [(frame, number) for number in numbers])
+    filled = [number for number in numbers if sizes[number]]
+    edges = sum(workers.map("score", contract, [(frame, number) for number in filled]))
+    save_table(frame.objects, objects := solve(job, frame, filled, edges, partial(workers.report, "solve", 0, 1)))
+    workers.map("write", paint, [(frame, box) for box in source.layout.boxes()])
+    _mark_done(job, index, [checksum], [objects.max()])
+    shutil.rmtree(frame.folder, ignore_errors=True)
+    return int(objects.max())
+
+
+def _done_before(job: Job, first: int, checksums: list[int]) -> np.ndarray | None:
+    """The largest ids of these frames, if an earlier run has labelled these very pixels."""
+    if (path := job.folder / "done" / f"{first}.npz").exists():
+        with np.load(path) as marker:
+            if marker["checksums"].tolist() == checksums:
+                return marker["largest"]
+        path.unlink(missing_ok=True)
+    return None
+
+
+def _mark_done(job: Job, first: int, checksums: list[int], largest: list[int]) -> np.ndarray:
+    save(job.folder / "done" / f"{first}.npz", checksums=checksums, largest=largest)
+    return np.array(largest, int)

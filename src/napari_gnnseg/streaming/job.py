@@ -1,0 +1,48 @@
+"""All that a task needs to know of its run."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from napari_gnnseg.atomic import atomic
+from napari_gnnseg.graph import prior_at
+from napari_gnnseg.plan import Plan
+
+Tick = Callable[[], None]
+"""A task calls it often. It raises once the run has been cancelled."""
+
+
+@dataclass(frozen=True)
+class Job:
+    plan: Plan
+    detail: float
+    device: str
+    folder: Path
+    """Of the unfinished run. Every worker sees it."""
+    frames: Any
+    """A zarr array in the labels' shape, in which each frame's ids start from 1."""
+    levels: list[Any]
+    """The result's pyramid. With only one frame, its first level is ``frames``."""
+
+    @property
+    def prior(self) -> float:
+        return prior_at(self.detail, self.plan.prior)
+
+
+def save(path: Path, **arrays: Any) -> None:
+    """A task's last act, so that the file's presence says that it is done."""
+    with atomic(path) as partial:
+        np.savez(partial, **arrays)
+
+
+def save_table(path: Path, table: np.ndarray) -> None:
+    with atomic(path) as partial:
+        np.save(partial, table)
+
+
+def open_table(path: Path) -> np.ndarray:
+    """Only the entries that are used are read."""
+    return np.load(path, mmap_mode="r")

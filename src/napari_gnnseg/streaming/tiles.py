@@ -1,0 +1,121 @@
+"""The work on one block of a frame: its superpixels, its part of the region graph, and its labels."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from graph_ops.graphs import merge_edges
+from napari_gnnseg.boxes import Box, grown, shape_of, within
+from napari_gnnseg.formats.ome_zarr import open_array
+from napari_gnnseg.pipeline.blocks import ALIGNMENT
+from napari_gnnseg.pipeline.looking import Scale, in_pixels
+from napari_gnnseg.pipeline.regions import summarise
+from napari_gnnseg.pipeline.scale import resize
+from napari_gnnseg.pipeline.superpixels import BACKGROUND
+from napari_gnnseg.pipeline.upsample import upsample
+from napari_gnnseg.streaming.job import Job, Tick, open_table, save
+from napari_gnnseg.streaming.picture import Picture, matching
+
+# In cells: how far a boundary's place at full size depends on what is around it.
+_SNAP_REACH = 3
+_SIDES = {"first": 0, "last": -1}
+
+
+@dataclass(frozen=True)
+class Tiled:
+    """A frame in blocks, and the files of its unfinished work."""
+
+    picture: Picture
+    scale: Scale
+    folder: Path
+
+    def path(self, stage: str, block: int) -> Path:
+        return self.folder / stage / f"{block}.npz"
+
+    @property
+    def firsts(self) -> Path:
+        """A table of each block's first node, and last the number of all nodes."""
+        return self.folder / "firsts.npy"
+
+    @property
+    def objects(self) -> Path:
+        """A table of each node's label, and last a 0 for the background."""
+        return self.folder / "objects.npy"
+
+    def superpixels(self) -> Any:
+        """Numbered within each block. No chunk belongs to two blocks."""
+        sides = self.scale.blocks.sides
+        chunks = (ALIGNMENT, *sides[1:]) if len(sides) == 3 else sides
+        return open_array(self.folder / "superpixels", self.scale.grid, np.int32, chunks)
+
+
+def look(job: Job, item: tuple[Tiled, int], tick: Tick) -> None:
+    (frame, number), model = item, job.plan.network
+    assert model is not None
+    block, size = frame.scale.blocks[number], [model.config.stride * side for side in frame.scale.grid]
+    picture, holes = frame.picture.scaled(job.plan.source, size, in_pixels(block.outer, model.config))
+    part = summarise(block, frame.scale.evidence(model, picture, tick))
+    labels, known = part.superpixels, part.sums[:, 0]
+    if holes is not None:
+        shares = 1 - resize(holes, shape_of(block.outer))[block.inner] / np.float32(255)
+        known = np.bincount(labels.ravel() + 1, shares.ravel(), len(known) + 1)[1:]
+    frame.superpixels()[block.core] = labels
+    sides = {f"{name}{axis}": labels.take(at, axis) for axis in range(labels.ndim) for name, at in _SIDES.items()}
+    faces = {f"face{axis}": face for axis, face in part.faces.items()}
+    tables = {name: getattr(part, name) for name in ("sums", "descriptors", "pairs", "contacts")}
+    save(frame.path("look", number), count=len(known), known=known, **tables, **sides, **faces)
+
+
+def connect(job: Job, item: tuple[Tiled, int], tick: Tick) -> None:
+    """Number the block's edges among all nodes, and add those that lead into the next blocks."""
+    frame, number = item
+    firsts = open_table(frame.firsts)
+    with np.load(frame.path("look", number)) as own:
+        edges = [(*own["pairs"] + firsts[number], own["contacts"])]
+        for axis in (axis for axis in range(len(frame.scale.grid)) if f"face{axis}" in own):
+            following = frame.scale.blocks.after(number, axis)
+            with np.load(frame.path("look", following)) as other:
+                ends = (
+                    _among_all(own[f"last{axis}"], firsts[number]),
+                    _among_all(other[f"first{axis}"], firsts[following]),
+                )
+            edges.append((ends[0].ravel(), ends[1].ravel(), own[f"face{axis}"]))
+    pairs, contacts = merge_edges(*map(np.concatenate, zip(*edges, strict=True)))
+    save(frame.path("connect", number), pairs=pairs, contacts=contacts)
+
+
+def paint(job: Job, item: tuple[Tiled, Box], tick: Tick) -> None:
+    """Write the labels of a box of the frame's pixels."""
+    (frame, box), source = item, job.plan.source
+    grid, shape = frame.scale.grid, source.layout.space_shape
+    if grid == shape:
+        nodes = _nodes(frame, box)
+        missing = source.read(frame.picture.index, box, fourth=frame.picture.fourth)[1] if frame.picture.holes else None
+    else:
+        spans = zip(box, grid, shape, strict=True)
+        under = tuple(slice(s.start * cells // size, math.ceil(s.stop * cells / size)) for s, cells, size in spans)
+        cells, pixels = matching(grown(under, [1, _SNAP_REACH, _SNAP_REACH][-len(grid) :], grid), grid, shape)
+        picture, missing = frame.picture.read(source, pixels)
+        nodes = upsample(_nodes(frame, cells), picture)[within(box, pixels)]
+        missing = None if missing is None else missing[within(box, pixels)]
+    labels = open_table(frame.objects)[nodes]
+    if missing is not None:
+        labels[missing] = 0
+    at, labels = source.layout.place(frame.picture.index, labels, box)
+    job.frames[at] = labels
+
+
+def _nodes(frame: Tiled, box: Box) -> np.ndarray:
+    nodes, firsts, blocks = frame.superpixels()[box], open_table(frame.firsts), frame.scale.blocks
+    for number in blocks.touching(box):
+        spans = zip(blocks[number].core, box, strict=True)
+        shared = within(tuple(slice(max(a.start, b.start), min(a.stop, b.stop)) for a, b in spans), box)
+        nodes[shared] = _among_all(nodes[shared], firsts[number])
+    return nodes
+
+
+def _among_all(superpixels: np.ndarray, first: int) -> np.ndarray:
+    return np.where(superpixels == BACKGROUND, BACKGROUND, superpixels + int(first))

@@ -1,0 +1,141 @@
+"""Running a stage's tasks through Dask: on the active client, or else in threads here."""
+
+import hashlib
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
+from dataclasses import replace
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+import cloudpickle
+import dask
+import torch
+
+from napari_gnnseg.atomic import atomic
+from napari_gnnseg.devices import resolve_device
+from napari_gnnseg.memory import LIBRARIES, machine_memory
+from napari_gnnseg.models.model import ready_model
+from napari_gnnseg.progress import Report
+from napari_gnnseg.streaming.job import Job, Tick
+
+T = TypeVar("T")
+Task = Callable[[Job, Any, Tick], T]
+_POLL_SECONDS = 0.1
+_BYTES_PER_THREAD, _MOST_THREADS = 1_400_000_000, 16
+_loading = threading.Lock()
+
+
+def active_client() -> Any:
+    """The default ``distributed.Client``, or None."""
+    try:
+        return distributed.default_client() if (distributed := sys.modules.get("distributed")) else None
+    except ValueError:
+        return None
+
+
+class Workers:
+    def __init__(self, job: Job, report: Report) -> None:
+        self.job, self.report, self._client = job, report, active_client()
+        self.whole = (0, 1)
+        """Which of how many frames the stages are about, for the progress."""
+        if self._client is not None:
+            self._posted = _post(job)
+
+    def map(self, stage: str, task: Task[T], items: Sequence[Any], *, before: int = 0) -> list[T]:
+        """``task(job, item, tick)`` for each item. ``before`` more were done by an earlier run."""
+
+        def report(done: int) -> None:
+            total = before + len(items)
+            self.report(stage, self.whole[0] * total + before + done, self.whole[1] * total)
+
+        report(0)
+        found = (self._here if self._client is None else self._there)(task, items, report) if items else []
+        report(len(items))
+        return found
+
+    def _here(self, task: Task[T], items: Sequence[Any], report: Callable[[int], None]) -> list[T]:
+        cores, stop, done = torch.get_num_threads(), threading.Event(), list[None]()
+        room = (machine_memory() * 9 // 10 - LIBRARIES) // _BYTES_PER_THREAD
+        threads = max(min(cores, len(items), room, _MOST_THREADS), 1)
+
+        def tick() -> None:
+            if stop.is_set():
+                raise CancelledError
+
+        def run(item: Any) -> T:
+            tick()
+            found = task(self.job, item, tick)
+            done.append(None)
+            return found
+
+        tasks = [dask.delayed(partial(run, item))() for item in items]
+        try:
+            with (
+                ThreadPoolExecutor(threads, "gnnseg", torch.set_num_threads, (cores // threads,)) as pool,
+                ThreadPoolExecutor(1) as scheduler,
+            ):
+                try:
+                    answer = scheduler.submit(dask.compute, *tasks, scheduler="threads", pool=pool)
+                    while wait([answer], _POLL_SECONDS).not_done:
+                        report(len(done))
+                    return list(answer.result())
+                finally:
+                    stop.set()
+        finally:
+            torch.set_num_threads(cores)
+
+    def _there(self, task: Task[T], items: Sequence[Any], report: Callable[[int], None]) -> list[T]:
+        calls = [partial(_run_posted, self._posted, task, item) for item in items]
+        futures = self._client.compute([dask.delayed(call, name=task.__name__, pure=False)() for call in calls])
+        finished, failed, changed = list[Any](), list[Any](), threading.Event()
+
+        def note(future: Any) -> None:
+            (finished if future.status == "finished" else failed).append(future)
+            changed.set()
+
+        try:
+            for future in futures:
+                future.add_done_callback(note)
+            while len(finished) < len(futures):
+                changed.wait(_POLL_SECONDS)
+                changed.clear()
+                report(len(finished))
+                if failed:
+                    failed[0].result()  # Raises, unless the result was only lost with its worker.
+                    finished.append(failed.pop(0))
+            return self._client.gather(futures)
+        except CancelledError as error:
+            raise OSError(f"The Dask cluster gave up the work ({error}). Run it again to resume.") from error
+        finally:
+            if self._client.status == "running":
+                self._client.cancel(futures)
+
+
+def _post(job: Job) -> tuple[Path, str]:
+    """Through the run's folder, from which a worker that joins late or anew can fetch it too."""
+    try:
+        content = cloudpickle.dumps(job)
+    except TypeError as error:
+        raise TypeError(f"image cannot be sent to Dask's workers ({error}). Pass the path of its file.") from error
+    with atomic(path := job.folder / "job.pickle") as unfinished:
+        unfinished.write_bytes(content)
+    return path, hashlib.sha256(content).hexdigest()
+
+
+def _run_posted(posted: tuple[Path, str], task: Task[T], item: Any) -> T:
+    with _loading:
+        job = _fetch(*posted)
+    return task(job, item, lambda: None)
+
+
+@lru_cache(2)
+def _fetch(path: Path, digest: str) -> Job:
+    """Once for each worker, model and all. The digest comes from the client, so no other pickle is ever loaded."""
+    if not path.is_file() or hashlib.sha256(content := path.read_bytes()).hexdigest() != digest:
+        raise ValueError(f"A Dask worker does not see {path.parent}. Pass an out on a file system that all share.")
+    job = cloudpickle.loads(content)
+    network = job.plan.network and ready_model(job.plan.network, resolve_device(job.device))
+    return replace(job, plan=replace(job.plan, network=network))

@@ -1,0 +1,164 @@
+import json
+import os
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+import tifffile
+import zarr
+from napari.components import ViewerModel
+from numpy.testing import assert_array_equal
+from ome_zarr.io import parse_url
+from ome_zarr.reader import Reader
+from ome_zarr.writer import write_image
+
+import napari_gnnseg as gs
+from napari_gnnseg import layer_files
+from napari_gnnseg.cli import main
+from napari_gnnseg.files import open_image, read_image, write_labels
+from napari_gnnseg.formats import ome_zarr, tiff
+from napari_gnnseg.formats.image_file import ImageFile
+from napari_gnnseg.lazy import Stored
+from napari_gnnseg.movies import open_movie, write_video
+
+IDS = np.arange(2 * 3 * 100 * 120, dtype=np.uint32).reshape(2, 3, 100, 120)
+LABELS = ImageFile(IDS, "TZYX", {"Z": 2.0, "Y": 0.5, "X": 0.25}, "µm", interval=30.0)
+PUBLIC = {
+    "imagej/Fluorescence_example.tif": "CYX",
+    "imagej/rgb_3D_0.tiff": "ZYX",
+    "ome-tiff/multi-channel-z-series.ome.tif": "CZYX",
+    "ome-tiff/time-series.ome.tif": "TYX",
+    "ome-tiff/z-series.ome.tif": "ZYX",
+    "ome-zarr/image-02.zarr": "YX",
+    "ome-zarr/image-03.zarr": "ZYX",
+    "png16/basn0g16.png": None,
+    "png16/basn2c16.png": None,
+}
+
+
+def notes(file):
+    return file.axes, file.spacing, file.unit, file.interval
+
+
+@pytest.mark.parametrize("name", PUBLIC)
+def test_other_programs_files(name, tmp_path):
+    if not (path := Path(os.environ.get("GNNSEG_FORMATS", "absent")) / name).exists():
+        pytest.skip("GNNSEG_FORMATS does not name the folder of example files")
+    image = read_image(path)
+    assert image.axes == PUBLIC[name]
+    assert image.axes or image.data.max() > 255
+    assert (
+        main(["segment", str(path), "-o", str(tmp_path / "a.zarr"), "--diameter", str(70 * image.steps("X")[0])]) == 0
+    )
+    labels = open_image(tmp_path / "a.zarr")
+    assert labels.axes == (image.axes or "YX").replace("C", "")
+    assert (labels.steps(labels.axes), labels.unit) == (image.steps(labels.axes), image.unit)
+
+
+@pytest.mark.parametrize("name", ["é a.TIF", "é a.zarr", "é a.H5"])
+@pytest.mark.parametrize("lazy", [False, True])
+def test_ids_and_calibration_come_back(tmp_path, name, lazy):
+    write_labels(tmp_path / name, ImageFile(zarr.array(IDS), *notes(LABELS)[:3], interval=30.0) if lazy else LABELS)
+    found = read_image(tmp_path / name)
+    assert notes(found) == notes(LABELS)
+    assert_array_equal(found.data, IDS, strict=True)
+    assert [path.name for path in tmp_path.iterdir()] == [name]
+
+
+def test_the_reference_library_reads_our_pyramid(tmp_path, monkeypatch):
+    monkeypatch.setattr(ome_zarr, "_COARSEST", 40)
+    write_labels(tmp_path / "a.zarr", LABELS)
+    node = next(iter(Reader(parse_url(tmp_path / "a.zarr"))()))
+    assert [axis["name"] for axis in node.metadata["axes"]] == list("tzyx")
+    assert node.metadata["coordinateTransformations"][2][0]["scale"] == [30, 2, 2, 1]
+    assert_array_equal(node.data[2], IDS[..., ::4, ::4])
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("version", [2, 3])
+def test_we_read_the_reference_library_s_images(photo, tmp_path, version):
+    group = zarr.open_group(tmp_path / "a.zarr", mode="w", zarr_format=version)
+    options = {"fmt": pytest.importorskip("ome_zarr.format").FormatV04()} if version == 2 else {}
+    write_image(photo.transpose(2, 0, 1), group, axes="cyx", **options)
+    for image in (tmp_path / "a.zarr", zarr.open_group(tmp_path / "a.zarr")):
+        assert_array_equal(gs.segment(image), gs.segment(photo))
+
+
+@pytest.mark.parametrize("options", [{"byteorder": ">"}, {"compression": "lzw"}, {"tile": (32, 32), "ome": True}])
+def test_a_large_tiff_is_read_part_by_part(tmp_path, monkeypatch, options):
+    monkeypatch.setattr(tiff, "_SMALL", 1000)
+    tifffile.imwrite(tmp_path / "a.tif", IDS, photometric="minisblack", **options)
+    assert isinstance(data := open_image(tmp_path / "a.tif").data, Stored)
+    assert_array_equal(data[1, :, 40:70, ::3], IDS[1, :, 40:70, ::3])
+    write_labels(tmp_path / "b.tif", ImageFile(data, "TZYX"))
+    assert_array_equal(tifffile.imread(tmp_path / "b.tif"), IDS)
+
+
+def test_imagej_s_interval_and_a_unit_for_each_axis(tmp_path):
+    metadata = {"axes": "TZYX", "unit": "um", "zunit": "nm", "spacing": 2000, "finterval": 0.5, "tunit": "min"}
+    tifffile.imwrite(tmp_path / "a.tif", IDS.astype(np.uint16), imagej=True, resolution=(4, 2), metadata=metadata)
+    assert notes(read_image(tmp_path / "a.tif")) == ("TZYX", pytest.approx(LABELS.spacing), "µm", 30)
+
+
+def test_an_hdf5_file_of_several_datasets(photo, tmp_path, capsys):
+    with h5py.File(path := tmp_path / "a.h5", "w") as file:
+        tags = json.dumps({"axes": [{"key": key} for key in "cyx"]})
+        file.create_dataset("set/raw", data=photo.transpose(2, 0, 1)).attrs["axistags"] = tags
+        file["truth"] = IDS
+    assert main(["segment", str(path), "-o", str(tmp_path / "b.tif")]) == 1
+    assert "it holds set/raw, truth; name one, as in a.h5/set/raw" in capsys.readouterr().err
+    assert main(["segment", str(path / "set/raw"), "-o", str(path), "--overwrite"]) == 1
+    assert main(["segment", str(path / "set/raw"), "-o", str(tmp_path / "b.tif")]) == 0
+    assert main(["segment", str(tmp_path / "b.tif"), "-o", str(path), "--overwrite"]) == 1
+    assert_array_equal(tifffile.imread(tmp_path / "b.tif"), gs.segment(photo))
+    assert_array_equal(read_image(path / "truth").data, IDS)
+
+
+@pytest.mark.parametrize("name", ["a.h5", "a.zarr", "a.mp4"])
+def test_a_wrong_suffix_gets_one_line(tmp_path, capsys, name):
+    (tmp_path / name).write_text("not that")
+    assert main(["segment", str(tmp_path / name), "-o", str(tmp_path / "b.zarr")]) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert f"cannot read {tmp_path / name}" in line
+    assert len(list(tmp_path.iterdir())) == 1
+
+
+@pytest.fixture
+def video(tmp_path):
+    write_video(tmp_path / "a.mp4", (np.full((32, 48, 3), 20 * t, np.uint8) for t in range(12)), 25)
+    return tmp_path / "a.mp4"
+
+
+def test_a_video_s_frames_in_any_order(video):
+    frames = open_movie(video).data
+    whole = np.asarray(frames)
+    for index in (7, 7, 2, 11, -1, np.s_[3:9:2, :5], np.s_[..., 0], np.s_[4, 1:3], np.s_[5:5]):
+        assert_array_equal(frames[index], whole[index], strict=True)
+
+
+@pytest.mark.parametrize("name", ["a.tif", "a.zarr", "a.h5"])
+def test_napari_keeps_the_calibration(tmp_path, name):
+    viewer, geometry = ViewerModel(), {"scale": (30, 2, 0.5, 0.25), "units": ("s", "um", "um", "um")}
+    layer = viewer.add_labels(IDS, axis_labels=tuple("tzyx"), **geometry)
+    viewer.layers.save(str(tmp_path / name), plugin="napari-gnnseg")
+    (back,) = viewer.open(tmp_path / name, plugin="napari-gnnseg")
+    assert type(back) is type(layer)
+    assert (back.axis_labels, back.units, tuple(back.scale)) == (layer.axis_labels, layer.units, tuple(layer.scale))
+    assert_array_equal(back.data, IDS)
+
+
+@pytest.mark.parametrize("at_once", [0, 1 << 28])
+def test_napari_opens_movies_channels_and_pyramids(video, tmp_path, monkeypatch, at_once):
+    monkeypatch.setattr(layer_files, "_AT_ONCE", at_once)
+    monkeypatch.setattr(ome_zarr, "_COARSEST", 64)
+    viewer = ViewerModel()
+    (movie,) = viewer.open(video, plugin="napari-gnnseg")
+    assert (movie.rgb, movie.axis_labels, movie.data.shape) == (True, ("t", "y", "x"), (12, 32, 48, 3))
+    write_labels(tmp_path / "a.h5", ImageFile(IDS.astype(np.uint16), "CZYX", LABELS.spacing, "µm"))
+    channels = ViewerModel().open(tmp_path / "a.h5", plugin="napari-gnnseg")
+    assert [tuple(layer.scale) for layer in channels] == [(2, 0.5, 0.25)] * 2
+    write_labels(tmp_path / "a.zarr", LABELS)
+    (labels,) = ViewerModel().open(tmp_path / "a.zarr", plugin="napari-gnnseg")
+    assert labels.multiscale
+    assert isinstance(labels.data[0], Stored)
