@@ -9,6 +9,8 @@ from torch import Tensor
 
 from graph_ops.warping import Flow, Warp, warps_around
 
+_GPU_PIXELS = 1 << 26
+
 
 def spectral_filter(
     unary: Tensor,
@@ -66,13 +68,12 @@ def spectral_filter(
     """
     x = unary if start is None else start
     product = _operator(unary, pairwise, alpha, kernel, iterations, x, flow)
-    # Frame by frame, because a frame's fields fit in the processor's cache and a clip's do not.
-    strengths, frames, scale = [_power(s, p) for s in unary], list(x), x.new_ones(())
+    strengths, frames, scale = [_power(s, p) for s in _parts(unary, flow)], _parts(x, flow), x.new_ones(())
     for _ in range(iterations):
         frames = product(frames, scale, strengths)
         norm = torch.stack([torch.dot(frame.flatten(), frame.flatten()) for frame in frames]).sum()
         scale = norm.clamp(min=torch.finfo(norm.dtype).tiny).rsqrt()
-    return torch.stack(frames).mul_(scale)
+    return torch.stack(frames).mul_(scale).view(unary.shape)
 
 
 def spectral_vote(
@@ -104,18 +105,27 @@ def spectral_vote(
     product = _operator(unary, pairwise, alpha, kernel, iterations, x, flow)
     if unary.max() > 1:
         raise ValueError("unary has values above 1. Pass probabilities.")
-    inside, outside = [_power(s, p) for s in unary], [_power(1 - s, p) for s in unary]
-    frames, one, tiny = list(x), x.new_ones(()), torch.finfo(x.dtype).eps ** 2
+    inside, outside = [_power(s, p) for s in _parts(unary, flow)], [_power(1 - s, p) for s in _parts(unary, flow)]
+    frames, one, tiny = _parts(x, flow), x.new_ones(()), torch.finfo(x.dtype).eps ** 2
     for _ in range(iterations):
         shares = zip(product(frames, one, inside), product([1 - x for x in frames], one, outside), strict=True)
         frames = [(a / (a + b).clamp(min=tiny)).clamp(0, 1) for a, b in shares]
-    return torch.stack(frames)
+    return torch.stack(frames).view(unary.shape)
 
 
 def fuse_masks(masks: Tensor, weights: float | Sequence[float] | Tensor = 2.0, bias: float | Tensor = 0.0) -> Tensor:
     """One soft unary map from several tools' ``masks`` (T, C, ...): ``sigmoid(sum_c w_c (2 s_c - 1) + b)``."""
     votes = 2 * (masks if masks.is_floating_point() else masks.float()).movedim(1, -1) - 1
     return ((votes * torch.as_tensor(weights, dtype=votes.dtype, device=votes.device)).sum(-1) + bias).sigmoid()
+
+
+def _at_once(clip: Tensor, flow: Flow | None) -> bool:
+    """A CPU goes frame by frame, whose fields fit in its cache. A GPU would wait for so many small calls."""
+    return clip.device.type != "cpu" and flow is None and clip.numel() <= _GPU_PIXELS
+
+
+def _parts(clip: Tensor, flow: Flow | None) -> list[Tensor]:
+    return [clip] if _at_once(clip, flow) else list(clip)
 
 
 def _operator(
@@ -133,6 +143,8 @@ def _operator(
     weights = torch.as_tensor(alpha, dtype=unary.dtype, device=unary.device).flatten()
     sizes = [kernel] * unary.ndim if isinstance(kernel, int) else list(kernel)
     _check(unary, pairwise, weights, sizes, iterations, start, flow)
+    if _at_once(unary, flow):  # As one frame, in which time is an axis of space.
+        unary, pairwise, sizes = unary[None], pairwise.transpose(0, 1)[None], [1, *sizes]
     return partial(
         _multiply,
         features=pairwise.to(unary.dtype).unbind(),

@@ -5,7 +5,6 @@ import logging
 import sys
 from collections.abc import Sequence
 from importlib import import_module
-from importlib.metadata import version
 from pathlib import Path
 
 from napari_gnnseg.options import KINDS, METHODS, PROTOCOLS, WINDOW, shipped_models
@@ -28,9 +27,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 0
 
 
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object) -> None:  # type: ignore[override]
+        from importlib.metadata import version
+
+        print(version("napari-gnnseg"))
+        parser.exit()
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="gnnseg", description="Find the objects in an image.")
-    parser.add_argument("--version", action="version", version=version("napari-gnnseg"))
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(dest="command", required=True)
     models = shipped_models()
 
@@ -43,6 +50,8 @@ def _parser() -> argparse.ArgumentParser:
     refine = command("refine", "Clean any tool's masks of a movie over space and time.")
     train = command("train", "Adapt a model to your labels, or train a shipped one anew. Run it again to resume.")
     evaluate = command("evaluate", "Score a model, or saved results, on BSDS500, DAVIS or FBMS.")
+    info = command("info", "Report the versions, the device, the graph engine and the models.")
+    info.add_argument("--check", action="store_true", help="also compare the GPU with the CPU, and print throughput")
     for sub in (segment, evaluate):
         sub.add_argument("--model", help=f"{', '.join(models)} or a folder (default: photo for colour, or nuclei)")
         sub.add_argument("--method", choices=METHODS, help="the graph that is cut (default: the model's own)")

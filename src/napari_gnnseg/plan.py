@@ -1,7 +1,9 @@
 """What a call has asked for, checked: the model, the method and any maps of the caller's."""
 
 import logging
-from collections.abc import Sequence
+import math
+from collections.abc import Generator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -14,13 +16,17 @@ from napari_gnnseg.graph import SegmentationGraph
 from napari_gnnseg.inputs import Holed, Source
 from napari_gnnseg.models.model import Model, ready_model
 from napari_gnnseg.options import METHODS, MICROSCOPY_MODEL, PHOTO_MODEL, check_positive
+from napari_gnnseg.pipeline.batches import Encoded, encode_in_batches
 from napari_gnnseg.pipeline.intensities import to_picture
 from napari_gnnseg.pipeline.looking import Look, Step, check_flat, check_grid
 from napari_gnnseg.pipeline.own_maps import score_given
 from napari_gnnseg.pipeline.scored import Scored
 from napari_gnnseg.progress import Preview, Report
+from napari_gnnseg.threads import Tick, in_order, thread_count
 
 log = logging.getLogger("napari_gnnseg.api")
+# In pixels, and what a frame of so many needs.
+_SIDE_BY_SIDE, _BYTES_EACH = 1 << 22, 500_000_000
 
 
 @dataclass(frozen=True)
@@ -46,10 +52,15 @@ class Plan:
     def check_grid(self) -> None:
         check_grid(self.network, self.source.layout.space_shape, self.source.spacing, self.diameter, self.method)
 
-    def score(self, index: int, frame: Holed, step: Step) -> Scored:
+    def score(self, index: int, frame: Holed, step: Step, encoded: Encoded | None = None) -> Scored:
         network, given, spacing = self.network, self.given, self.source.spacing
-        picture = to_picture(*frame, sparse=network is not None and network.config.background)
-        look = None if network is None else Look(network, picture, spacing, self.diameter, step)
+        sparse = network is not None and network.config.background
+        picture = to_picture(*frame, sparse=sparse) if encoded is None else encoded.picture
+        look = (
+            None
+            if network is None
+            else Look(network, picture, spacing, self.diameter, step, encoded and encoded.levels)
+        )
         if look is not None and not given.has_any:
             return look.score(self.method)
         return score_given(given.cut(index), given.superpixels(index), look, picture, spacing, self.method, step)
@@ -68,12 +79,32 @@ class Plan:
             blocks = total
             report("segment", len(frames) * total + done, layout.count * total)
 
-        for index, frame in enumerate(self.source.frames()):
-            frames.append((scored := self.score(index, frame, step), frame[1]))
-            if preview is not None and layout.count > 1:
-                preview(*layout.place(index, scored.solve(self.prior, partial(step, 0, blocks))))
+        with closing(self._scored(step)) as found:
+            for index, (scored, missing) in enumerate(found):
+                frames.append((scored, missing))
+                if preview is not None and layout.count > 1:
+                    preview(*layout.place(index, scored.solve(self.prior, lambda: step(0, blocks))))
         report("segment", layout.count * blocks, layout.count * blocks)
         return SegmentationGraph(layout, self.source.spacing, frames, self.prior, self.name)
+
+    def _scored(self, step: Step) -> Generator[tuple[Scored, np.ndarray | None], None, None]:
+        """Frames of a moderate size share the cores. A GPU then works on some while the CPU works on others."""
+        layout, frames = self.source.layout, self.source.frames()
+        small = math.prod(layout.space_shape) <= _SIDE_BY_SIDE
+        threads = thread_count(layout.count, _BYTES_EACH) if small and self.method == "regions" else 1
+        batches = encode_in_batches(self.network, frames, self.source.spacing, self.diameter)
+        if threads == 1:
+            yield from ((self.score(n, frame, step, own), frame[1]) for n, (frame, own) in enumerate(batches))
+            return
+
+        def work(item: tuple[int, tuple[Holed, Encoded | None]], tick: Tick) -> tuple[Scored, np.ndarray | None]:
+            index, (frame, encoded) = item
+            return self.score(index, frame, lambda *_: tick(), encoded), frame[1]
+
+        with closing(in_order(work, enumerate(batches), threads, partial(step, 0, 1))) as found:
+            for _ in range(layout.count):
+                step(0, 1)
+                yield next(found)
 
 
 def make_plan(

@@ -20,10 +20,10 @@ def coffee() -> LayerData:
 
 def moving_objects() -> LayerData:
     """A cat's head and a coin that cross a lawn under a panning camera. The coin rests, and the cat passes a post."""
-    return [(_film()[0], {"name": "moving objects", "rgb": True, "axis_labels": ("t", "y", "x")}, "image")]
+    return [(film()[0], {"name": "moving objects", "rgb": True, "axis_labels": ("t", "y", "x")}, "image")]
 
 
-def _film(frames: int = 30) -> tuple[np.ndarray, np.ndarray]:
+def film(frames: int = 30) -> tuple[np.ndarray, np.ndarray]:
     """The movie of `moving_objects`, and its true labels. All its photographs are CC0 or in the public domain."""
     ground = (data.grass()[:240, :, None] * np.array([0.5, 0.75, 0.3])).astype(np.uint8)
     post = (data.brick()[:120, :24, None] * np.array([1.0, 0.7, 0.55])).astype(np.uint8)
@@ -59,7 +59,7 @@ def time_lapse() -> LayerData:
 
 def noisy_masks() -> LayerData:
     """`moving_objects` with masks that have holes, specks and a lost frame."""
-    rng, (movie, masks) = np.random.default_rng(3), _film()
+    rng, (movie, masks) = np.random.default_rng(3), film()
     for mask in masks:
         inside = np.argwhere(mask)
         for value, centres in ((0, rng.choice(inside, 3)), (rng.integers(1, 3), rng.integers(mask.shape, size=(4, 2)))):

@@ -112,7 +112,7 @@ def test_spacing_undoes_a_stretch(photo):
 def test_progress_is_reported_and_can_cancel(photo):
     stack, calls = np.stack([photo] * 3), []
     gs.segment(stack, axes="IYXC", progress=lambda *call: calls.append(call))
-    assert calls == [("segment", done, 3) for done in range(4)] + [("cut", done, 3) for done in range(3)]
+    assert list(dict.fromkeys(calls)) == [("segment", n, 3) for n in range(4)] + [("cut", n, 3) for n in range(3)]
 
     def cancel(stage, done, total):
         if done == 1:

@@ -94,7 +94,7 @@ def as_columns(pixels: np.ndarray) -> np.ndarray:
 
 
 def limits_of(sample: np.ndarray, ends: Callable[[], tuple[np.ndarray, int]], channels: int, *, sparse: bool) -> Limits:
-    """From a ``sample`` `as_columns`. If asked, ``ends`` gives at least the extremes of all values, and their number."""
+    """From a ``sample`` `as_columns`. If asked, ``ends`` gives at least all values' extremes, and their count."""
     if len(sample) == 0:
         sample = ends()[0]
     # This method ignores repetition, so grey saved as RGB has the range of the grey image.

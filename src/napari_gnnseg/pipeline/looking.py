@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from torch import Tensor
 
 from graph_ops import Grid, grid_graph
 from napari_gnnseg.boxes import Box
@@ -16,7 +17,7 @@ from napari_gnnseg.pipeline.blocks import Block, split
 from napari_gnnseg.pipeline.diameter import large_diameter
 from napari_gnnseg.pipeline.evidence import Evidence
 from napari_gnnseg.pipeline.map_stage import anisotropy, is_layered, run_map_stage
-from napari_gnnseg.pipeline.methods import by_pixels, by_regions, max_cells, stitch
+from napari_gnnseg.pipeline.methods import LIFTING_RADIUS, by_pixels, by_regions, max_cells, stitch
 from napari_gnnseg.pipeline.noise import denoised
 from napari_gnnseg.pipeline.pixel_stage import run_in_tiles
 from napari_gnnseg.pipeline.regions import join, summarise
@@ -62,12 +63,20 @@ class Scale:
         self._anisotropy = anisotropy(self.grid, steps)
         self.blocks = split(self.grid, scene=config.head == "gnn", layered=is_layered(self._anisotropy))
 
-    def evidence(self, model: Model, part: np.ndarray, tick: Callable[[], None], *, explicit: bool = False) -> Evidence:
+    def evidence(
+        self,
+        model: Model,
+        part: np.ndarray,
+        tick: Callable[[], None],
+        *,
+        explicit: bool = False,
+        levels: list[Tensor] | None = None,
+    ) -> Evidence:
         """In one block, whose ``part`` of the picture is at the model's scale."""
         if model.config.head != "gnn":
             return run_map_stage(model, part, self._anisotropy, tick)
         tick()
-        return run_in_tiles(model, part, grid_graph if explicit else Grid)
+        return run_in_tiles(model, part, grid_graph if explicit else Grid, levels)
 
 
 def in_pixels(box: Box, config: Config) -> Box:
@@ -77,13 +86,20 @@ def in_pixels(box: Box, config: Config) -> Box:
 
 class Look:
     def __init__(
-        self, model: Model, picture: np.ndarray, spacing: Sequence[float], diameter: float | None, step: Step
+        self,
+        model: Model,
+        picture: np.ndarray,
+        spacing: Sequence[float],
+        diameter: float | None,
+        step: Step,
+        levels: list[Tensor] | None = None,
     ) -> None:
+        """A picture of one block may come with its encoder's ``levels``."""
         if model.config.background and len(spacing) == 3:
             picture = denoised(picture, spacing)
         if diameter is None and model.config.scale == "objects":
             diameter = large_diameter(model, picture, spacing)
-        self._model, self._picture, self._step = model, picture, step
+        self._model, self._picture, self._step, self._levels = model, picture, step, levels
         self._scale = Scale(model.config, picture.shape[:-1], spacing, diameter)
         self.grid = self._scale.grid
         self._relief = np.empty(self.grid, np.uint8)
@@ -93,7 +109,7 @@ class Look:
         scaled = at_model_scale(self._picture, self.grid, model.config)
         for done, block in enumerate(blocks):
             part, tick = scaled[in_pixels(block.outer, model.config)], partial(self._step, done, len(blocks))
-            evidence = self._scale.evidence(model, part, tick, explicit=explicit)
+            evidence = self._scale.evidence(model, part, tick, explicit=explicit, levels=self._levels)
             self._relief[block.core] = relief_of(evidence.cut[int(evidence.layered) :, *block.inner])
             yield block, evidence
 
@@ -107,4 +123,10 @@ class Look:
             scored = by_regions(self._model, regions, upsample(superpixels, self._picture), self._scale.thickness)
             return replace(scored, relief=self._relief)
         blocks = self.blocks(explicit=self._model.device.type == "cpu")
-        return by_pixels(*stitch(self.grid, blocks), self._picture, self._step, lift=method == "lifted")
+        return by_pixels(
+            *stitch(self.grid, blocks),
+            self._picture,
+            self._step,
+            lift=LIFTING_RADIUS * (method == "lifted"),
+            device=self._model.device,
+        )

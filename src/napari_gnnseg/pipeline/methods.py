@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from scipy import ndimage
 
-from graph_ops import EdgeList, geodesic_lift, grid_graph
+from graph_ops import EdgeList, Grid, geodesic_lift, grid_graph
 from napari_gnnseg.models.model import Model
 from napari_gnnseg.models.region_net import Regions, pose
 from napari_gnnseg.pipeline.blocks import Block
@@ -18,8 +18,9 @@ from napari_gnnseg.pipeline.superpixels import divide
 from napari_gnnseg.pipeline.upsample import upsample
 
 _MAX_CELLS = {"regions": 1 << 23, "pixels": 1 << 22, "lifted": 1 << 20}
-_LIFTING_RADIUS = 3
+LIFTING_RADIUS = 3
 _OFF_CREST = 0.05
+_CPU = torch.device("cpu")
 
 
 def max_cells(method: str, *, scene: bool, ndim: int) -> int:
@@ -73,18 +74,27 @@ def stitch(grid: Sequence[int], blocks: Iterable[tuple[Block, Evidence]]) -> tup
 
 
 def by_pixels(
-    cut: np.ndarray, inside: np.ndarray | None, picture: np.ndarray, step: Callable[[int, int], None], *, lift: bool
+    cut: np.ndarray,
+    inside: np.ndarray | None,
+    picture: np.ndarray,
+    step: Callable[[int, int], None],
+    *,
+    lift: int,
+    device: torch.device = _CPU,
 ) -> Scored:
-    """The pixel grid with the probabilities ``cut`` (ndim, *grid), and its geodesic lifting if asked for."""
+    """The pixel grid with the probabilities ``cut`` (ndim, *grid), and its geodesic lifting at the radius ``lift``."""
     grid = cut.shape[1:]
     graph = grid_graph(grid)
     thin = [np.delete(_thin(plane, axis), -1, axis).ravel() for axis, plane in enumerate(cut)]
     probability = torch.from_numpy(np.concatenate(thin))
     if inside is not None:
         probability[torch.ne(*(torch.from_numpy(inside.ravel())[end] for end in graph.edges()))] = 1
-    lifted = (
-        Edges(*geodesic_lift(graph, probability, radius=_LIFTING_RADIUS, tick=partial(step, 0, 1))) if lift else None
-    )
+    lifted = None
+    if lift:
+        far, chance = geodesic_lift(
+            graph if device == _CPU else Grid(grid), probability.to(device), radius=lift, tick=partial(step, 0, 1)
+        )
+        lifted = Edges(far, chance.cpu())
     paint = partial(_paint_cells, grid, inside, picture)
     return Scored(Edges(graph, probability), lifted, paint, None if inside is None else inside.ravel(), len(grid))
 

@@ -14,7 +14,7 @@ from graph_ops.graphs import contacts
 from napari_gnnseg.pipeline.blocks import Block, split
 from napari_gnnseg.pipeline.evidence import Evidence
 from napari_gnnseg.pipeline.looking import Look, Step
-from napari_gnnseg.pipeline.methods import by_pixels, painter, stitch
+from napari_gnnseg.pipeline.methods import LIFTING_RADIUS, by_pixels, painter, stitch
 from napari_gnnseg.pipeline.regions import join, summarise
 from napari_gnnseg.pipeline.scale import resize
 from napari_gnnseg.pipeline.scored import Edges, Scored, relief_of
@@ -55,7 +55,7 @@ def score_given(
     # A thick boundary would fall into single pixels, so only its watershed line is kept.
     labels = _watershed(cut, inside, spacing, step)
     cut = cut * [np.diff(labels, axis=axis, append=0) != 0 for axis in range(len(cut))]
-    return by_pixels(cut, inside, picture, step, lift=method == "lifted")
+    return by_pixels(cut, inside, picture, step, lift=LIFTING_RADIUS * (method == "lifted"))
 
 
 def _cuts_of_model(look: Look, shape: Sequence[int]) -> tuple[np.ndarray, np.ndarray | None]:

@@ -37,10 +37,12 @@ def run_pixel_stage(
     return Evidence(cut, colour_maps(colours), described)
 
 
-def run_in_tiles(model: Model, picture: np.ndarray, graph_of: Callable[[tuple[int, ...]], Graph]) -> Evidence:
+def run_in_tiles(
+    model: Model, picture: np.ndarray, graph_of: Callable[[tuple[int, ...]], Graph], levels: list[Tensor] | None = None
+) -> Evidence:
     """`run_pixel_stage`, on each half of ``picture`` in turn if the GPU's memory runs out."""
     try:
-        return run_pixel_stage(model, picture, graph_of=graph_of)
+        return run_pixel_stage(model, picture, graph_of=graph_of, levels=levels)
     except torch.OutOfMemoryError as error:
         axis, tiles = halves([side // STRIDE for side in picture.shape[:2]], SCENE[1], error)
     cuts, maps, descriptors = [], [], []

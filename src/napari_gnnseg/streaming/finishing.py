@@ -6,8 +6,9 @@ import numpy as np
 
 from napari_gnnseg.boxes import Box, boxes
 from napari_gnnseg.formats.ome_zarr import shrink
-from napari_gnnseg.streaming.job import Job, Tick, open_table, save_table
+from napari_gnnseg.streaming.job import Job, open_table, save_table
 from napari_gnnseg.streaming.workers import Workers
+from napari_gnnseg.threads import Tick
 from napari_gnnseg.tracking.linking import Step, link, steps_of
 from napari_gnnseg.tracking.objects import Sums
 

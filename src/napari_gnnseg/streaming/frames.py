@@ -12,11 +12,12 @@ from napari_gnnseg.layout import Layout
 from napari_gnnseg.memory import check_memory
 from napari_gnnseg.pipeline.looking import Scale
 from napari_gnnseg.plan import Plan
-from napari_gnnseg.streaming.job import Job, Tick, save, save_table
+from napari_gnnseg.streaming.job import Job, save, save_table
 from napari_gnnseg.streaming.solving import contract, solve
 from napari_gnnseg.streaming.survey import survey
 from napari_gnnseg.streaming.tiles import Tiled, connect, look, paint
 from napari_gnnseg.streaming.workers import Workers
+from napari_gnnseg.threads import Tick
 
 WHOLE = 1 << 24
 """The most pixels in a frame that is one task."""

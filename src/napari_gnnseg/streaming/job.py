@@ -1,6 +1,5 @@
 """All that a task needs to know of its run."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,9 +9,6 @@ import numpy as np
 from napari_gnnseg.atomic import atomic
 from napari_gnnseg.graph import prior_at
 from napari_gnnseg.plan import Plan
-
-Tick = Callable[[], None]
-"""A task calls it often. It raises once the run has been cancelled."""
 
 
 @dataclass(frozen=True)

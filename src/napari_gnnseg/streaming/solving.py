@@ -1,7 +1,7 @@
 """One multicut for a frame whose region graph is spread over blocks.
 
-Each block's edges are scored, and cut, together with a margin of the blocks around. What stays together even at a
-higher detail is contracted into pieces. The graph of all the pieces, with the summed costs, is then solved as one.
+Each block's edges are scored together with a margin of the blocks around. In a large graph they are also cut there,
+and what stays together even at a higher detail is contracted into pieces. Then all is solved as one.
 """
 
 from collections.abc import Callable
@@ -19,9 +19,10 @@ from napari_gnnseg.models.region_net import Regions
 from napari_gnnseg.pipeline.map_stage import FOREGROUND_MEAN
 from napari_gnnseg.pipeline.methods import score_regions
 from napari_gnnseg.pipeline.regions import means
-from napari_gnnseg.pipeline.scored import Scored, are_objects, are_seen
-from napari_gnnseg.streaming.job import Job, Tick, open_table, save
+from napari_gnnseg.pipeline.scored import Edges, Scored, are_objects, are_seen
+from napari_gnnseg.streaming.job import Job, open_table, save
 from napari_gnnseg.streaming.tiles import Tiled
+from napari_gnnseg.threads import Tick
 
 # In hops, by the model's head: past its longest lifted edge by more than its rounds.
 _MARGIN = {"maps": 6, "gnn": 20}
@@ -29,6 +30,8 @@ _CAUTION = 0.5
 """Added to the prior's logit for the cut that decides the pieces."""
 _KINDS = ("base", "lifted")
 BYTES_PER_EDGE = 400
+MOST_NODES = 1 << 17
+"""A graph of up to so many is solved as it is."""
 
 
 def contract(job: Job, item: tuple[Tiled, int], tick: Tick) -> int:
@@ -39,13 +42,7 @@ def contract(job: Job, item: tuple[Tiled, int], tick: Tick) -> int:
     nodes, regions = _surroundings(frame, number, _MARGIN[model.config.head])
     own, edges = (first <= nodes) & (nodes < stop), score_regions(model, regions)
     tick()
-    segments = Scored(*edges, np.asarray).segments(float(expit(logit(job.prior) + _CAUTION)), None)
-    u, v = regions.pairs.numpy()
-    inner = own[u] & own[v] & (segments[u] == segments[v])
-    graph = sparse.coo_array(
-        (np.ones(inner.sum(), bool), (nodes[u[inner]] - first, nodes[v[inner]] - first)), (stop - first,) * 2
-    )
-    pieces = sparse.csgraph.connected_components(graph, directed=False)[1]
+    pieces = _pieces(edges, own, job.prior) if open_table(frame.firsts)[-1] > MOST_NODES else np.arange(stop - first)
     heads = np.unique(pieces, return_index=True)[1] + first
     named, found = nodes.copy(), {}
     named[own] = heads[pieces]
@@ -58,6 +55,15 @@ def contract(job: Job, item: tuple[Tiled, int], tick: Tick) -> int:
     sums = np.column_stack([np.bincount(pieces, one) for one in values])
     save(frame.path("contract", number), pieces=pieces, sums=sums, **found)
     return sum(found[kind].shape[1] for kind in _KINDS)
+
+
+def _pieces(edges: tuple[Edges, Edges], own: np.ndarray, prior: float) -> np.ndarray:
+    """For each of the block's ``own`` nodes."""
+    segments = Scored(*edges, np.asarray).segments(float(expit(logit(prior) + _CAUTION)), None)
+    u, v = (ends.numpy() for ends in edges[0].graph.edges())
+    joined = own[u] & own[v] & (segments[u] == segments[v])
+    graph = sparse.coo_array((joined[joined], (u[joined], v[joined])), (len(own),) * 2)
+    return np.unique(sparse.csgraph.connected_components(graph, directed=False)[1][own], return_inverse=True)[1]
 
 
 def _surroundings(frame: Tiled, number: int, hops: int) -> tuple[np.ndarray, Regions]:

@@ -15,9 +15,10 @@ from napari_gnnseg.inputs import Holed
 from napari_gnnseg.pipeline.diameter import PLANES, large_diameter
 from napari_gnnseg.pipeline.intensities import RAREST, Limits, as_columns, limits_of, sample_step, to_picture
 from napari_gnnseg.pipeline.noise import blur_for, row_step
-from napari_gnnseg.streaming.job import Job, Tick
+from napari_gnnseg.streaming.job import Job
 from napari_gnnseg.streaming.picture import Picture
 from napari_gnnseg.streaming.workers import Workers
+from napari_gnnseg.threads import Tick
 
 # The objects' size is judged in a window of this side, around the box with the most contrast.
 _WINDOW = {2: 4096, 3: 2048}

@@ -16,8 +16,9 @@ from napari_gnnseg.pipeline.regions import summarise
 from napari_gnnseg.pipeline.scale import resize
 from napari_gnnseg.pipeline.superpixels import BACKGROUND
 from napari_gnnseg.pipeline.upsample import upsample
-from napari_gnnseg.streaming.job import Job, Tick, open_table, save
+from napari_gnnseg.streaming.job import Job, open_table, save
 from napari_gnnseg.streaming.picture import Picture, matching
+from napari_gnnseg.threads import Tick
 
 # In cells: how far a boundary's place at full size depends on what is around it.
 _SNAP_REACH = 3

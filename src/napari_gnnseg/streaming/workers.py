@@ -4,7 +4,7 @@ import hashlib
 import sys
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
@@ -12,19 +12,18 @@ from typing import Any, TypeVar
 
 import cloudpickle
 import dask
-import torch
 
 from napari_gnnseg.atomic import atomic
 from napari_gnnseg.devices import resolve_device
-from napari_gnnseg.memory import LIBRARIES, machine_memory
 from napari_gnnseg.models.model import ready_model
 from napari_gnnseg.progress import Report
-from napari_gnnseg.streaming.job import Job, Tick
+from napari_gnnseg.streaming.job import Job
+from napari_gnnseg.threads import Tick, pool_of, result_of, thread_count
 
 T = TypeVar("T")
 Task = Callable[[Job, Any, Tick], T]
 _POLL_SECONDS = 0.1
-_BYTES_PER_THREAD, _MOST_THREADS = 1_400_000_000, 16
+_BYTES_PER_THREAD = 1_400_000_000
 _loading = threading.Lock()
 
 
@@ -57,35 +56,19 @@ class Workers:
         return found
 
     def _here(self, task: Task[T], items: Sequence[Any], report: Callable[[int], None]) -> list[T]:
-        cores, stop, done = torch.get_num_threads(), threading.Event(), list[None]()
-        room = (machine_memory() * 9 // 10 - LIBRARIES) // _BYTES_PER_THREAD
-        threads = max(min(cores, len(items), room, _MOST_THREADS), 1)
+        done: list[None] = []
+        # The scheduler is left last, after the tasks have been told to stop.
+        with ThreadPoolExecutor(1) as scheduler, pool_of(thread_count(len(items), _BYTES_PER_THREAD)) as (pool, tick):
 
-        def tick() -> None:
-            if stop.is_set():
-                raise CancelledError
+            def run(item: Any) -> T:
+                tick()
+                found = task(self.job, item, tick)
+                done.append(None)
+                return found
 
-        def run(item: Any) -> T:
-            tick()
-            found = task(self.job, item, tick)
-            done.append(None)
-            return found
-
-        tasks = [dask.delayed(partial(run, item))() for item in items]
-        try:
-            with (
-                ThreadPoolExecutor(threads, "gnnseg", torch.set_num_threads, (cores // threads,)) as pool,
-                ThreadPoolExecutor(1) as scheduler,
-            ):
-                try:
-                    answer = scheduler.submit(dask.compute, *tasks, scheduler="threads", pool=pool)
-                    while wait([answer], _POLL_SECONDS).not_done:
-                        report(len(done))
-                    return list(answer.result())
-                finally:
-                    stop.set()
-        finally:
-            torch.set_num_threads(cores)
+            tasks = [dask.delayed(partial(run, item))() for item in items]
+            answer = scheduler.submit(dask.compute, *tasks, scheduler="threads", pool=pool)
+            return list(result_of(answer, lambda: report(len(done))))
 
     def _there(self, task: Task[T], items: Sequence[Any], report: Callable[[int], None]) -> list[T]:
         calls = [partial(_run_posted, self._posted, task, item) for item in items]

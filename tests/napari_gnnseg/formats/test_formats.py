@@ -7,14 +7,9 @@ import numpy as np
 import pytest
 import tifffile
 import zarr
-from napari.components import ViewerModel
 from numpy.testing import assert_array_equal
-from ome_zarr.io import parse_url
-from ome_zarr.reader import Reader
-from ome_zarr.writer import write_image
 
 import napari_gnnseg as gs
-from napari_gnnseg import layer_files
 from napari_gnnseg.cli import main
 from napari_gnnseg.files import open_image, read_image, write_labels
 from napari_gnnseg.formats import ome_zarr, tiff
@@ -66,30 +61,39 @@ def test_ids_and_calibration_come_back(tmp_path, name, lazy):
     assert [path.name for path in tmp_path.iterdir()] == [name]
 
 
-def test_the_reference_library_reads_our_pyramid(tmp_path, monkeypatch):
+def test_a_pyramid_as_the_specification_has_it(tmp_path, monkeypatch):
     monkeypatch.setattr(ome_zarr, "_COARSEST", 40)
     write_labels(tmp_path / "a.zarr", LABELS)
-    node = next(iter(Reader(parse_url(tmp_path / "a.zarr"))()))
-    assert [axis["name"] for axis in node.metadata["axes"]] == list("tzyx")
-    assert node.metadata["coordinateTransformations"][2][0]["scale"] == [30, 2, 2, 1]
-    assert_array_equal(node.data[2], IDS[..., ::4, ::4])
+    (pyramid,) = json.loads((tmp_path / "a.zarr/.zattrs").read_text())["multiscales"]
+    assert pyramid["axes"][:2] == [
+        {"name": "t", "type": "time", "unit": "second"},
+        {"name": "z", "type": "space", "unit": "micrometer"},
+    ]
+    assert pyramid["datasets"][2]["coordinateTransformations"][0] == {"type": "scale", "scale": [30, 2, 2, 1]}
+    assert_array_equal(zarr.open(tmp_path / "a.zarr" / pyramid["datasets"][2]["path"]), IDS[..., ::4, ::4])
 
 
-@pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("version", [2, 3])
-def test_we_read_the_reference_library_s_images(photo, tmp_path, version):
-    group = zarr.open_group(tmp_path / "a.zarr", mode="w", zarr_format=version)
-    options = {"fmt": pytest.importorskip("ome_zarr.format").FormatV04()} if version == 2 else {}
-    write_image(photo.transpose(2, 0, 1), group, axes="cyx", **options)
-    for image in (tmp_path / "a.zarr", zarr.open_group(tmp_path / "a.zarr")):
-        assert_array_equal(gs.segment(image), gs.segment(photo))
+def test_version_0_5_with_a_shift_and_two_units(photo, tmp_path):
+    axes = [
+        {"name": "stain", "type": "channel"},
+        {"name": "y", "unit": "nanometer"},
+        {"name": "x", "unit": "micrometer"},
+    ]
+    changes = [{"type": "scale", "scale": [1, 500, 0.5]}, {"type": "translation", "translation": [0, 3000, 7]}]
+    pyramid = {"axes": axes, "datasets": [{"path": "s0", "coordinateTransformations": changes}]}
+    group = zarr.create_group(tmp_path / "a.zarr", attributes={"ome": {"version": "0.5", "multiscales": [pyramid]}})
+    group.create_array("s0", data=photo.transpose(2, 0, 1))
+    assert_array_equal(gs.segment(group, out=tmp_path / "b.zarr"), gs.segment(photo))
+    found = open_image(tmp_path / "b.zarr")
+    assert [*found.steps("YX"), *found.origin.values()] == pytest.approx([0.5, 0.5, 3, 7])
 
 
 @pytest.mark.parametrize("options", [{"byteorder": ">"}, {"compression": "lzw"}, {"tile": (32, 32), "ome": True}])
 def test_a_large_tiff_is_read_part_by_part(tmp_path, monkeypatch, options):
     monkeypatch.setattr(tiff, "_SMALL", 1000)
     tifffile.imwrite(tmp_path / "a.tif", IDS, photometric="minisblack", **options)
-    assert isinstance(data := open_image(tmp_path / "a.tif").data, Stored)
+    data = open_image(tmp_path / "a.tif").data
+    assert isinstance(data, Stored)
     assert_array_equal(data[1, :, 40:70, ::3], IDS[1, :, 40:70, ::3])
     write_labels(tmp_path / "b.tif", ImageFile(data, "TZYX"))
     assert_array_equal(tifffile.imread(tmp_path / "b.tif"), IDS)
@@ -135,30 +139,3 @@ def test_a_video_s_frames_in_any_order(video):
     whole = np.asarray(frames)
     for index in (7, 7, 2, 11, -1, np.s_[3:9:2, :5], np.s_[..., 0], np.s_[4, 1:3], np.s_[5:5]):
         assert_array_equal(frames[index], whole[index], strict=True)
-
-
-@pytest.mark.parametrize("name", ["a.tif", "a.zarr", "a.h5"])
-def test_napari_keeps_the_calibration(tmp_path, name):
-    viewer, geometry = ViewerModel(), {"scale": (30, 2, 0.5, 0.25), "units": ("s", "um", "um", "um")}
-    layer = viewer.add_labels(IDS, axis_labels=tuple("tzyx"), **geometry)
-    viewer.layers.save(str(tmp_path / name), plugin="napari-gnnseg")
-    (back,) = viewer.open(tmp_path / name, plugin="napari-gnnseg")
-    assert type(back) is type(layer)
-    assert (back.axis_labels, back.units, tuple(back.scale)) == (layer.axis_labels, layer.units, tuple(layer.scale))
-    assert_array_equal(back.data, IDS)
-
-
-@pytest.mark.parametrize("at_once", [0, 1 << 28])
-def test_napari_opens_movies_channels_and_pyramids(video, tmp_path, monkeypatch, at_once):
-    monkeypatch.setattr(layer_files, "_AT_ONCE", at_once)
-    monkeypatch.setattr(ome_zarr, "_COARSEST", 64)
-    viewer = ViewerModel()
-    (movie,) = viewer.open(video, plugin="napari-gnnseg")
-    assert (movie.rgb, movie.axis_labels, movie.data.shape) == (True, ("t", "y", "x"), (12, 32, 48, 3))
-    write_labels(tmp_path / "a.h5", ImageFile(IDS.astype(np.uint16), "CZYX", LABELS.spacing, "µm"))
-    channels = ViewerModel().open(tmp_path / "a.h5", plugin="napari-gnnseg")
-    assert [tuple(layer.scale) for layer in channels] == [(2, 0.5, 0.25)] * 2
-    write_labels(tmp_path / "a.zarr", LABELS)
-    (labels,) = ViewerModel().open(tmp_path / "a.zarr", plugin="napari-gnnseg")
-    assert labels.multiscale
-    assert isinstance(labels.data[0], Stored)

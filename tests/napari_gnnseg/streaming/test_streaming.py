@@ -19,7 +19,7 @@ from napari_gnnseg.files import read_image
 from napari_gnnseg.metrics.regions import region_scores
 from napari_gnnseg.models.model import Model
 from napari_gnnseg.pipeline import blocks
-from napari_gnnseg.streaming import frames
+from napari_gnnseg.streaming import frames, solving
 
 pytestmark = pytest.mark.usefixtures("small_blocks", "small_boxes")
 
@@ -57,6 +57,15 @@ def test_cells_that_fill_space(draw_cells, shape, spacing):
     options = {"axes": "ZYX"[-len(shape) :], "spacing": spacing, "model": "membranes"}
     image = draw_cells(shape, 22)[0]
     assert_alike(streamed(image, **options), gs.segment(image, **options))
+
+
+def test_a_large_graph_is_contracted_first(draw_cells, monkeypatch):
+    image, sizes, solve = draw_cells((250, 250), 45)[0], [], solving.lifted_multicut
+    monkeypatch.setattr(solving, "lifted_multicut", lambda *x, tick: sizes.append(x[0].num_nodes()) or solve(*x))
+    expected = streamed(image, model="membranes")
+    monkeypatch.setattr(solving, "MOST_NODES", 0)
+    assert_alike(streamed(image, model="membranes"), expected)
+    assert sizes[1] < 0.8 * sizes[0]
 
 
 def test_large_objects_are_looked_at_on_a_coarser_grid(draw_nuclei):
@@ -168,7 +177,7 @@ def test_what_is_at_out_is_safe(field, tmp_path):
         with pytest.raises(ValueError, match="Another run"):
             gs.segment(image, out=tmp_path / "b.zarr")
 
-    assert gs.segment(image, out=tmp_path / "b.zarr", progress=again)[:].max() == 1
+    assert gs.segment(image, out=tmp_path / "b.zarr", progress=again)[:].max() == 4
 
 
 @pytest.mark.parametrize("name", ["a.tif", "a.h5", "a.zarr"])

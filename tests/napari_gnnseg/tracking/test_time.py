@@ -11,7 +11,7 @@ from napari_gnnseg.cli import main
 from napari_gnnseg.tracking.linking import link, steps_of
 
 
-def linked(frames):
+def tables(frames):
     return link(steps_of(frames), frames[0].shape, (1, 1))
 
 
@@ -69,7 +69,7 @@ def test_clips_along_i_share_no_id_in_any_order_of_axes(division):
 
 def linked(draw_nuclei, paths, radius, shape=(80, 160)):
     frames = [draw_nuclei(shape, centres, radius)[1] for centres in paths]
-    return ids_at([table[frame] for table, frame in zip(linked(frames), frames, strict=True)], paths)
+    return ids_at([table[frame] for table, frame in zip(tables(frames), frames, strict=True)], paths)
 
 
 def test_fast_objects_pass_each_other(draw_nuclei):
@@ -120,7 +120,7 @@ def test_the_command_reads_time_and_spacing_and_writes_a_table(division, tmp_pat
 
 def test_a_cell_that_comes_in_behind_another_is_no_daughter(draw_nuclei):
     frames = [draw_nuclei((64, 96), [(30, 11 + 6 * t), (32, 6 * t - 8)], 8)[1] for t in range(6)]
-    assert [table[1] for table in linked(frames)] == [1] * 6
+    assert [table[1] for table in tables(frames)] == [1] * 6
 
 
 @pytest.mark.parametrize("case", ["fast", "empty frame", "late sister"])
@@ -130,7 +130,7 @@ def test_harder_divisions(draw_nuclei, case):
         centres = [(40, 20 + speed * t)] if t < 4 else [(30, 20 + speed * t), (50, 20 + speed * t)]
         count = {"fast": 2, "empty frame": 0, "late sister": 1}[case] if t == 4 else 2
         frames.append(draw_nuclei((80, 160), centres[:count], 10 if t < 4 else 7)[1])
-    labels = np.stack([table[frame] for table, frame in zip(linked(frames), frames, strict=True)])
+    labels = np.stack([table[frame] for table, frame in zip(tables(frames), frames, strict=True)])
     assert gs.tracks(labels)[1] == {2: [1], 3: [1]}
 
 

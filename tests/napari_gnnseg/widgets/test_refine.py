@@ -51,3 +51,13 @@ def test_run_is_off_and_says_why(viewer, widget, moving_disc):
     assert widget.run.enabled
     widget.axes.value = "ZYX"
     assert "must be T" in widget.reading.value
+
+
+def test_before_and_after_and_the_change_in_each_frame(viewer, widget, run, moving_disc):
+    masks = moving_disc()
+    masks[5] = False
+    layer, result = viewer.add_labels(masks), run()
+    assert (layer.visible, result.visible) == (False, True)
+    widget.view.value = widget.view.choices[0]
+    assert (layer.visible, result.visible) == (True, False)
+    assert np.argmax(widget.plot.values) == 5

@@ -185,3 +185,19 @@ def test_an_error_is_shown_and_leaves_earlier_results(viewer, widget, run, photo
     second = run()
     assert second is not first
     assert_array_equal(second.data, first.data)
+
+
+def test_labels_stream_to_disk_and_are_shown_from_there(viewer, widget, qtbot, photo, tmp_path):
+    huge = viewer.add_image(np.broadcast_to(np.uint8(0), (1400, 2200, 2500)), axis_labels=tuple("zyx"))
+    assert (widget.run.enabled, widget.preview.enabled) == (False, True)
+    assert "155 GB" in widget.reading.value
+    assert "Stream to" in widget.reading.value
+    viewer.layers.remove(huge)
+    viewer.add_image(photo, scale=(2, 2), units=("nm", "nm"))
+    widget.out.value = tmp_path / "labels.zarr"
+    widget.run.native.click()
+    qtbot.waitUntil(lambda: len(viewer.layers) == 2, timeout=60_000)
+    assert not isinstance(viewer.layers[1].data, np.ndarray)
+    assert_array_equal(viewer.layers[1].data, gs.segment(photo))
+    (opened,) = viewer.open(tmp_path / "labels.zarr", plugin="napari-gnnseg")
+    assert (tuple(opened.scale), opened.units) == ((2, 2), viewer.layers[0].units)

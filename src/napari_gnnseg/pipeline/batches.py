@@ -1,0 +1,48 @@
+"""Encoding several photographs at once, for one by itself leaves most of a GPU idle."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from napari_gnnseg.devices import fast_precision
+from napari_gnnseg.inputs import Holed
+from napari_gnnseg.models.model import Model
+from napari_gnnseg.pipeline.intensities import to_picture
+from napari_gnnseg.pipeline.looking import Scale
+from napari_gnnseg.pipeline.scale import at_model_scale
+
+_BATCH = 8
+
+
+class Encoded(NamedTuple):
+    picture: np.ndarray
+    levels: list[Tensor]
+
+
+def encode_in_batches(
+    model: Model | None, frames: Iterator[Holed], spacing: Sequence[float], diameter: float | None
+) -> Iterator[tuple[Holed, Encoded | None]]:
+    """Each frame; with its features, if it is one block of a scene and the model is on a GPU."""
+    while model is not None and model.config.head == "gnn" and model.device.type != "cpu":
+        if not (batch := list(islice(frames, _BATCH))):
+            return
+        scale = Scale(model.config, batch[0][0].shape[:2], spacing, diameter)
+        if len(batch) == 1 or len(scale.blocks) > 1 or (found := _encode(model, batch, scale.grid)) is None:
+            yield from ((frame, None) for frame in batch)
+            break
+        yield from zip(batch, found, strict=True)
+    yield from ((frame, None) for frame in frames)
+
+
+def _encode(model: Model, batch: Sequence[Holed], grid: Sequence[int]) -> list[Encoded] | None:
+    pictures = [to_picture(*frame) for frame in batch]
+    try:
+        with torch.inference_mode(), fast_precision(model.device):
+            levels = model.encoder(model.prepare(np.stack([at_model_scale(x, grid, model.config) for x in pictures])))
+    except torch.OutOfMemoryError:
+        return None
+    return [Encoded(picture, [level[n : n + 1] for level in levels]) for n, picture in enumerate(pictures)]

@@ -1,0 +1,173 @@
+"""The model for movies, on the sample movie and on made-up ones."""
+
+import numpy as np
+import pytest
+import skimage.data
+import tifffile
+from numpy.testing import assert_array_equal
+from PIL import Image
+
+import napari_gnnseg as gs
+from napari_gnnseg.cli import main
+from napari_gnnseg.metrics.masks import jaccard
+from napari_gnnseg.movies import open_movie, write_video
+from napari_gnnseg.samples import film
+
+
+@pytest.fixture(scope="module", autouse=True)
+def encoders():
+    try:
+        gs.segment(np.zeros((1, 8, 8, 3)), axes="TYXC", model="video")
+    except OSError:
+        pytest.skip("the encoders cannot be downloaded")
+
+
+def segment(movie, axes="TYXC", **options):
+    """At the movie's own size, which is quick."""
+    return gs.segment(movie, axes=axes, model="video", diameter=120, **options)
+
+
+def id_of(labels, mask):
+    return np.bincount(labels[mask]).argmax()
+
+
+@pytest.fixture(scope="module")
+def sample():
+    movie, truth = film()
+    return truth, gs.build_graph(movie, axes="TYXC", model="video", diameter=120)
+
+
+@pytest.fixture(scope="module")
+def crossing():
+    """A patch of fur that crosses a lawn."""
+    movie = np.stack([(skimage.data.grass()[:128, :192, None] * np.array([0.5, 0.75, 0.3])).astype(np.uint8)] * 8)
+    t, y, x = np.ogrid[:8, :128, :192]
+    truth = np.hypot(y - 60, x - 50 - 6 * t) < 28
+    for t, (picture, mask) in enumerate(zip(movie, truth, strict=True)):
+        picture[mask] = np.roll(skimage.data.chelsea()[::2, ::2][:128, 50:][:, np.arange(192) % 170], 6 * t, 1)[mask]
+    return movie, truth
+
+
+def test_two_objects_keep_their_ids_through_a_stop_and_behind_a_post(sample):
+    truth, graph = sample
+    labels = graph.cut()
+    names = [id_of(labels, truth == one) for one in (1, 2)]
+    assert sorted(names) == [1, 2] == np.unique(labels)[1:].tolist()
+    for one, name in enumerate(names, 1):
+        assert min(map(jaccard, labels == name, truth == one)) > 0.6
+    assert_array_equal(np.stack(list(graph.frames())), labels)
+
+
+def test_strokes_in_two_frames_join_two_tracks(sample):
+    truth, graph = sample
+    strokes = [np.append(t, np.argwhere(truth[t] == one).mean(0)) for t, one in ((2, 1), (25, 2))]
+    assert graph.cut(join=[strokes]).max() == 1
+
+
+def test_an_object_that_is_hidden_for_five_frames_keeps_its_id():
+    ground, coin = (
+        film(1)[0][0, 130:, :256],
+        skimage.data.coins()[154:218:2, 315:379:2, None] * np.array([1.1, 0.9, 0.5]),
+    )
+    movie, disc = np.stack([ground] * 22), np.hypot(*np.indices((32, 32)) - 15.5) < 15
+    for t, picture in enumerate(movie):
+        picture[40:72, 10 + 10 * t : 42 + 10 * t][disc] = coin[disc].clip(0, 255)
+        picture[:, 88:165] = skimage.data.brick()[:110, :77, None]
+    labels = segment(movie)
+    assert not labels[8:13].any()
+    assert labels[2, 56, 46] == labels[19, 56, 216] == labels.max() == 1
+
+
+def test_a_scene_cut_starts_new_ids(crossing):
+    movie, truth = crossing
+    other = np.where(truth[..., None], movie, skimage.data.coffee()[::3, ::3][:128, :192])[:, ::-1]
+    labels = segment(np.concatenate([movie, other]))
+    assert (id_of(labels[:8], truth), id_of(labels[8:], truth[:, ::-1])) == (1, 2)
+
+
+def test_a_grey_movie_with_a_missing_corner(crossing):
+    movie, truth = crossing
+    grey = movie[..., 0] * 16.0
+    grey[:, :10, :10] = np.nan
+    assert jaccard(segment(grey, "TYX") == 1, truth) > 0.8
+
+
+def test_ids_hold_from_window_to_window(crossing, monkeypatch):
+    monkeypatch.setattr("napari_gnnseg.video.following._CORE", 3)
+    monkeypatch.setattr("napari_gnnseg.video.following._CONTEXT", 1)
+    assert jaccard(segment(crossing[0]) == 1, crossing[1]) > 0.8
+
+
+@pytest.mark.parametrize("shape", [(1, 64, 64), (3, 16, 200), (2, 1, 1), (5, 100, 100)])
+def test_nothing_moves_in_a_still_movie_of_any_shape(shape):
+    labels = segment(np.broadcast_to(skimage.data.coffee()[: shape[1], : shape[2]], (*shape, 3)))
+    assert labels.shape == shape
+    assert not labels.any()
+
+
+def test_an_image_is_refused(photo):
+    with pytest.raises(ValueError, match="with a T and no Z"):
+        gs.segment(photo, model="video")
+
+
+def test_the_command_on_a_video_and_on_frames(crossing, tmp_path):
+    movie, truth = crossing
+    write_video(tmp_path / "in.mp4", movie, 10)
+    (tmp_path / "frames").mkdir()
+    for t, picture in enumerate(movie):
+        Image.fromarray(picture).save(tmp_path / f"frames/{t + 5}.png")
+
+    def run(source, out, *more):
+        return main(
+            ["segment", str(tmp_path / source), "-o", str(tmp_path / out), "--model=video", "--diameter=120", *more]
+        )
+
+    assert (
+        run("in.mp4", "a.tif", "--overlay", str(tmp_path / "look.mp4"))
+        == run("frames", "b")
+        == run("frames", "c.zarr")
+        == 0
+    )
+    assert jaccard(tifffile.imread(tmp_path / "a.tif") == 1, truth) > 0.8
+    assert open_movie(tmp_path / "look.mp4").data.shape == movie.shape
+    assert_array_equal(open_movie(tmp_path / "b").data, segment(movie))
+    assert gs.measure(tmp_path / "c.zarr").equals(gs.measure(tmp_path / "b"))
+
+
+def test_refine_with_its_foreground(crossing):
+    movie, truth = crossing
+    movie, truth = movie[:5].repeat(2, 1).repeat(2, 2), truth[:5].repeat(2, 1).repeat(2, 2)
+    masks = truth & (np.arange(256)[:, None] > 80)
+    usual, watched = (gs.refine(masks, image=movie, model=model, trust=0.1) for model in (None, "video"))
+    assert jaccard(watched, truth) > jaccard(usual, truth)
+
+
+@pytest.fixture
+def davis(crossing, tmp_path):
+    for kind, frames, suffix in (("JPEGImages", crossing[0], "jpg"), ("Annotations", crossing[1] * np.uint8(1), "png")):
+        (folder := tmp_path / "davis" / kind / "480p/fur").mkdir(parents=True)
+        for t, frame in enumerate(frames[:5]):
+            Image.fromarray(frame).save(folder / f"{t:05}.{suffix}")
+    return tmp_path / "davis"
+
+
+def test_the_unsupervised_protocol(davis, capsys):
+    assert main(["evaluate", str(davis), "--protocol", "unsupervised"]) == 0
+    assert float(capsys.readouterr().out.split()[-1]) > 0.8
+
+
+def test_fbms_scores_only_the_annotated_frames(crossing, tmp_path, capsys):
+    (truths := tmp_path / "fbms/Testset/fur/GroundTruth").mkdir(parents=True)
+    (results := tmp_path / "results/fur").mkdir(parents=True)
+    for t, (picture, mask) in enumerate(zip(*crossing, strict=True), 1):
+        Image.fromarray(picture).save(truths.parent / f"fur_{t:02}.jpg")
+        Image.fromarray(mask & (t != 3)).save(results / f"fur_{t:02}.png")
+        if t in (1, 3):
+            Image.fromarray(np.where(mask, 7, 255).astype(np.uint8)).save(truths / f"fur_{t:02}.pgm")
+    assert main(["evaluate", str(tmp_path / "fbms"), "--results", str(results.parent)]) == 0
+    assert capsys.readouterr().out.split()[-1] == "0.5000"
+
+
+def test_the_recipe_runs_and_its_model_opens(davis, tmp_path):
+    assert main(["train", str(davis), "--recipe", "video", "--budget", "0.0005", "-o", str(tmp_path / "model")]) == 0
+    assert gs.load_model(tmp_path / "model").config.head == "motion"
