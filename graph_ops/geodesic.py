@@ -3,14 +3,13 @@
 import math
 from collections.abc import Callable
 
-import numba
-import numpy as np
 import torch
 from torch import Tensor
 
 from graph_ops.graphs import adjacency, lifted_graph
 from graph_ops.passing import Graph, primitives
 from graph_ops.solvers import check_probability
+from graph_ops.walks import colouring
 
 _MESSAGES_AT_ONCE = 1 << 23
 
@@ -59,7 +58,7 @@ def geodesic_lift(
         hops, channel = count, torch.arange(count, device=device)
     else:
         hops, matrix = radius + detour, adjacency(graph)
-        channel = torch.from_numpy(_colour(matrix.indptr, matrix.indices, radius + hops)).to(device)
+        channel = torch.from_numpy(colouring(matrix.indptr, matrix.indices, radius + hops)).to(device)
 
     passing, certain = primitives(graph, device), probability == 1
     # Set apart, because the logarithm's gradient there would turn the others into NaN.
@@ -81,27 +80,3 @@ def geodesic_lift(
         (edges,) = torch.where((source_channel >= start) & (source_channel < start + width))
         geodesic[edges] = distance[v[edges], source_channel[edges] - start]
     return lifted, -torch.expm1(-geodesic)
-
-
-@numba.njit(cache=True, nogil=True)
-def _colour(starts: np.ndarray, neighbours: np.ndarray, hops: int) -> np.ndarray:
-    """A greedy colouring in which nodes of one colour are more than ``hops`` apart."""
-    count = len(starts) - 1
-    colour = np.full(count, count, np.int64)
-    seen_by, taken_for = np.full(count, -1, np.int64), np.full(count + 1, -1, np.int64)
-    queue = np.empty(count, np.int64)
-    for node in range(count):
-        queue[0], seen_by[node], head, tail = node, node, 0, 1
-        for _ in range(hops):
-            frontier, head = queue[head:tail], tail
-            for reached in frontier:
-                for other in neighbours[starts[reached] : starts[reached + 1]]:
-                    if seen_by[other] != node:
-                        seen_by[other] = taken_for[colour[other]] = node
-                        queue[tail] = other
-                        tail += 1
-        free = 0
-        while taken_for[free] == node:
-            free += 1
-        colour[node] = free
-    return colour

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from graph_ops.engine import load_dgl
 from graph_ops.passing import EdgeList, Graph, Grid, edges_of
+from graph_ops.walks import far_pairs
 
 EdgeValues = Callable[[int, tuple[np.ndarray, ...]], np.ndarray]
 """Gives (n, K) numbers for the edges along an axis from the n pixels at an index to their next ones."""
@@ -48,13 +49,8 @@ def lifted_graph(graph: Graph, radius: int) -> Graph:
     if radius < 1:
         raise ValueError(f"radius is {radius}. Pass 1 or more.")
     step = adjacency(graph)
-    reach = step
-    for _ in range(radius - 1):
-        reach = reach @ step
-    far = sparse.triu(reach != step, format="csr")
-    far.sort_indices()
-    u, v = (torch.from_numpy(ids).long() for ids in far.nonzero())
-    return explicit_graph(u, v, graph.num_nodes())
+    counts, v = far_pairs(step.indptr, step.indices, radius)
+    return explicit_graph(torch.from_numpy(np.arange(len(counts)).repeat(counts)), torch.from_numpy(v), len(counts))
 
 
 def adjacency(graph: Graph) -> sparse.csr_array:

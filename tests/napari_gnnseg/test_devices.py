@@ -69,6 +69,7 @@ class Elsewhere(TorchFunctionMode):
 def elsewhere(monkeypatch):
     for module in ("plan", "refining.api", "training.api"):
         monkeypatch.setattr(f"napari_gnnseg.{module}.resolve_device", torch.device)
+    monkeypatch.setattr("torch.optim.adam._device_dtype_check_for_fused", lambda _: None)
     # A mode holds for one thread, and these tensors must not outlive it.
     monkeypatch.setattr("napari_gnnseg.plan.thread_count", lambda *_: 1)
     monkeypatch.setattr(models, "_shipped", models._shipped.__wrapped__)

@@ -10,8 +10,8 @@ import numpy as np
 from napari_gnnseg.boxes import Box, grown, whole_box, within
 
 # In cells: the longest core, and the halo. Both are multiples of the alignment, so that every block meets the
-# encoder's strides as the whole image does. A scene needs a wide context, and microscopy little.
-SCENE, FLAT, VOLUME = (384, 48), (1024, 32), (256, 16)
+# encoder's strides as the whole image does. With half these halos, microscopy's objects change near a seam.
+SCENE, FLAT, VOLUME = (384, 48), (1024, 64), (256, 32)
 ALIGNMENT = 16
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from torch import Tensor
 
 from graph_ops import Grid, grid_graph
-from napari_gnnseg.boxes import Box
+from napari_gnnseg.boxes import Box, grown, within
 from napari_gnnseg.models.config import Config
 from napari_gnnseg.models.model import Model
 from napari_gnnseg.models.region_net import Regions
@@ -23,6 +23,7 @@ from napari_gnnseg.pipeline.pixel_stage import run_in_tiles
 from napari_gnnseg.pipeline.regions import join, summarise
 from napari_gnnseg.pipeline.scale import at_model_scale, grid_shape
 from napari_gnnseg.pipeline.scored import Scored, relief_of
+from napari_gnnseg.pipeline.superpixels import MARGIN
 from napari_gnnseg.pipeline.upsample import upsample
 
 Step = Callable[[int, int], None]
@@ -66,17 +67,20 @@ class Scale:
     def evidence(
         self,
         model: Model,
+        block: Block,
         part: np.ndarray,
         tick: Callable[[], None],
         *,
         explicit: bool = False,
         levels: list[Tensor] | None = None,
-    ) -> Evidence:
-        """In one block, whose ``part`` of the picture is at the model's scale."""
-        if model.config.head != "gnn":
-            return run_map_stage(model, part, self._anisotropy, tick)
-        tick()
-        return run_in_tiles(model, part, grid_graph if explicit else Grid, levels)
+    ) -> tuple[Block, Evidence]:
+        """From the block's ``part`` of the picture at the model's scale. It may come back with less of a halo."""
+        if model.config.head == "gnn":
+            tick()
+            return block, run_in_tiles(model, part, grid_graph if explicit else Grid, levels)
+        margin = MARGIN[2 if is_layered(self._anisotropy) else len(self.grid)]
+        kept = Block(block.core, grown(block.core, [min(halo, margin) for halo in self.blocks.halos], self.grid))
+        return kept, run_map_stage(model, part, self._anisotropy, within(kept.outer, block.outer), tick)
 
 
 def in_pixels(box: Box, config: Config) -> Box:
@@ -109,7 +113,7 @@ class Look:
         scaled = at_model_scale(self._picture, self.grid, model.config)
         for done, block in enumerate(blocks):
             part, tick = scaled[in_pixels(block.outer, model.config)], partial(self._step, done, len(blocks))
-            evidence = self._scale.evidence(model, part, tick, explicit=explicit, levels=self._levels)
+            block, evidence = self._scale.evidence(model, block, part, tick, explicit=explicit, levels=self._levels)
             self._relief[block.core] = relief_of(evidence.cut[int(evidence.layered) :, *block.inner])
             yield block, evidence
 

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from napari_gnnseg.boxes import Box, shape_of
 from napari_gnnseg.models.map_net import ACROSS, DEPTH, DOWN, FOREGROUND, SIZE
 from napari_gnnseg.models.model import Model
 from napari_gnnseg.pipeline.blocks import FLAT, halves
@@ -31,24 +32,27 @@ def is_layered(anisotropy: float) -> bool:
     return anisotropy > 1.8 * MAX_ANISOTROPY
 
 
-def run_map_stage(model: Model, picture: np.ndarray, anisotropy: float, tick: Callable[[], None]) -> Evidence:
-    """The mean of the maps over the directions in which the uint8 RGB ``picture`` is looked at."""
+def run_map_stage(
+    model: Model, picture: np.ndarray, anisotropy: float, wanted: Box, tick: Callable[[], None]
+) -> Evidence:
+    """In the ``wanted`` box of a uint8 RGB ``picture``: the maps' mean over the directions of view."""
     layered = is_layered(anisotropy)
-    volume = picture.reshape(-1, *picture.shape[-3:])
+    volume, box, picture = picture.reshape(-1, *picture.shape[-3:]), (slice(0, 1), *wanted)[-3:], picture[wanted]
     normals = range(3 if picture.ndim == 4 and not layered else 1)
     # The cuts along Z, Y and X, the foreground and the depth.
-    sums = torch.zeros(5, *volume.shape[:3])
+    sums = torch.zeros(5, *shape_of(box))
     for normal in normals:
         rows, columns = (axis for axis in range(3) if axis != normal)
         stretched = normal > 0 and anisotropy > _STRETCHED
-        for planes, maps in draw_in_batches(model, np.moveaxis(_doubled(volume) if stretched else volume, normal, 0)):
+        slab = volume[(slice(None),) * normal + (box[normal],)]
+        for planes, maps in draw_in_batches(model, np.moveaxis(_doubled(slab) if stretched else slab, normal, 0)):
             tick()
             shares = maps[:, :SIZE].sigmoid()
             if stretched:
                 shares[:, DOWN, ::2].add_(shares[:, DOWN, 1::2]).clamp_(max=1)
                 shares = shares[:, :, ::2]
             for total, index in ((rows, DOWN), (columns, ACROSS), (3, FOREGROUND), (4, DEPTH)):
-                sums[total].movedim(normal, 0)[planes] += shares[:, index]
+                sums[total].movedim(normal, 0)[planes] += shares[:, index, box[rows], box[columns]]
     if len(normals) > 1:
         sums[:3] /= 2
         sums[3:] /= 3

@@ -59,7 +59,11 @@ def run_in_tiles(
 
 def cut_planes(model: Model, graph: Graph, cells: Tensor, shape: tuple[int, ...]) -> np.ndarray:
     """The pixel MPGNN's `Evidence.cut`."""
-    down, across = Grid(shape).by_offset((-model.score_cells(graph, cells, shape)[-1]).sigmoid().cpu())
+    return cut_of_logits(model.score_cells(graph, cells, shape)[-1], shape)
+
+
+def cut_of_logits(affinities: Tensor, shape: tuple[int, ...]) -> np.ndarray:
+    down, across = Grid(shape).by_offset((-affinities).sigmoid().cpu())
     return torch.stack([F.pad(down, (0, 0, 0, 1)), F.pad(across, (0, 1))]).numpy()
 
 

@@ -15,12 +15,16 @@ from napari_gnnseg.pipeline.blocks import Block
 from napari_gnnseg.pipeline.evidence import Evidence
 from napari_gnnseg.pipeline.superpixels import BACKGROUND, divide
 
+_PLACE_VALUES = {2: np.array([1 << 31, 1]), 3: np.array([1 << 42, 1 << 21, 1])}
+
 
 class Part(NamedTuple):
     """All that is kept of a block. Superpixels are numbered from 0 within it."""
 
     block: Block
     superpixels: np.ndarray
+    seeds: np.ndarray
+    """(N,): a number for each one's seed, which is the same in all the blocks that have a part of it."""
     sums: np.ndarray
     """(N, 1 + ndim + `APPEARANCE`): the number of cells, and the sums of their positions and their appearance."""
     descriptors: np.ndarray
@@ -34,7 +38,7 @@ class Part(NamedTuple):
 def summarise(block: Block, evidence: Evidence) -> Part:
     """The superpixels of the block's core, and its part of the region graph."""
     inner = block.inner
-    labels = divide(evidence, inner)
+    labels, seeds = divide(evidence, inner)
     volume = labels.reshape(-1, *labels.shape[-2:])
     count = int(labels.max()) + 1
     moments = _moments(volume, count)
@@ -55,7 +59,8 @@ def summarise(block: Block, evidence: Evidence) -> Part:
             at = list(np.indices(labels.take([0], axis).shape).reshape(labels.ndim, -1))
             at[axis] += labels.shape[axis] - 1
             faces[axis] = along(axis, tuple(at))
-    return Part(block, labels, sums, descriptors, *contacts(labels, along), faces)
+    keys = (seeds + [span.start for span in block.outer]) @ _PLACE_VALUES[labels.ndim]
+    return Part(block, labels, keys, sums, descriptors, *contacts(labels, along), faces)
 
 
 def _edge_evidence(evidence: Evidence, inner: tuple[slice, ...]) -> EdgeValues:
@@ -95,9 +100,23 @@ def join(
             before, after = (labels[*core[:axis], at, *core[axis + 1 :]].ravel() for at in (seam - 1, seam))
             edges.append((before, after, face))
     sums, descriptors = np.concatenate([x.sums for x in kept]), np.concatenate([x.descriptors for x in kept])
-    return labels, means(
-        sums, descriptors, *merge_edges(*map(np.concatenate, zip(*edges, strict=True))), steps, len(shape)
+    tables = sums, descriptors, *merge_edges(*map(np.concatenate, zip(*edges, strict=True)))
+    if len(kept) > 1:
+        names, _, tables = unite(np.concatenate([part.seeds for part in kept]), *tables)
+        labels = np.append(names, BACKGROUND).astype(np.int32)[labels]
+    return labels, means(*tables, steps, len(shape))
+
+
+def unite(
+    seeds: np.ndarray, sums: np.ndarray, descriptors: np.ndarray, pairs: np.ndarray, along: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]]:
+    """Make one node of those with one seed. Gives each old node's new one, each new one's first old one, and sums."""
+    _, firsts, which = np.unique(seeds, return_index=True, return_inverse=True)
+    firsts, names = np.unique(firsts[which], return_inverse=True)
+    members = sparse.csr_array(
+        (np.ones(len(names), np.float32), (names, np.arange(len(names)))), (len(firsts), len(names))
     )
+    return names, firsts, (members @ sums, members @ descriptors, *merge_edges(*names[pairs], along))
 
 
 def means(

@@ -1,11 +1,15 @@
 """Superpixels: connected patches of cells that no likely boundary crosses."""
 
+import math
+
 import bioimage_cpp as bic
 import cv2
 import numpy as np
 from scipy import ndimage, sparse
 
 from graph_ops.graphs import contacts
+from napari_gnnseg import boxes
+from napari_gnnseg.boxes import Box, grown, shape_of, within
 from napari_gnnseg.pipeline.evidence import FOREGROUND_LEVEL, Evidence
 
 BACKGROUND = -1
@@ -13,14 +17,14 @@ _SEED_SIGMA = 0.8
 _SEED_WINDOW = 3
 _RIDGE_SIGMA = 0.6
 _PEAK_WINDOW = 5
-# A larger flood outgrows the processor's cache. Superpixels may end anywhere, so it is halved.
-_FLOOD_CELLS = 5 << 18
+# A larger flood outgrows the processor's cache, so it is done in pieces with these margins, by their axes.
+_FLOOD_CELLS, MARGIN = 5 << 18, {2: 32, 3: 8}
 # Within a plane, superpixels count as one object if the mean cut probability between them is below this.
 _WEAK = 0.2
 
 
-def superpixels(cut: np.ndarray, spacing: np.ndarray | None = None) -> np.ndarray:
-    """A watershed on the edges' ``cut`` probabilities (ndim, *shape), numbered from 0 without gaps."""
+def superpixels(cut: np.ndarray, spacing: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """A watershed on the edges' ``cut`` probabilities (ndim, *shape), numbered from 0 without gaps; and its seeds."""
     height = ndimage.gaussian_filter(cut.sum(0), _SEED_SIGMA)
     # Edges that run along a boundary are not cut. Without the height, slivers one cell wide would flood along them.
     ridges = ndimage.gaussian_filter(cut, _RIDGE_SIGMA, axes=range(1, cut.ndim)) + height
@@ -33,34 +37,57 @@ def superpixels(cut: np.ndarray, spacing: np.ndarray | None = None) -> np.ndarra
     return _flood(-ridges, seeds, None)
 
 
-def divide(evidence: Evidence, core: tuple[slice, ...]) -> np.ndarray:
-    """The superpixels of the ``core`` of a block, or `BACKGROUND`. Fills in the cuts between layered planes."""
+def divide(evidence: Evidence, core: Box) -> tuple[np.ndarray, np.ndarray]:
+    """The superpixels of the ``core`` of a block, or `BACKGROUND`; and the place (N, ndim) of each one's seed.
+
+    A seed may lie in the halo, and then names the same superpixel as in the next block. Fills in the cuts between
+    layered planes.
+    """
     if evidence.depth is None:
-        return superpixels(evidence.cut[:, *core], evidence.seed_spacing)
+        labels, seeds = superpixels(evidence.cut[:, *core], evidence.seed_spacing)
+        return labels, seeds + [span.start for span in core]
     inside = None if evidence.foreground is None else evidence.foreground > FOREGROUND_LEVEL
     if not evidence.layered:
-        return _around_peaks(evidence.cut[:, *core], evidence.depth[core], None if inside is None else inside[core])
-    planes, objects, count = [], [], 0
+        return _in_pieces(evidence.cut, evidence.depth, inside, core)
+    planes, places, objects, count = [], [], [], 0
     for z in range(core[0].start, len(evidence.depth)):
-        at: tuple[int | slice, ...] = z, *core[1:]
-        labels = _around_peaks(
-            evidence.cut[1:, z][:, *core[1:]], evidence.depth[at], None if inside is None else inside[at]
+        labels, seeds = _in_pieces(
+            evidence.cut[1:, z], evidence.depth[z], None if inside is None else inside[z], core[1:]
         )
         objects.append(_flat_objects(labels, evidence.cut[1:, z][:, *core[1:]]))
-        planes.append(np.where(labels == BACKGROUND, BACKGROUND, labels + count))
-        count += int(labels.max()) + 1
+        if z < core[0].stop:
+            planes.append(np.where(labels == BACKGROUND, BACKGROUND, labels + count))
+            places.append(np.insert(seeds, 0, z, axis=1))
+            count += len(seeds)
         if len(objects) > 1:
             evidence.cut[0, z - 1][core[1:]] = 1 - _overlap(objects.pop(0), objects[0])
-    return np.stack(planes[: core[0].stop - core[0].start])
+    return np.stack(planes), np.concatenate(places)
 
 
-def _around_peaks(cut: np.ndarray, depth: np.ndarray, inside: np.ndarray | None) -> np.ndarray:
+def _in_pieces(
+    cut: np.ndarray, depth: np.ndarray, inside: np.ndarray | None, core: Box
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each piece of the ``core`` is flooded with a margin, or boundaries near its sides would move onto them."""
+    if depth.size <= _FLOOD_CELLS and shape_of(core) == depth.shape:
+        return _around_peaks(cut, depth, inside)
+    sides, labels = list(shape_of(core)), np.empty(shape_of(core), np.int32)
+    while math.prod(sides) > _FLOOD_CELLS:
+        sides[int(np.argmax(sides))] = math.ceil(max(sides) / 2)
+    keys, count = [], 0
+    for piece in boxes.divide(core, sides):
+        around = grown(piece, [MARGIN[depth.ndim]] * depth.ndim, depth.shape)
+        own, seeds = _around_peaks(cut[:, *around], depth[around], None if inside is None else inside[around])
+        own = own[within(piece, around)]
+        labels[within(piece, core)] = np.where(own == BACKGROUND, BACKGROUND, own + count)
+        used = np.bincount(own.ravel() + 1, minlength=len(seeds) + 1)[1:] > 0
+        keys.append(np.where(used, np.ravel_multi_index(tuple((seeds + [s.start for s in around]).T), depth.shape), -1))
+        count += len(seeds)
+    names, table = np.unique(np.append(np.concatenate(keys), -1), return_inverse=True)
+    return (table - 1).astype(np.int32)[labels], np.column_stack(np.unravel_index(names[1:], depth.shape))
+
+
+def _around_peaks(cut: np.ndarray, depth: np.ndarray, inside: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
     """One superpixel for each peak of ``depth``, so a round object needs only one or two."""
-    if depth.size > _FLOOD_CELLS:
-        axis = int(np.argmax(depth.shape))
-        halves = [(slice(None),) * axis + (part,) for part in np.s_[: depth.shape[axis] // 2, depth.shape[axis] // 2 :]]
-        low, high = (_around_peaks(cut[:, *at], depth[at], None if inside is None else inside[at]) for at in halves)
-        return np.concatenate([low, np.where(high == BACKGROUND, BACKGROUND, high + low.max() + 1)], axis)
     level = _smooth(depth - cut.sum(0))
     if inside is not None:
         level[~inside] = -len(cut) - 1
@@ -73,10 +100,13 @@ def _around_peaks(cut: np.ndarray, depth: np.ndarray, inside: np.ndarray | None)
     return _flood(affinities, peaks if inside is None else peaks & inside, inside)
 
 
-def _flood(affinities: np.ndarray, seeds: np.ndarray, inside: np.ndarray | None) -> np.ndarray:
+def _flood(affinities: np.ndarray, seeds: np.ndarray, inside: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    """The labels, and the place of each one's first seed."""
     offsets = np.eye(len(affinities), dtype=int).tolist()
-    markers = bic.segmentation.label(seeds, connectivity=1)
-    return bic.segmentation.watershed_from_affinities(affinities, offsets, markers, mask=inside).astype(np.int32) - 1
+    markers, at = bic.segmentation.label(seeds, connectivity=1), np.flatnonzero(seeds)
+    first = at[np.unique(markers.ravel()[at], return_index=True)[1]]
+    labels = bic.segmentation.watershed_from_affinities(affinities, offsets, markers, mask=inside).astype(np.int32) - 1
+    return labels, np.column_stack(np.unravel_index(first, seeds.shape))
 
 
 def _smooth(x: np.ndarray) -> np.ndarray:

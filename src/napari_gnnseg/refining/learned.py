@@ -33,7 +33,7 @@ def look(
     for picture, mask, out in zip(pictures[:, 0], tube.mask, snapped, strict=True):
         tick()
         evidence = run_pixel_stage(model, at_model_scale(picture, grid, model.config))
-        labels = upsample(superpixels(evidence.cut), picture).ravel()
+        labels = upsample(superpixels(evidence.cut)[0], picture).ravel()
         out.flat = (np.bincount(labels, mask.ravel()) / np.bincount(labels))[labels]
         assert evidence.descriptors is not None
         found.append(evidence.descriptors[: (grid[0] + 1) // 2, : (grid[1] + 1) // 2, :DESCRIPTOR].copy())

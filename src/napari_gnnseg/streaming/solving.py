@@ -18,7 +18,7 @@ from napari_gnnseg.memory import LIBRARIES, machine_memory
 from napari_gnnseg.models.region_net import Regions
 from napari_gnnseg.pipeline.map_stage import FOREGROUND_MEAN
 from napari_gnnseg.pipeline.methods import score_regions
-from napari_gnnseg.pipeline.regions import means
+from napari_gnnseg.pipeline.regions import means, unite
 from napari_gnnseg.pipeline.scored import Edges, Scored, are_objects, are_seen
 from napari_gnnseg.streaming.job import Job, open_table, save
 from napari_gnnseg.streaming.tiles import Tiled
@@ -26,8 +26,8 @@ from napari_gnnseg.threads import Tick
 
 # In hops, by the model's head: past its longest lifted edge by more than its rounds.
 _MARGIN = {"maps": 6, "gnn": 20}
-_CAUTION = 0.5
-"""Added to the prior's logit for the cut that decides the pieces."""
+_CAUTION = 1.5
+"""Added to the prior's logit for the second cut that decides the pieces."""
 _KINDS = ("base", "lifted")
 BYTES_PER_EDGE = 400
 MOST_NODES = 1 << 17
@@ -39,35 +39,39 @@ def contract(job: Job, item: tuple[Tiled, int], tick: Tick) -> int:
     (frame, number), model = item, job.plan.network
     assert model is not None
     first, stop = open_table(frame.firsts)[number : number + 2].tolist()
-    nodes, regions = _surroundings(frame, number, _MARGIN[model.config.head])
+    nodes, stands_for, known, regions = _surroundings(frame, number, _MARGIN[model.config.head])
     own, edges = (first <= nodes) & (nodes < stop), score_regions(model, regions)
     tick()
-    pieces = _pieces(edges, own, job.prior) if open_table(frame.firsts)[-1] > MOST_NODES else np.arange(stop - first)
-    heads = np.unique(pieces, return_index=True)[1] + first
-    named, found = nodes.copy(), {}
+    pieces = _pieces(edges, own, job.prior) if open_table(frame.firsts)[-1] > MOST_NODES else np.arange(own.sum())
+    # A piece goes by the name of its first node.
+    heads, named, found = nodes[own][np.unique(pieces, return_index=True)[1]], nodes.copy(), {}
     named[own] = heads[pieces]
     for kind, (pairs, costs, _) in zip(_KINDS, (one.arrays(job.prior) for one in edges), strict=True):
         mine = own[pairs.min(0)]
         found[kind], found[f"{kind} costs"] = merge_edges(*named[pairs[:, mine]], costs[mine, None])
-    sizes = regions.sizes.numpy()[own]
-    with np.load(frame.path("look", number)) as looked:
-        values = sizes, sizes * regions.appearance[:, FOREGROUND_MEAN].numpy()[own], looked["known"]
-    sums = np.column_stack([np.bincount(pieces, one) for one in values])
-    save(frame.path("contract", number), pieces=pieces, sums=sums, **found)
+    sizes = regions.sizes.numpy()
+    values = sizes, sizes * regions.appearance[:, FOREGROUND_MEAN].numpy(), known
+    sums = np.column_stack([np.bincount(pieces, one[own]) for one in values])
+    save(frame.path("contract", number), names=named[stands_for], heads=heads, sums=sums, **found)
     return sum(found[kind].shape[1] for kind in _KINDS)
 
 
 def _pieces(edges: tuple[Edges, Edges], own: np.ndarray, prior: float) -> np.ndarray:
     """For each of the block's ``own`` nodes."""
-    segments = Scored(*edges, np.asarray).segments(float(expit(logit(prior) + _CAUTION)), None)
+    cuts = (Scored(*edges, np.asarray).segments(float(expit(logit(prior) + more)), None) for more in (0, _CAUTION))
+    segments = np.column_stack(list(cuts))
     u, v = (ends.numpy() for ends in edges[0].graph.edges())
-    joined = own[u] & own[v] & (segments[u] == segments[v])
+    joined = own[u] & own[v] & (segments[u] == segments[v]).all(1)
     graph = sparse.coo_array((joined[joined], (u[joined], v[joined])), (len(own),) * 2)
     return np.unique(sparse.csgraph.connected_components(graph, directed=False)[1][own], return_inverse=True)[1]
 
 
-def _surroundings(frame: Tiled, number: int, hops: int) -> tuple[np.ndarray, Regions]:
-    """The nodes within so many ``hops`` of the block's own, in order, and their graph."""
+def _surroundings(frame: Tiled, number: int, hops: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, Regions]:
+    """The graph within so many ``hops`` of a block, in which the parts of a superpixel are one node.
+
+    Before it come each node's number, which is that of its first part; the node of each of the block's own parts;
+    and each node's cells that are not missing.
+    """
     blocks, firsts = frame.scale.blocks, open_table(frame.firsts)
     near = blocks.touching(grown(blocks[number].core, [1] * len(blocks.shape), blocks.shape))
     nodes = np.concatenate([np.arange(firsts[one], firsts[one + 1]) for one in near])
@@ -81,17 +85,19 @@ def _surroundings(frame: Tiled, number: int, hops: int) -> tuple[np.ndarray, Reg
 
     pairs = gather("connect", "pairs", 1)
     inside = np.isin(pairs[1], nodes)
-    pairs = np.searchsorted(nodes, pairs[:, inside])
-    step, kept = (
-        adjacency(EdgeList.from_pairs(pairs, len(nodes))),
-        (firsts[number] <= nodes) & (nodes < firsts[number + 1]),
+    edges = np.searchsorted(nodes, pairs[:, inside]), gather("connect", "contacts")[inside]
+    names, leading, (sums, descriptors, pairs, contacts) = unite(
+        *(gather("look", x) for x in ("seeds", "sums", "descriptors")), *edges
     )
+    own = names[(firsts[number] <= nodes) & (nodes < firsts[number + 1])]
+    step, kept = adjacency(EdgeList.from_pairs(pairs, len(leading))), np.isin(np.arange(len(leading)), own)
     for _ in range(hops):
         kept = step @ kept
-    used = kept[pairs].all(0)
-    tables = gather("look", "sums")[kept], gather("look", "descriptors")[kept]
-    edges = (np.cumsum(kept) - 1)[pairs[:, used]], gather("connect", "contacts")[inside][used]
-    return nodes[kept], means(*tables, *edges, frame.scale.steps, len(blocks.shape))
+    used, place = kept[pairs].all(0), np.cumsum(kept) - 1
+    regions = means(
+        sums[kept], descriptors[kept], place[pairs[:, used]], contacts[used], frame.scale.steps, len(blocks.shape)
+    )
+    return nodes[leading[kept]], place[own], np.bincount(names, gather("look", "known"))[kept], regions
 
 
 def solve(job: Job, frame: Tiled, blocks: list[int], edges: int, tick: Callable[[], None]) -> np.ndarray:
@@ -104,11 +110,12 @@ def solve(job: Job, frame: Tiled, blocks: list[int], edges: int, tick: Callable[
         )
     if not blocks:
         return np.zeros(1, np.uint32)
-    parts, firsts = [dict(np.load(frame.path("contract", one))) for one in blocks], open_table(frame.firsts)
-    piece_of, count = np.zeros(firsts[-1], np.int32), 0
-    for number, part in zip(blocks, parts, strict=True):
-        piece_of[firsts[number] : firsts[number + 1]] = part.pop("pieces") + count
-        count += len(part["sums"])
+    parts = [dict(np.load(frame.path("contract", one))) for one in blocks]
+    names, heads = (np.concatenate([part.pop(name) for part in parts]) for name in ("names", "heads"))
+    # A name may be that of a node in another block, which only that block knows the piece of.
+    while not np.array_equal(names, further := names[names]):
+        names = further
+    piece_of, count = np.searchsorted(heads, names), len(heads)
     problem: list = []
     for kind in _KINDS:
         pairs = np.hstack([piece_of[part.pop(kind)] for part in parts])

@@ -58,7 +58,7 @@ def look(job: Job, item: tuple[Tiled, int], tick: Tick) -> None:
     assert model is not None
     block, size = frame.scale.blocks[number], [model.config.stride * side for side in frame.scale.grid]
     picture, holes = frame.picture.scaled(job.plan.source, size, in_pixels(block.outer, model.config))
-    part = summarise(block, frame.scale.evidence(model, picture, tick))
+    part = summarise(*frame.scale.evidence(model, block, picture, tick))
     labels, known = part.superpixels, part.sums[:, 0]
     if holes is not None:
         shares = 1 - resize(holes, shape_of(block.outer))[block.inner] / np.float32(255)
@@ -66,7 +66,7 @@ def look(job: Job, item: tuple[Tiled, int], tick: Tick) -> None:
     frame.superpixels()[block.core] = labels
     sides = {f"{name}{axis}": labels.take(at, axis) for axis in range(labels.ndim) for name, at in _SIDES.items()}
     faces = {f"face{axis}": face for axis, face in part.faces.items()}
-    tables = {name: getattr(part, name) for name in ("sums", "descriptors", "pairs", "contacts")}
+    tables = {name: getattr(part, name) for name in ("seeds", "sums", "descriptors", "pairs", "contacts")}
     save(frame.path("look", number), count=len(known), known=known, **tables, **sides, **faces)
 
 

@@ -46,7 +46,7 @@ def calibrate_scenes(model: Model, examples: Sequence[Example], report: Report) 
         return [region_scores(graph.cut(detail=detail), truths) for detail in details]
 
     search = _BALANCED_SEARCH if model.config.betas else _SEARCH
-    priors = _best_priors(model, examples, search, judge, lambda column: _merit(pool(column)), report)
+    priors = _best_priors(model, examples, search, judge, lambda column: merit(pool(column)), report)
     model.config = replace(model.config, priors=priors)
 
 
@@ -91,6 +91,6 @@ def _best_priors(
     return priors
 
 
-def _merit(scores: RegionScores) -> float:
+def merit(scores: RegionScores) -> float:
     """The three scores in one, each in units of about how much it differs between methods."""
     return scores.covering + 2 * scores.rand_index - scores.variation_of_information / 5

@@ -47,7 +47,7 @@ RECIPES = {
     ),
     "video": Recipe(
         Config(f"{_LARGE}-quick", area=320 * 569, head="motion", background=True),
-        pixel_steps=5000,
+        pixel_steps=3600,
         region_steps=1500,
         region_passes=3,
         cached_passes=14,

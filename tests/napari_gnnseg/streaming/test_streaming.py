@@ -207,9 +207,9 @@ def test_tables_of_lazy_labels_are_made_part_by_part(field, tmp_path):
 
 @pytest.mark.parametrize("model", ["photo", "nuclei"])
 def test_smaller_tiles_when_the_gpu_runs_out_of_memory(field, photo, monkeypatch, model):
-    monkeypatch.setattr(blocks, "FLAT", (1024, 32))
+    monkeypatch.setattr(blocks, "FLAT", (1024, 64))
     image, prepare = photo if model == "photo" else field, Model.prepare
-    expected, most = gs.segment(image), 3 * (75_000 if model == "photo" else 20_000)
+    expected, most = gs.segment(image), 3 * (75_000 if model == "photo" else 34_000)
 
     def limited(self, pictures):
         if pictures.size > most:
