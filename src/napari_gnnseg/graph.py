@@ -17,7 +17,7 @@ from napari_gnnseg.memory import check_memory
 from napari_gnnseg.options import check_detail
 from napari_gnnseg.pipeline.inspection import affinity_map, doubtful_contacts, edge_lines
 from napari_gnnseg.pipeline.scored import Scored, are_seen
-from napari_gnnseg.progress import Report, reporting
+from napari_gnnseg.progress import Report, reporting, ticking
 from napari_gnnseg.tracking.linking import link, steps_of
 
 # The change in the cut prior's logit from detail 0 to detail 1.
@@ -159,7 +159,7 @@ class SegmentationGraph:
             if length == 1:
                 tables = [np.arange(clip[0].max() + 1)]
             else:
-                steps = steps_of((tick and tick(len(outs))) or frame for frame in clip)
+                steps = steps_of(ticking(clip, tick and partial(tick, len(outs))))
                 tables = link(steps, self._layout.space_shape, self._spacing)
                 own = strokes.part((first <= strokes.frames) & (strokes.frames < first + length))
                 if len(np.unique(own.frames)) > 1:

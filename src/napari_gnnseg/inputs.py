@@ -34,7 +34,10 @@ class Source:
                 f"image has layers whose shape, scale and translate are {sorted(places)}. "
                 "As channels, they must have one shape and lie in one place."
             )
-        shape, own = tuple(self._arrays[0].shape), layer_axes(layer) if layer is not None else file and file.axes
+        shape, own = (
+            tuple(self._arrays[0].shape),
+            layer_axes(layer) if layer is not None else file.axes if file else None,
+        )
         # Four channels that the caller names might be four stains, so only a picture's fourth is opacity.
         self._has_alpha = axes is None and own is None if layer is None else getattr(layer, "rgb", False)
         self._axes = check_axes(shape, own if axes is None else axes)

@@ -47,10 +47,8 @@ def layer_spacing(layer: Any, axes: str) -> list[float]:
 def layer_file(layer: Any, axes: str) -> ImageFile:
     """The layer's finest level, with its calibration."""
     # An RGB layer has no scale for its last axis.
-    steps, starts, names = (
-        dict(zip(axes, values, strict=False))
-        for values in (abs(layer.scale).tolist(), layer.translate.tolist(), map(str, layer.units))
-    )
+    steps, starts = (dict(zip(axes, x.tolist(), strict=False)) for x in (abs(layer.scale), layer.translate))
+    names = dict(zip(axes, map(str, layer.units), strict=False))
     units = {letter: symbol_of(name) for letter, name in names.items() if letter in SPATIAL}
     unit = units["X"] if units.get("X") in UNITS else None
 

@@ -1,9 +1,10 @@
 """The one hook that drives progress bars and cancels work."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
+T = TypeVar("T")
 Report = Callable[[str, int, int], None]
 """Called with ``(stage, done, total)``. If it raises, the work stops and the exception propagates."""
 OnLoss = Callable[[float], None]
@@ -34,3 +35,11 @@ def reporting(progress: bool | Report) -> Iterator[Report]:
             yield show
     else:
         raise TypeError(f"progress is {progress!r}. Pass True, False or a function of (stage, done, total).")
+
+
+def ticking(items: Iterable[T], tick: Callable[[], None] | None) -> Iterator[T]:
+    """``items``, with a ``tick`` before each."""
+    for item in items:
+        if tick is not None:
+            tick()
+        yield item

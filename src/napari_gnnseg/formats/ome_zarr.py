@@ -1,8 +1,6 @@
 """OME-Zarr, through zarr. Versions 0.1 to 0.5 are read, and 0.4, which most tools know, is written."""
 
-from functools import partial
 from itertools import pairwise
-from operator import getitem
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +23,7 @@ def read_zarr(place: Path | zarr.Group) -> ImageFile:
     name = place if isinstance(place, Path) else str(place.store_path)
 
     def stored(array: Any) -> Stored:
-        return Stored(name, array.shape, array.dtype, partial(getitem, array))
+        return Stored(name, array.shape, array.dtype, array.__getitem__)
 
     if isinstance(node, zarr.Array):
         names = getattr(node.metadata, "dimension_names", None) or _notes(node).get("_ARRAY_DIMENSIONS", ())

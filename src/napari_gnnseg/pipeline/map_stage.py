@@ -87,4 +87,6 @@ def _draw(model: Model, pictures: np.ndarray) -> Tensor:
         axis, tiles = (0, None) if len(pictures) > 1 else halves(pictures.shape[1:3], FLAT[1], error)
     if tiles is None:
         return torch.cat([_draw(model, half) for half in np.array_split(pictures, 2)])
-    return torch.cat([_draw(model, pictures[:, *tile.outer])[..., *tile.inner] for tile in tiles], dim=2 + axis)
+    return torch.cat(
+        [_draw(model, pictures[:, *tile.outer])[:, :, tile.inner[0], tile.inner[1]] for tile in tiles], dim=2 + axis
+    )

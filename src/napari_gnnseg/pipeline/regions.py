@@ -116,7 +116,7 @@ def unite(
     members = sparse.csr_array(
         (np.ones(len(names), np.float32), (names, np.arange(len(names)))), (len(firsts), len(names))
     )
-    return names, firsts, (members @ sums, members @ descriptors, *merge_edges(*names[pairs], along))
+    return names, firsts, (members @ sums, members @ descriptors, *merge_edges(names[pairs[0]], names[pairs[1]], along))
 
 
 def means(

@@ -1,11 +1,13 @@
 """From each frame's own labels to the result: ids that hold through the stack, and the pyramid."""
 
 import itertools
+from functools import partial
 
 import numpy as np
 
 from napari_gnnseg.boxes import Box, boxes
 from napari_gnnseg.formats.ome_zarr import shrink
+from napari_gnnseg.progress import ticking
 from napari_gnnseg.streaming.job import Job, open_table, save_table
 from napari_gnnseg.streaming.workers import Workers
 from napari_gnnseg.threads import Tick
@@ -27,7 +29,9 @@ def renumber(workers: Workers, largest: list[int]) -> int:
             found = iter(workers.map("link", _steps, [(span, box) for span in spans for box in parts]))
             by_frame = (one for _ in spans for one in zip(*itertools.islice(found, len(parts)), strict=True))
             own = link(
-                (workers.report("link", 0, 1) or _added(one) for one in by_frame), layout.space_shape, source.spacing
+                map(_added, ticking(by_frame, partial(workers.report, "link", 0, 1))),
+                layout.space_shape,
+                source.spacing,
             )
         tables += [np.where(table > 0, table + used, 0) for table in own]
         used += max(int(table.max()) for table in own)
@@ -42,7 +46,7 @@ def renumber(workers: Workers, largest: list[int]) -> int:
 def _steps(job: Job, item: tuple[range, Box], tick: Tick) -> list[Step]:
     (span, box), layout = item, job.plan.source.layout
     before = int(span[0] % layout.length > 0)
-    frames = (tick() or layout.read(job.frames, index, box) for index in range(span[0] - before, span.stop))
+    frames = (layout.read(job.frames, index, box) for index in ticking(range(span[0] - before, span.stop), tick))
     return list(steps_of(frames, box))[before:]
 
 

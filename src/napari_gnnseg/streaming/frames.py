@@ -2,7 +2,6 @@
 
 import math
 import shutil
-import zlib
 from functools import partial
 
 import numpy as np
@@ -12,7 +11,7 @@ from napari_gnnseg.layout import Layout
 from napari_gnnseg.memory import check_memory
 from napari_gnnseg.pipeline.looking import Scale
 from napari_gnnseg.plan import Plan
-from napari_gnnseg.streaming.job import Job, save, save_table
+from napari_gnnseg.streaming.job import Job, checksum_of, save, save_table
 from napari_gnnseg.streaming.solving import contract, solve
 from napari_gnnseg.streaming.survey import survey
 from napari_gnnseg.streaming.tiles import Tiled, connect, look, paint
@@ -52,7 +51,7 @@ def label_frames(workers: Workers) -> list[int]:
 def _whole_frames(job: Job, indices: range, tick: Tick) -> np.ndarray:
     plan, layout = job.plan, job.plan.source.layout
     frames = [plan.source.read(index) for index in indices]
-    checksums = [zlib.crc32(np.ascontiguousarray(values)) for values, _ in frames]
+    checksums = [checksum_of(values) for values, _ in frames]
     if (counts := _done_before(job, indices[0], checksums)) is not None:
         return counts
     largest = []

@@ -1,5 +1,6 @@
 """All that a task needs to know of its run."""
 
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,10 @@ class Job:
     @property
     def prior(self) -> float:
         return prior_at(self.detail, self.plan.prior)
+
+
+def checksum_of(values: np.ndarray) -> int:
+    return zlib.crc32(np.ascontiguousarray(values).data)
 
 
 def save(path: Path, **arrays: Any) -> None:

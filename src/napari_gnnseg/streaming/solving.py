@@ -48,7 +48,9 @@ def contract(job: Job, item: tuple[Tiled, int], tick: Tick) -> int:
     named[own] = heads[pieces]
     for kind, (pairs, costs, _) in zip(_KINDS, (one.arrays(job.prior) for one in edges), strict=True):
         mine = own[pairs.min(0)]
-        found[kind], found[f"{kind} costs"] = merge_edges(*named[pairs[:, mine]], costs[mine, None])
+        found[kind], found[f"{kind} costs"] = merge_edges(
+            named[pairs[0, mine]], named[pairs[1, mine]], costs[mine, None]
+        )
     sizes = regions.sizes.numpy()
     values = sizes, sizes * regions.appearance[:, FOREGROUND_MEAN].numpy(), known
     sums = np.column_stack([np.bincount(pieces, one[own]) for one in values])
@@ -87,7 +89,7 @@ def _surroundings(frame: Tiled, number: int, hops: int) -> tuple[np.ndarray, np.
     inside = np.isin(pairs[1], nodes)
     edges = np.searchsorted(nodes, pairs[:, inside]), gather("connect", "contacts")[inside]
     names, leading, (sums, descriptors, pairs, contacts) = unite(
-        *(gather("look", x) for x in ("seeds", "sums", "descriptors")), *edges
+        gather("look", "seeds"), gather("look", "sums"), gather("look", "descriptors"), *edges
     )
     own = names[(firsts[number] <= nodes) & (nodes < firsts[number + 1])]
     step, kept = adjacency(EdgeList.from_pairs(pairs, len(leading))), np.isin(np.arange(len(leading)), own)

@@ -4,7 +4,6 @@ The samples are those that would be taken in memory, so the picture is the same.
 """
 
 import math
-import zlib
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -15,7 +14,8 @@ from napari_gnnseg.inputs import Holed
 from napari_gnnseg.pipeline.diameter import PLANES, large_diameter
 from napari_gnnseg.pipeline.intensities import RAREST, Limits, as_columns, limits_of, sample_step, to_picture
 from napari_gnnseg.pipeline.noise import blur_for, row_step
-from napari_gnnseg.streaming.job import Job
+from napari_gnnseg.progress import ticking
+from napari_gnnseg.streaming.job import Job, checksum_of
 from napari_gnnseg.streaming.picture import Picture
 from napari_gnnseg.streaming.workers import Workers
 from napari_gnnseg.threads import Tick
@@ -55,7 +55,7 @@ def survey(workers: Workers, index: int) -> Survey:
     if diameter is None and config.scale == "objects":
         liveliest = boxes[int(np.argmax([one.lattice.std(dtype=float) if one.lattice.size else 0 for one in samples]))]
         (diameter,) = workers.map("survey", _diameter, [(picture, liveliest)])
-    return Survey(picture, diameter, zlib.crc32(np.array([sample.checksum for sample in samples])))
+    return Survey(picture, diameter, checksum_of(np.array([sample.checksum for sample in samples])))
 
 
 def _limits(workers: Workers, picture: Picture, boxes: list[Box], *, sparse: bool) -> tuple[Limits, list[_Sample]]:
@@ -85,7 +85,7 @@ def _sample(job: Job, item: tuple[Picture, Box], tick: Tick) -> _Sample:
     lattice = values[at] if missing is None else values[at][~missing[at]]
     rows = (numbers % row_step(math.prod(shape)) == 0) & (len(shape) == 3)
     own = values[rows], None if missing is None else missing[rows]
-    return _Sample(as_columns(lattice), own, missing is not None, zlib.crc32(np.ascontiguousarray(values)))
+    return _Sample(as_columns(lattice), own, missing is not None, checksum_of(values))
 
 
 def _extremes(job: Job, item: tuple[Picture, Box], tick: Tick) -> tuple[np.ndarray, int]:
@@ -110,5 +110,5 @@ def _diameter(job: Job, item: tuple[Picture, Box], tick: Tick) -> float | None:
     starts = np.minimum(middles - side / 2, np.subtract(shape[-2:], side)).clip(0).astype(int).tolist()
     window = tuple(slice(start, min(start + side, size)) for start, size in zip(starts, shape[-2:], strict=True))
     depths = [(slice(z, z + 1),) for z in range(0, shape[0], math.ceil(shape[0] / PLANES))] if len(shape) == 3 else [()]
-    planes = [tick() or picture.read(source, (*depth, *window))[0] for depth in depths]
+    planes = [picture.read(source, (*depth, *window))[0] for depth in ticking(depths, tick)]
     return large_diameter(job.plan.network, np.concatenate(planes), source.spacing)

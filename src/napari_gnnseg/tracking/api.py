@@ -137,7 +137,7 @@ def _read(
     layer, file = labels if is_layer(labels) else None, file_of(labels, ids=True)
     ids = array_like(file or labels, "labels")
     if axes is None:
-        axes = layer_axes(layer) if layer is not None else file and file.axes
+        axes = layer_axes(layer) if layer is not None else file.axes if file else None
     if axes is None and not movie and len(ids.shape) > 2:
         raise ValueError(
             f"labels has shape {ids.shape}, so its first axis could be depth or time. Pass axes: ZYX or TYX."
@@ -145,5 +145,5 @@ def _read(
     axes = check_mask_axes(tuple(ids.shape), axes, "labels")
     layout = Layout(tuple(ids.shape), axes.replace("C", ""))
     if spacing is None:
-        spacing = layer_spacing(layer, layout.axes) if layer is not None else file and file.steps(layout.axes)
+        spacing = layer_spacing(layer, layout.axes) if layer is not None else file.steps(layout.axes) if file else None
     return ids, axes, space_spacing(spacing, layout)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import napari
 import numpy as np
 from magicgui import widgets
+from magicgui.types import FileDialogMode
 from qtpy.QtCore import QTimer
 from qtpy.QtWidgets import QFileDialog
 
@@ -65,7 +66,7 @@ class SegmentWidget(Runner):
         )
         self.out = widgets.FileEdit(
             label="Stream to",
-            mode="w",
+            mode=FileDialogMode.OPTIONAL_FILE,
             filter="*.zarr",
             nullable=True,
             tooltip="For an image too large for memory: a new .zarr folder into which the labels go block by block.\n"
