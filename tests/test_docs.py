@@ -8,14 +8,17 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
+PAGES = [
+    path for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if "```python" in path.read_text("utf-8")
+]
 
 
-@pytest.mark.parametrize(
-    "page", ["README.md", "docs/usage.md", "docs/refine.md", "docs/microscopy.md", "docs/graph_ops.md"]
-)
+@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
 def test_pages(page):
     names = {}
-    for example in re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL):
+    if page.name == "dgl.md":
+        pytest.importorskip("dgl")
+    for example in re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL):
         exec(example, names)
     assert names["labels"].max() >= 1
 
@@ -24,6 +27,7 @@ def test_pages(page):
     "module",
     [
         "napari_gnnseg.api",
+        "napari_gnnseg.graph",
         "napari_gnnseg.refining.api",
         "napari_gnnseg.tracking.api",
         *(f"graph_ops.{n}" for n in ("graphs", "mpgnn", "loss", "geodesic", "solvers", "spectral", "online")),

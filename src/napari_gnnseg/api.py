@@ -103,7 +103,7 @@ def segment(
         here = device if active_client() is None or finds_motion(model) else "cpu"
         with reporting(progress) as report:
             return stream(make_plan(source, model, method, diameter, maps, here), detail, device, destination, report)
-    check_memory(source.layout, "labels" if finds_motion(model) else "all")
+    check_memory(source.layout, "labels" if finds_motion(model) else "all", to_read=source.bytes_to_read)
     from napari_gnnseg.plan import make_plan
 
     with reporting(progress) as report:
@@ -143,7 +143,10 @@ def build_graph(
     """
     source = Source(image, axes, spacing)
     check_memory(
-        source.layout, "nothing" if finds_motion(model) else "all", STREAM.replace("Pass", "Call segment with")
+        source.layout,
+        "nothing" if finds_motion(model) else "all",
+        STREAM.replace("Pass", "Call segment with"),
+        to_read=source.bytes_to_read,
     )
     from napari_gnnseg.plan import make_plan
 

@@ -51,6 +51,12 @@ def axes_of_image(shape: tuple[int, ...], masks_shape: tuple[int, ...], axes: st
     return axes
 
 
+def with_channels(axes: str, own: str | None) -> str:
+    """The labels' ``axes`` with a C where their image's ``own`` axes have one, unless they place it already."""
+    place = -1 if "C" in axes else (own or "").find("C")
+    return axes if place < 0 else axes[:place] + "C" + axes[place:]
+
+
 def _letters(axes: object) -> str:
     if not isinstance(axes, str):
         raise TypeError(f'axes is {axes!r}. Pass a string such as "YXC".')

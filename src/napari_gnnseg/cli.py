@@ -15,8 +15,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     command = options.pop("command")
     logging.basicConfig(format="%(message)s")
     logging.getLogger("napari_gnnseg").setLevel(logging.INFO)
-    # What tifffile logs about a damaged file, the error that follows says too.
-    logging.getLogger("tifffile").setLevel(logging.CRITICAL)
     try:
         import_module(f"napari_gnnseg.commands.{command}").run(**options)
     except (ValueError, TypeError, OSError, MemoryError) as error:
@@ -37,7 +35,9 @@ class _Version(argparse.Action):
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="gnnseg", description="Find the objects in an image.")
-    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    parser.add_argument(
+        "--version", action=_Version, nargs=0, default=argparse.SUPPRESS, help="show the version and exit"
+    )
     commands = parser.add_subparsers(dest="command", required=True)
     models = shipped_models()
 

@@ -12,7 +12,7 @@ from napari_gnnseg.atomic import atomic
 from napari_gnnseg.formats.image_file import ImageFile
 from napari_gnnseg.formats.pictures import read_picture, write_picture
 from napari_gnnseg.formats.tiff import read_tiff, write_tiff
-from napari_gnnseg.lazy import naming
+from napari_gnnseg.lazy import first_along, naming
 from napari_gnnseg.options import MAX_TOTAL
 
 TIFF_SUFFIXES, HDF5_SUFFIXES = (".tif", ".tiff"), (".h5", ".hdf5", ".hdf")
@@ -33,18 +33,24 @@ def container(path: Path) -> Path:
 
 def open_image(path: Path, *, ids: bool = False) -> ImageFile:
     """Where the format allows, the pixels are read only when asked for. With ``ids``, a palette's indices are kept."""
-    file = container(path)
     with naming(path):
-        file.stat()
-        if file.suffix.lower() in HDF5_SUFFIXES:
-            from napari_gnnseg.formats.hdf5 import read_hdf5
+        image = _open(path, ids)
+    if ids and image.axes and "C" in image.axes and image.data.shape[place := image.axes.index("C")] == 1:
+        return replace(image, data=first_along(image.data, place, path), axes=image.axes.replace("C", ""), coarser=())
+    return image
 
-            return read_hdf5(file, None if file == path else path.relative_to(file).as_posix())
-        if is_zarr(path):
-            from napari_gnnseg.formats.ome_zarr import read_zarr
 
-            return read_zarr(path.resolve())
-        return (read_tiff if path.suffix.lower() in TIFF_SUFFIXES else read_picture)(path, ids)
+def _open(path: Path, ids: bool) -> ImageFile:
+    (file := container(path)).stat()
+    if file.suffix.lower() in HDF5_SUFFIXES:
+        from napari_gnnseg.formats.hdf5 import read_hdf5
+
+        return read_hdf5(file, None if file == path else path.relative_to(file).as_posix())
+    if is_zarr(path):
+        from napari_gnnseg.formats.ome_zarr import read_zarr
+
+        return read_zarr(path.resolve())
+    return (read_tiff if path.suffix.lower() in TIFF_SUFFIXES else read_picture)(path, ids)
 
 
 def read_image(path: Path, *, ids: bool = False) -> ImageFile:
@@ -105,6 +111,6 @@ def check_replaceable(path: Path) -> None:
         from napari_gnnseg.formats.hdf5 import dataset_names
 
         with naming(path):
-            names = dataset_names(path)
+            names = dataset_names(path, 0)
         if others := [name for name in names if name != "labels"]:
             raise ValueError(f"cannot write {path}: its dataset {others[0]} would be lost. Pass another name.")

@@ -39,11 +39,16 @@ class Source:
             layer_axes(layer) if layer is not None else file.axes if file else None,
         )
         # Four channels that the caller names might be four stains, so only a picture's fourth is opacity.
-        self._has_alpha = axes is None and own is None if layer is None else getattr(layer, "rgb", False)
+        self._has_alpha = (
+            axes is None and (not own or bool(file and file.opacity)) if layer is None else getattr(layer, "rgb", False)
+        )
         self._axes = check_axes(shape, own if axes is None else axes)
         sizes = tuple(size for size, letter in zip(shape, self._axes, strict=True) if letter != "C")
         self.layout = Layout(sizes, self._axes.replace("C", ""))
         self.channels = len(given) * (shape[self._axes.index("C")] if "C" in self._axes else 1)
+        held = type(self._arrays[0]) is np.ndarray
+        self.bytes_to_read = 0 if held else self.channels * getattr(self._arrays[0].dtype, "itemsize", 4)
+        """For each pixel, if all were read into memory."""
         notes = layer_file(layer, self._axes) if layer is not None else file or ImageFile(None)
         self.spacing = space_spacing(notes.steps(self._axes) if spacing is None else spacing, self.layout)
         self.notes = labels_like(notes, self._axes, spacing)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -117,3 +118,13 @@ def restored(array: Any, shape: tuple[int, ...]) -> Any:
     import dask.array
 
     return (array if isinstance(array, np.ndarray) else dask.array.from_array(array)).reshape(shape)
+
+
+def first_along(array: Any, axis: int, name: Path) -> Stored:
+    return Stored(name, (*array.shape[:axis], *array.shape[axis + 1 :]), array.dtype, partial(_read_first, array, axis))
+
+
+def _read_first(array: Any, axis: int, index: Any) -> np.ndarray:
+    given = () if index is ... else index if isinstance(index, tuple) else (index,)
+    given = (*given, *[slice(None)] * axis)[: max(len(given), axis)]
+    return array[*given[:axis], 0, *given[axis:]]

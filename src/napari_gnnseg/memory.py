@@ -12,8 +12,8 @@ from napari_gnnseg.options import MAX_PIXELS, MAX_RESULT, MAX_TOTAL
 LIBRARIES = 800_000_000
 """Bytes, with a model loaded."""
 # Bytes for each pixel of the frame that is being worked on, and of each of the others.
-_WORKED_ON, _KEPT, _LABELS = 20, 9, 4
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+WORKED_ON, _KEPT, _LABELS = 20, 9, 4
+_LIMIT_FILES = {"": "/sys/fs/cgroup{}/memory.max", "memory": "/sys/fs/cgroup/memory{}/memory.limit_in_bytes"}
 STREAM = 'Pass out="labels.zarr" to stream the labels to disk'
 
 
@@ -22,19 +22,24 @@ class TooLarge(ValueError):
 
 
 def machine_memory() -> int:
-    """In bytes: that of the machine, or of the container that this runs in."""
+    """In bytes: that of the machine, or the limit of the container or the cluster's job that this runs in."""
     limits = [psutil.virtual_memory().total]
-    for name in _CONTAINER_LIMITS:
-        with suppress(OSError, ValueError):
-            limits.append(int(Path(name).read_bytes()))
+    with suppress(OSError):
+        for _, kind, group in (line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines()):
+            for level in (Path(group), *Path(group).parents) if kind in _LIMIT_FILES else ():
+                with suppress(OSError, ValueError):
+                    limits.append(int(Path(_LIMIT_FILES[kind].format(level)).read_bytes()))
     return min(limits)
 
 
-def check_memory(layout: Layout, keeps: str = "all", advice: str = STREAM) -> None:
-    """Of the frames that are done, the work ``keeps`` "all", only the "labels", or "nothing"."""
+def check_memory(layout: Layout, keeps: str = "all", advice: str = STREAM, *, to_read: int = 0) -> None:
+    """Of the frames that are done, the work ``keeps`` "all", only the "labels", or "nothing".
+
+    Each pixel of the input that is not in memory yet has so many bytes ``to_read``.
+    """
     frame, total = math.prod(layout.space_shape), math.prod(layout.shape)
     each, most = {"all": (_KEPT, MAX_TOTAL), "labels": (_LABELS, MAX_RESULT), "nothing": (0, math.inf)}[keeps]
-    needed = LIBRARIES + _WORKED_ON * frame + each * (total - frame)
+    needed = LIBRARIES + WORKED_ON * frame + each * (total - frame) + to_read * (total if keeps == "all" else frame)
     if frame > MAX_PIXELS:
         limit = f"the limit in memory is {MAX_PIXELS:,} in an image or volume"
     elif total > most:

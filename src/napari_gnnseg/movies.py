@@ -20,14 +20,14 @@ from napari_gnnseg.formats.image_file import ImageFile
 from napari_gnnseg.lazy import Frames
 
 VIDEO_SUFFIXES = (".mp4", ".mov", ".avi", ".mkv")
-_FRAME_SUFFIXES = (*TIFF_SUFFIXES, ".png", ".jpg", ".jpeg", ".bmp", ".webp")
+FRAME_SUFFIXES = (*TIFF_SUFFIXES, ".png", ".jpg", ".jpeg", ".bmp", ".webp")
 _USUAL_RATE = 25.0
 _CHANNEL_PLACES = np.array([1 << 16, 1 << 8, 1], np.uint32)
 
 
 def frame_paths(folder: Path) -> list[Path]:
     """The folder's pictures, with the numbers in their names in numeric order. Hidden files do not count."""
-    paths = [x for x in folder.iterdir() if x.suffix.lower() in _FRAME_SUFFIXES and not x.name.startswith(".")]
+    paths = [x for x in folder.iterdir() if x.suffix.lower() in FRAME_SUFFIXES and not x.name.startswith(".")]
     if not paths:
         raise ValueError(f"{folder} holds no TIFF, PNG, JPEG, BMP or WebP frame.")
     if len({path.stem for path in paths}) < len(paths):
@@ -44,7 +44,10 @@ def open_movie(path: Path, *, ids: bool = False) -> ImageFile:
     if not path.is_dir():
         with _capture(path) as capture:
             # The count in the header may be a guess.
-            count = sum(1 for _ in iter(capture.grab, False))
+            promised, rate = capture.get(cv2.CAP_PROP_FRAME_COUNT), capture.get(cv2.CAP_PROP_FPS)
+            times = [capture.get(cv2.CAP_PROP_POS_MSEC) / 1000 for _ in iter(capture.grab, False)]
+        if 0 < max(count := len(times), max(times, default=0) * rate) < 0.8 * promised - 2:
+            raise ValueError(f"cannot read {path}: it is truncated after {count} of {promised:.0f} frames")
         if not count:
             raise ValueError(f"cannot read {path}: it has no frame that can be decoded")
         shape = count, *next(read_video(path)).shape
@@ -55,7 +58,7 @@ def open_movie(path: Path, *, ids: bool = False) -> ImageFile:
     axes = first.axes or default_axes(frame.shape)
     read = partial(_read_frames, [one.absolute() for one in paths], ids, frame.shape, frame.dtype)
     data = Frames((len(paths), *frame.shape), frame.dtype, read)
-    return replace(first, data=data, axes=None if axes is None or "T" in axes else "T" + axes)
+    return replace(first, data=data, axes=None if axes is None or "T" in axes else "T" + axes, opacity=not first.axes)
 
 
 def _read_frames(
@@ -147,7 +150,7 @@ def write_frames(folder: Path, labels: ImageFile, names: Sequence[str]) -> None:
 
 def check_no_other_frames(folder: Path, names: Iterable[str]) -> None:
     own = set(names)
-    if stale := [x for x in folder.glob("[!.]*") if x.suffix.lower() in _FRAME_SUFFIXES and x.stem not in own]:
+    if stale := [x for x in folder.glob("[!.]*") if x.suffix.lower() in FRAME_SUFFIXES and x.stem not in own]:
         raise ValueError(f"{folder} holds other frames, such as {stale[0].name}. Pass another folder.")
 
 

@@ -1,5 +1,6 @@
 """Tables as CSV."""
 
+from codecs import BOM_UTF8
 from pathlib import Path
 from typing import Any
 
@@ -20,16 +21,16 @@ def write_table(path: Path, table: Any) -> None:
 
 
 class Ledger:
-    """One table for many files. The rows that it has already stay as they are, unless it is begun ``anew``."""
+    """One table for many files. The rows of the other files stay as they are."""
 
-    def __init__(self, path: Path, *, anew: bool) -> None:
+    def __init__(self, path: Path, *, overwrite: bool) -> None:
         import pandas as pd
 
         self._path, self._parts, self._changed = path, [], False
-        if path.exists() and not anew:
+        if path.exists() and path.read_bytes().removeprefix(BOM_UTF8).startswith(b"file,label,"):
             self._parts = [pd.read_csv(path, dtype=str, keep_default_na=False, encoding="utf-8-sig")]
-            if list(self._parts[0])[:2] != ["file", "label"]:
-                raise ValueError(f"{path} exists, and is another kind of table. Pass --overwrite to replace it.")
+        elif path.exists() and not overwrite:
+            raise ValueError(f"{path} exists, and is another kind of table. Pass --overwrite to replace it.")
         self._names = {name for part in self._parts for name in part["file"]}
 
     def __contains__(self, name: str) -> bool:

@@ -158,7 +158,7 @@ GREY = np.zeros((8, 8))
     [
         (np.zeros((20, 80, 128)), {}, ValueError, "depth, time or channel.*ZYX, TYX or CYX"),
         (np.zeros((5, 8, 8)), {"axes": "ZYX", "model": "photo"}, ValueError, "I in place of Z"),
-        (da.zeros((1400, 2200, 2500)), {"axes": "ZYX"}, ValueError, "155 GB.*out=.*take a part"),
+        (da.zeros((1400, 2200, 2500)), {"axes": "ZYX"}, ValueError, "216 GB.*out=.*take a part"),
         (GREY, {"boundaries": GREY[1:]}, ValueError, r"boundaries has shape \(7, 8\)"),
         (GREY, {"boundaries": GREY - 3}, ValueError, "from 0 to 1"),
         (GREY, {"affinities": GREY}, ValueError, r"\(2, 8, 8\)"),

@@ -1,9 +1,10 @@
 """``gnnseg refine``."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +12,12 @@ import numpy as np
 
 import napari_gnnseg as gs
 from napari_gnnseg.atomic import atomic
-from napari_gnnseg.axes import axes_of_image, check_mask_axes
+from napari_gnnseg.axes import axes_of_image, check_mask_axes, with_channels
 from napari_gnnseg.commands import batch, overlays
-from napari_gnnseg.files import STACK_SUFFIXES, file_of, open_image, read_image, write_labels
+from napari_gnnseg.files import STACK_SUFFIXES, file_of, open_image, read_image
 from napari_gnnseg.formats.image_file import ImageFile
-from napari_gnnseg.inputs import Source
+from napari_gnnseg.inputs import Source, labels_like
+from napari_gnnseg.layout import Layout
 from napari_gnnseg.movies import VIDEO_SUFFIXES, frame_paths, is_movie, read_mask, read_video, write_masks
 from napari_gnnseg.outputs import check_output
 from napari_gnnseg.progress import reporting
@@ -29,6 +31,8 @@ def run(source: list[Path], out: Path, *, format: str | None, overlay: Path | No
         return
     batch.check_folders([out, overlay])
     sources, movies, tools = batch.expand(source), options.pop("image"), options.pop("also")
+    if any(out.resolve() == folder.resolve() for folder in (movies, *tools) if folder):
+        raise ValueError(f"{out} holds inputs. Pass another folder for the refined masks.")
     batch.load_once(options)
 
     def work(one: Path, refined: Path) -> bool:
@@ -75,8 +79,6 @@ def _refine(
     check_output(out, None if to_folder else STACK_SUFFIXES, inputs, overwrite)
     if overlay is not None:
         check_output(overlay, overlays.SUFFIXES, [out, *inputs], overwrite)
-    if out.resolve().parent == source.resolve() and not to_folder:
-        raise ValueError(f"cannot write {out}: it would count as one of the frames in {source}")
     if not frames:
         _refine_stack(source, image, also, axes, options | {"out": out, "overwrite": overwrite})
     elif axes is not None:
@@ -94,11 +96,21 @@ def _refine(
             if to_folder:
                 write_masks(out, refined, paths)
             else:
-                stack = np.stack(list(refined))
-                write_labels(out, replace(read_image(paths[0]), data=stack, axes=check_mask_axes(stack.shape, None)))
+                _write_stack(out, refined, paths, overwrite)
     log.info("The refined masks are in %s", out)
     if overlay is not None:
         _show(overlay, out, image, axes, options["kind"])
+
+
+def _write_stack(out: Path, frames: Iterator[np.ndarray], sources: Sequence[Path], overwrite: bool) -> None:
+    from napari_gnnseg.streaming.destination import Destination
+
+    first = next(frames)
+    axes = check_mask_axes(shape := (len(sources), *first.shape), None)
+    destination = Destination(out, Layout(shape, axes), first.dtype, overwrite, ())
+    with destination.filling(labels_like(open_image(sources[0]), axes)) as stack:
+        for t, frame in enumerate(chain([first], frames)):
+            stack[t] = frame
 
 
 def _show(overlay: Path, refined: Path, image: Path | None, axes: str | None, kind: str | None) -> None:
@@ -110,17 +122,11 @@ def _show(overlay: Path, refined: Path, image: Path | None, axes: str | None, ki
     shown = Source(masks.data, axes.replace("C", ""), None)
     with suppress(ValueError):
         if movie is not None:
-            shown = Source(movie.data, axes_of_image(movie.data.shape, shape, _with_channels(axes, movie)), None)
+            shown = Source(movie.data, axes_of_image(movie.data.shape, shape, with_channels(axes, movie.axes)), None)
     soft = kind == "probabilities" and masks.data.dtype.kind in "iu"
     with atomic(overlay) as partial:
         level = np.iinfo(masks.data.dtype).max / 2 if soft else None
         overlays.write_overlay(partial, image or refined, shown, masks.data, level=level)
-
-
-def _with_channels(axes: str, movie: ImageFile | None) -> str:
-    if movie is None or "C" in axes or (place := (movie.axes or "").find("C")) < 0:
-        return axes
-    return axes[:place] + "C" + axes[place:]
 
 
 def _refine_stack(
@@ -136,7 +142,7 @@ def _refine_stack(
     axes = check_mask_axes(masks.data.shape, axes or stored, str(source))
     movie = None if image is None else _stack(image, masks=False)
     others = [_stack(one, masks=True).data for one in also]
-    gs.refine(masks, image=movie and movie.data, also=others, axes=_with_channels(axes, movie), **options)
+    gs.refine(masks, image=movie, also=others, axes=axes, **options)
 
 
 def _stack(path: Path, *, masks: bool) -> ImageFile:

@@ -66,7 +66,7 @@ def _segment_many(
     joint = table is not None and table.suffix.lower() == ".csv"
     batch.check_folders([folder, overlay, None if joint else table])
     sources, overwrite = batch.expand(patterns), options["overwrite"]
-    ledger = Ledger(table, anew=overwrite) if table is not None and joint else None
+    ledger = Ledger(table, overwrite=overwrite) if table is not None and joint else None
     batch.load_once(options)
 
     def work(one: Path, out: Path) -> bool:
@@ -155,12 +155,15 @@ def _segment(
     moving = finds_motion(options["model"])
     try:
         check_memory(
-            image.source.layout, "nothing" if moving else "all", "Name the output .zarr, .tif or .h5 to stream"
+            image.source.layout,
+            "nothing" if moving else "all",
+            "Name the output .zarr, .tif or .h5 to stream",
+            to_read=image.source.bytes_to_read,
         )
     except TooLarge:
         if not (stream := suffix in STACK_SUFFIXES):
             raise
-    if (stream or suffix == ".zarr") and image.file.orientation == 1:
+    if stream or (suffix == ".zarr" and image.file.orientation == 1):
         labels = gs.segment(image.file, spacing=spacing, out=out, overwrite=overwrite, **options)
         with image.extras(labels, overlay, table):
             return image, labels
@@ -188,8 +191,6 @@ def _frame_names(image: _Image, out: Path, to_folder: bool) -> list[str] | None:
     """Those of the files to write, if ``out`` is a folder."""
     source, folder = image.path, image.path.is_dir() and is_movie(image.path)
     if not to_folder:
-        if folder and out.resolve().parent == source.resolve():
-            raise ValueError(f"cannot write {out}: it would count as one of the frames in {source}")
         if out.suffix.lower() == ".png" and len(image.source.layout.shape) > 2:
             raise ValueError(f"cannot write {out}: a PNG holds one plane; use .tif")
         return None

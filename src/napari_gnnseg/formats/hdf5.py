@@ -15,11 +15,10 @@ from napari_gnnseg.lazy import Stored
 _SIZES = "element_size_um"
 
 
-def dataset_names(path: Path) -> list[str]:
-    """Those of the file's images."""
+def dataset_names(path: Path, least_axes: int = 2) -> list[str]:
     names: list[str] = []
     with h5py.File(path) as file:
-        file.visititems(lambda name, one: names.append(name) if getattr(one, "ndim", 0) > 1 else None)
+        file.visititems(lambda name, one: names.append(name) if getattr(one, "ndim", -1) >= least_axes else None)
     return names
 
 

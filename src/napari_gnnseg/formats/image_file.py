@@ -46,6 +46,8 @@ class ImageFile:
     """Where the first pixel lies, in the same ``unit``."""
     coarser: tuple[Any, ...] = ()
     """The other levels of a pyramid."""
+    opacity: bool = False
+    """Whether a fourth channel is opacity although the axes have names."""
 
     def steps(self, axes: str) -> list[float]:
         """The spacing along each spatial axis of ``axes``."""

@@ -1,7 +1,11 @@
 """ImageJ, OME and plain TIFF, through tifffile."""
 
+import logging
 import math
+import re
+import threading
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
@@ -19,11 +23,31 @@ _MICROMETRES = {tifffile.RESUNIT.CENTIMETER: 1e4, tifffile.RESUNIT.MILLIMETER: 1
 _SMALL = 1 << 25
 """A file of so many values is read at once."""
 _TILE, _PLANES = 1024, 16
+# Tag 270 holds the axes and the calibration.
+_DAMAGE = re.compile("invalid page offset|Tag 270 .*invalid value offset|corrupted file|OME series failed to read")
 Calibration = tuple[dict[str, float] | None, str | None]
 
 
+@contextmanager
+def _refusing_damage() -> Iterator[None]:
+    """tifffile only logs that a file is cut short, and gives what it can of it."""
+    thread, logger, said = threading.get_ident(), logging.getLogger("tifffile"), list[str]()
+
+    def note(record: logging.LogRecord) -> bool:
+        said.extend([record.getMessage()] if record.thread == thread else [])
+        return record.thread != thread
+
+    logger.addFilter(note)
+    try:
+        yield
+    finally:
+        logger.removeFilter(note)
+    if any(map(_DAMAGE.search, said)):
+        raise ValueError("it is truncated, or a file that holds a part of it is missing")
+
+
 def read_tiff(path: Path, ids: bool) -> ImageFile:
-    with tifffile.TiffFile(path) as tiff:
+    with _refusing_damage(), tifffile.TiffFile(path) as tiff:
         images = [series for series in tiff.series if not series.keyframe.is_reduced]  # Not thumbnails.
         if not images:
             raise ValueError("it holds no image, so it may be truncated")
@@ -116,6 +140,7 @@ def write_tiff(path: Path, image: ImageFile) -> None:
     if image.interval is not None and "T" in axes:
         metadata |= {"TimeIncrement": image.interval, "TimeIncrementUnit": "s"}
     resolution = [1 / spacing.get(axis, 1) for axis in "XY"]
+    data = np.asarray(data) if data.shape[-1] == 1 else data  # tifffile takes such an axis for the samples.
     lazy = not isinstance(data, np.ndarray)
     tiled = lazy and math.prod(data.shape[-2:]) > _SMALL
     tifffile.imwrite(

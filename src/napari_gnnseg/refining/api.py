@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from napari_gnnseg.arrays import array_like, numbers
-from napari_gnnseg.axes import axes_of_image, check_mask_axes
+from napari_gnnseg.axes import axes_of_image, check_mask_axes, with_channels
 from napari_gnnseg.devices import resolve_device
 from napari_gnnseg.files import file_of
 from napari_gnnseg.formats.image_file import ImageFile
@@ -101,7 +101,7 @@ def refine(
     if wrong := [tuple(one.shape) for one in others if tuple(one.shape) != shape]:
         raise ValueError(f"also has masks of shape {wrong[0]}, but masks has {shape}. Pass masks of the same clip.")
     if image is not None:
-        image = array_like(image)
+        image, image_axes = array_like(image), with_channels(image_axes, getattr(file_of(image), "axes", None))
         image_axes = axes_of_image(tuple(image.shape), shape, image_axes)
     to_file = isinstance(out, str | PathLike)
     if out is not None and not to_file and tuple(getattr(out, "shape", ())) != shape:
@@ -134,7 +134,6 @@ def refine(
 
     if not to_file:
         return fill(out)
-    from napari_gnnseg.formats.ome_zarr import fill_pyramid
     from napari_gnnseg.streaming.destination import Destination
 
     dtype = numbers(masks[(slice(1),) * len(shape)], "masks").dtype.newbyteorder("=")
@@ -142,10 +141,9 @@ def refine(
     notes = (
         origin if isinstance(origin, ImageFile) else layer_file(origin, axes) if is_layer(origin) else ImageFile(None)
     )
-    with destination.unfinished(None) as folder:
-        fill((levels := destination.levels(folder))[0])
-        fill_pyramid(levels, axes)
-        return destination.finish(folder, labels_like(notes, axes))
+    with destination.filling(labels_like(notes, axes)) as array:
+        fill(array)
+    return destination.result
 
 
 def refine_stream(

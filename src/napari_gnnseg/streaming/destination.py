@@ -1,6 +1,7 @@
 """Where streamed labels go. Until they are whole, they lie beside it in a folder that no reader takes for an image."""
 
 import json
+import secrets
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -19,7 +20,7 @@ from napari_gnnseg.atomic import move, writing
 from napari_gnnseg.boxes import boxes
 from napari_gnnseg.files import STACK_SUFFIXES, open_image, write_labels
 from napari_gnnseg.formats.image_file import ImageFile
-from napari_gnnseg.formats.ome_zarr import describe, open_levels
+from napari_gnnseg.formats.ome_zarr import describe, fill_pyramid, open_levels
 from napari_gnnseg.layout import Layout
 from napari_gnnseg.lazy import restored
 from napari_gnnseg.outputs import check_output
@@ -55,15 +56,15 @@ class Destination:
             if (old := claimant(folder)) is None and any(folder.glob("[!.]*")):
                 raise ValueError(f"{folder} is in the way of the unfinished labels. Rename it, or pass another out.")
             if old == json.dumps(None) or (self._overwrite and old not in (None, json.dumps(run))):
-                shutil.rmtree(folder)
+                _discard(folder)
             claim(folder, run)
             try:
                 yield folder
             except BaseException:
                 if run is None or not any((folder / name).exists() for name in ("done", "blocks")):
-                    shutil.rmtree(folder, ignore_errors=True)
+                    _discard(folder)
                 raise
-            shutil.rmtree(folder, ignore_errors=True)
+            _discard(folder)
 
     @contextmanager
     def _lock(self, folder: Path) -> Iterator[None]:
@@ -78,6 +79,14 @@ class Destination:
             finally:
                 with suppress(OSError):
                     name.unlink()
+
+    @contextmanager
+    def filling(self, notes: ImageFile) -> Iterator[zarr.Array]:
+        """For work that cannot resume: the array to fill, which afterwards is in its place and in `result`."""
+        with self.unfinished(None) as folder:
+            yield (levels := self.levels(folder))[0]
+            fill_pyramid(levels, self._layout.axes)
+            self.result = self.finish(folder, notes)
 
     def levels(self, folder: Path) -> list[zarr.Array]:
         """The arrays to fill. Only OME-Zarr has more than one."""
@@ -96,5 +105,12 @@ class Destination:
             write_labels(self.path, replace(notes, data=levels[0]))
             return restored(open_image(self.path, ids=True).data, self._layout.shape)
         describe(folder / "labels", notes, notes.axes or self._layout.axes, len(levels))
+        _discard(folder / "done")
         move(folder / "labels", self.path)
         return zarr.open_array(self.path / "0", mode="r")
+
+
+def _discard(folder: Path) -> None:
+    """It is renamed first, or a run that is killed here would leave the marks of work whose results are gone."""
+    if folder.exists():
+        shutil.rmtree(folder.replace(folder.with_name(f".{secrets.token_hex(4)}.discarded")), ignore_errors=True)

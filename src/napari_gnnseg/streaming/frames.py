@@ -8,7 +8,7 @@ import numpy as np
 
 from napari_gnnseg.graph import SegmentationGraph
 from napari_gnnseg.layout import Layout
-from napari_gnnseg.memory import check_memory
+from napari_gnnseg.memory import WORKED_ON, check_memory
 from napari_gnnseg.pipeline.looking import Scale
 from napari_gnnseg.plan import Plan
 from napari_gnnseg.streaming.job import Job, checksum_of, save, save_table
@@ -43,6 +43,7 @@ def label_frames(workers: Workers) -> list[int]:
         counts = [_by_blocks(workers, index) for index in range(layout.count)]
         workers.whole = (0, 1)
         return counts
+    workers.bytes_each = max(workers.bytes_each, WORKED_ON * math.prod(layout.space_shape))
     size = max(min(_GROUP // math.prod(layout.space_shape), layout.count // (2 * _MANY)), 1)
     groups = [range(layout.count)[start : start + size] for start in range(0, layout.count, size)]
     return np.concatenate(workers.map("segment", _whole_frames, groups)).tolist()

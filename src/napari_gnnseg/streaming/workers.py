@@ -38,6 +38,7 @@ def active_client() -> Any:
 class Workers:
     def __init__(self, job: Job, report: Report) -> None:
         self.job, self.report, self._client = job, report, active_client()
+        self.bytes_each = _BYTES_PER_THREAD
         self.whole = (0, 1)
         """Which of how many frames the stages are about, for the progress."""
         if self._client is not None:
@@ -58,7 +59,7 @@ class Workers:
     def _here(self, task: Task[T], items: Sequence[Any], report: Callable[[int], None]) -> list[T]:
         done: list[None] = []
         # The scheduler is left last, after the tasks have been told to stop.
-        with ThreadPoolExecutor(1) as scheduler, pool_of(thread_count(len(items), _BYTES_PER_THREAD)) as (pool, tick):
+        with ThreadPoolExecutor(1) as scheduler, pool_of(thread_count(len(items), self.bytes_each)) as (pool, tick):
 
             def run(item: Any) -> T:
                 tick()
@@ -90,6 +91,10 @@ class Workers:
                     failed[0].result()  # Raises, unless the result was only lost with its worker.
                     finished.append(failed.pop(0))
             return self._client.gather(futures)
+        except sys.modules["distributed"].KilledWorker as error:
+            raise OSError(
+                "One task ended several workers. Give each more memory, and run it again to resume."
+            ) from error
         except CancelledError as error:
             raise OSError(f"The Dask cluster gave up the work ({error}). Run it again to resume.") from error
         finally:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from napari_gnnseg.arrays import array_like, check_ids
-from napari_gnnseg.axes import axes_of_image, check_mask_axes
+from napari_gnnseg.axes import axes_of_image, check_mask_axes, with_channels
 from napari_gnnseg.boxes import Box
 from napari_gnnseg.files import file_of
 from napari_gnnseg.inputs import space_spacing
@@ -54,7 +54,11 @@ def measure(
 
     ids, axes, steps = _read(labels, axes, spacing, movie=False)
     layout = Layout(tuple(ids.shape), axes.replace("C", ""))
-    values = None if image is None else array_like(image)
+    file = file_of(image)
+    values, axes = (
+        None if image is None else array_like(file or image),
+        with_channels(axes, file.axes if file else None),
+    )
     letters = axes if values is None else axes_of_image(tuple(values.shape), layout.shape, axes)
 
     def sums_in(index: int, box: Box) -> Sums:

@@ -139,3 +139,30 @@ def test_a_video_s_frames_in_any_order(video):
     whole = np.asarray(frames)
     for index in (7, 7, 2, 11, -1, np.s_[3:9:2, :5], np.s_[..., 0], np.s_[4, 1:3], np.s_[5:5]):
         assert_array_equal(frames[index], whole[index], strict=True)
+
+
+@pytest.mark.parametrize(
+    ("options", "share"), [({"imagej": True}, 0.6), ({"ome": True}, 0.6), ({"ome": True}, 0.999), ({}, 0.6)]
+)
+def test_a_truncated_stack_is_not_taken_for_a_shorter_one(tmp_path, options, share):
+    tifffile.imwrite(path := tmp_path / "a.tif", IDS.astype(np.uint16).reshape(6, 100, 120), **options)
+    path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
+    with pytest.raises(ValueError, match="cannot read"):
+        read_image(path)
+
+
+def test_a_truncated_video(tmp_path):
+    write_video(
+        path := tmp_path / "a.avi", np.random.default_rng(0).integers(255, size=(60, 32, 48, 3), dtype="u1"), 25
+    )
+    assert len(open_movie(path).data) == 60
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    with pytest.raises(ValueError, match="truncated after"):
+        open_movie(path)
+
+
+def test_labels_with_one_channel_and_an_image_with_its_channels_first(tmp_path):
+    write_labels(tmp_path / "a.zarr", ImageFile(IDS[:, None] // 1200, "TCZYX"))
+    write_labels(tmp_path / "b.h5", ImageFile(np.stack([IDS * 0 + 3, IDS * 0 + 5]), "CTZYX"))
+    table = gs.measure(tmp_path / "a.zarr", image=tmp_path / "b.h5")
+    assert table[["volume", "mean_intensity_0", "mean_intensity_1"]].to_numpy().tolist() == [[1200, 3, 5]] * 59

@@ -221,3 +221,14 @@ def test_smaller_tiles_when_the_gpu_runs_out_of_memory(field, photo, monkeypatch
     most = 0
     with pytest.raises(MemoryError, match='device="cpu"'):
         gs.segment(image)
+
+
+def test_a_run_that_is_killed_as_it_moves_its_labels_makes_them_again(field, tmp_path):
+    def move(new, path):
+        new.replace(path)
+        raise KeyboardInterrupt
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("napari_gnnseg.streaming.destination.move", move)
+        gs.segment(field, out=tmp_path / "a.zarr")
+    assert gs.segment(field, out=tmp_path / "a.zarr", overwrite=True)[:].max() == 15
