@@ -1,5 +1,6 @@
 """Pixel, lifted and region graphs. Each pair of nodes is stored once, and counts in both directions."""
 
+import itertools
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -14,6 +15,7 @@ from graph_ops.walks import far_pairs
 
 EdgeValues = Callable[[int, tuple[np.ndarray, ...]], np.ndarray]
 """Gives (n, K) numbers for the edges along an axis from the n pixels at an index to their next ones."""
+_PIXELS_AT_ONCE = 1 << 20
 
 
 def explicit_graph(u: Tensor, v: Tensor, num_nodes: int) -> Graph:
@@ -89,12 +91,17 @@ def contacts(labels: np.ndarray, values: EdgeValues) -> tuple[np.ndarray, np.nda
 
     Negative labels are no regions.
     """
-    found = []
-    for axis in range(labels.ndim):
-        before, after = (labels[(slice(None),) * axis + (part,)] for part in (slice(-1), slice(1, None)))
+    found, rows = [], max(_PIXELS_AT_ONCE // labels[0].size, 1)
+    for axis, start in itertools.product(range(labels.ndim), range(0, len(labels), rows)):
+        slab = labels[start : start + rows + (axis == 0)]
+        before, after = (slab[(slice(None),) * axis + (part,)] for part in (slice(-1), slice(1, None)))
         differ = (before != after) & (np.minimum(before, after) >= 0)
         at = np.unravel_index(np.flatnonzero(differ), differ.shape) if differ.size else np.nonzero(differ)
-        found.append((before[at], after[at], values(axis, at)))
+        edges = before[at], after[at], values(axis, (at[0] + start, *at[1:]))
+        if rows < len(labels):
+            pairs, sums = merge_edges(*edges)
+            edges = pairs[0], pairs[1], sums
+        found.append(edges)
     return merge_edges(*map(np.concatenate, zip(*found, strict=True)))
 
 

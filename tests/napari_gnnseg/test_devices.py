@@ -1,5 +1,7 @@
 """Nothing strays from its device. With no GPU at hand, torch's meta device stands in for one."""
 
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -69,7 +71,7 @@ class Elsewhere(TorchFunctionMode):
 def elsewhere(monkeypatch):
     for module in ("plan", "refining.api", "training.api"):
         monkeypatch.setattr(f"napari_gnnseg.{module}.resolve_device", torch.device)
-    monkeypatch.setattr("torch.optim.adam._device_dtype_check_for_fused", lambda _: None)
+    monkeypatch.setattr(sys.modules["torch.optim.adam"], "_device_dtype_check_for_fused", lambda _: None)
     # A mode holds for one thread, and these tensors must not outlive it.
     monkeypatch.setattr("napari_gnnseg.plan.thread_count", lambda *_: 1)
     monkeypatch.setattr(models, "_shipped", models._shipped.__wrapped__)

@@ -53,6 +53,7 @@ class Config:
         _check("region_channels", [self.region_channels], int, 1, 1024)
         _check("pixel_rounds", [self.pixel_rounds], int, 0, 32)
         _check("region_rounds", [self.region_rounds], int, 0, 32)
+        object.__setattr__(self, "betas", tuple(self.betas))
         _check("betas", self.betas, int | float, 1e-3, 1e3)
         if len(self.betas) > (16 if self.head == "gnn" else 0):
             raise ValueError(f'betas has {len(self.betas)} values. The head "gnn" may have 16, and the others none')

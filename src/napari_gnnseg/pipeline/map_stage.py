@@ -58,7 +58,10 @@ def run_map_stage(
         sums[3:] /= 3
     found = sums.numpy().reshape(5, *picture.shape[:-1])
     cut, foreground, depth = found[4 - picture.ndim : 3], found[3] if model.config.background else None, found[4]
-    shade = (picture[..., 0].astype(np.float32) + picture[..., 1] + picture[..., 2]) / np.float32(384)
+    shade = picture[..., 0].astype(np.float32)
+    shade += picture[..., 1]
+    shade += picture[..., 2]
+    shade /= 384
     kind = np.broadcast_to(np.float32(-1 if layered else picture.ndim - 3), depth.shape)
     return Evidence(
         cut, [shade, kind, depth, kind if foreground is None else foreground], None, depth, foreground, layered

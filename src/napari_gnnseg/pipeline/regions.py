@@ -43,7 +43,7 @@ def summarise(block: Block, evidence: Evidence) -> Part:
     count = int(labels.max()) + 1
     moments = _moments(volume, count)
     places = moments[:, -labels.ndim :] + moments[:, :1] * [span.start for span in block.core]
-    maps = [np.ascontiguousarray(x[inner], np.float32) for x in (*evidence.appearance, evidence.cut.sum(0))]
+    maps = (np.ascontiguousarray(x[inner], np.float32) for x in (*evidence.appearance, evidence.cut.sum(0)))
     sums = np.column_stack([moments[:, 0], places, *(_sum_over(labels.ravel(), x.ravel(), count) for x in maps)])
 
     descriptors = np.zeros((count, 0), np.float32)

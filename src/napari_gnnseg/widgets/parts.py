@@ -7,7 +7,7 @@ import numpy as np
 from magicgui import widgets
 from qtpy.QtCore import QPointF, Qt, Signal
 from qtpy.QtGui import QColor, QPainter, QPen, QPolygonF
-from qtpy.QtWidgets import QWidget
+from qtpy.QtWidgets import QSizePolicy, QWidget
 
 _CURVE = QColor("#4fa8ff")
 
@@ -23,7 +23,9 @@ def text() -> widgets.Label:
     # Messages quote file and layer names, which must not be read as markup.
     label.native.setTextFormat(Qt.TextFormat.PlainText)
     # Nor may a long one widen the dock, and so move the picture.
-    label.native.setMinimumWidth(1)
+    policy = QSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
+    policy.setHeightForWidth(True)
+    label.native.setSizePolicy(policy)
     return label
 
 

@@ -80,7 +80,11 @@ def test_a_folder_of_format_1_opens_whole(folder):
     fields = json.loads(path.read_text())
     path.write_text(
         json.dumps(
-            {k: v for k, v in fields.items() if k not in ("volume_prior", "head", "background", "scale", "validation")}
+            {
+                k: v
+                for k, v in fields.items()
+                if k not in ("volume_prior", "head", "background", "scale", "validation", "betas")
+            }
             | {"format": 1}
         )
     )

@@ -276,7 +276,7 @@ def test_progress_counts_frames_and_cancels(moving_disc):
         ({"out": np.zeros((4, 8, 8), bool)}, "cannot hold"),
         ({"masks": np.full((4, 8, 8), -2.5)}, "probabilities from 0 to 1"),
         ({"masks": np.full((4, 8, 8), -1)}, "the id -1"),
-        ({"masks": "masks.tif"}, "masks is a str"),
+        ({"masks": "masks.tif"}, "cannot read masks.tif"),
         ({"masks": np.broadcast_to(0, (9000, 1000, 1000))}, "refine_stream"),
         ({"masks": np.broadcast_to(0, (2, 20000, 20000))}, "the limit is"),
     ],
