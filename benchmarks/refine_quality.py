@@ -9,12 +9,13 @@ import cv2
 import numpy as np
 import torch
 from PIL import Image
-from video_quality import remembering
 
 import napari_gnnseg as gs
 from graph_ops import fuse_masks, spectral_filter
 from napari_gnnseg.flow import optical_flow
 from napari_gnnseg.metrics.masks import jaccard
+from napari_gnnseg.refining import stream
+from napari_gnnseg.refining.watched import Watched
 
 METHODS = ["pdb", "lvo", "fseg", "onavos", "osvoss", "premvos"]
 INPUTS = [*METHODS, "truth", "corrupted"]
@@ -59,7 +60,13 @@ def score(data, ways, sequence):
         )
 
     truth = read(data / "Annotations/480p")
-    remembering(video := gs.load_model("video"))
+    video, seen = gs.load_model("video"), {}
+
+    def watched(model, frames, tick):
+        """What the model sees in a window does not depend on the masks."""
+        return seen.get(key := frames[:, ::9, ::9].tobytes()) or seen.setdefault(key, Watched(model, frames, tick))
+
+    stream.Watched = watched
     clean = {
         "input": lambda masks: masks,
         "movie": partial(gs.refine, image=movie, progress=False),

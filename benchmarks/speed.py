@@ -55,7 +55,7 @@ def grid_problem(image):
 
 def calls_for(image):
     count, pairs, costs = grid_problem(image)
-    sam, dino = load_networks(CPU)
+    sam, dino = load_networks(CPU, "sdpa")
     sam_input, dino_input = (
         torch.from_numpy(cv2.resize(image, size) / 255).permute(2, 0, 1)[None].to(fast_dtype(CPU))
         for size in ((512, 384), (476, 322))

@@ -23,7 +23,7 @@ def encoders(frames=6):
     times = []
     for _ in range(frames + 1):
         start = time.perf_counter()
-        for network, x in zip(load_networks(cpu), inputs, strict=True):
+        for network, x in zip(load_networks(cpu, "sdpa"), inputs, strict=True):
             network(x)
         times.append(time.perf_counter() - start)
     return np.mean(times[1:])

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import torch
+from threadpoolctl import threadpool_limits
 
 from napari_gnnseg.memory import LIBRARIES, machine_memory
 
@@ -31,19 +32,34 @@ def pool_of(threads: int) -> Iterator[tuple[ThreadPoolExecutor, Tick]]:
         if stop.is_set():
             raise CancelledError
 
-    def take_a_share() -> None:
-        torch.get_num_threads()  # A thread's first call sets it to the default.
-        torch.set_num_threads(max(cores // threads, 1))
-        # That has changed the default for new threads too. Another thread sets it back without losing this share.
-        (other := threading.Thread(target=torch.set_num_threads, args=(cores,))).start()
-        other.join()
-
-    pool = ThreadPoolExecutor(threads, "gnnseg", take_a_share)
+    pool = ThreadPoolExecutor(threads, "gnnseg", _take_share, (max(cores // threads, 1), cores))
     try:
-        yield pool, tick
+        # numpy's idle threads spin, and would take a fifth of the cores' time.
+        with threadpool_limits(max(cores // threads, 1), "blas"):
+            yield pool, tick
     finally:
         stop.set()
         pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def helpers() -> Iterator[ThreadPoolExecutor]:
+    """Two threads for a caller that goes on with work of its own. Each of the three has half of torch's cores."""
+    cores = torch.get_num_threads()
+    with pool_of(min(cores, 2)) as (pool, _):
+        try:
+            _take_share(max(cores // 2, 1), cores)
+            yield pool
+        finally:
+            torch.set_num_threads(cores)
+
+
+def _take_share(share: int, cores: int) -> None:
+    torch.get_num_threads()  # A thread's first call sets it to the default.
+    torch.set_num_threads(share)
+    # That has changed the default for new threads too. Another thread sets it back without losing this share.
+    (other := threading.Thread(target=torch.set_num_threads, args=(cores,))).start()
+    other.join()
 
 
 def result_of(future: Future[T], waiting: Callable[[], None]) -> T:

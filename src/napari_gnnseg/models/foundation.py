@@ -11,6 +11,7 @@ from napari_gnnseg.devices import fast_dtype
 from napari_gnnseg.downloads import DINO, SAM, Download, fetching
 
 _DINO_PATCH = 14
+_ATTENTION, _MOST_TOKENS = "gnnseg", 2048
 
 
 class SamAndDino(nn.Module):
@@ -45,10 +46,23 @@ class QuickSamAndDino(SamAndDino):
     zooms = (1.0, 0.7)
 
 
+def _attend(
+    module: nn.Module, query: Tensor, key: Tensor, value: Tensor, attention_mask: None, scaling: float, **_: Any
+) -> tuple[Tensor, None]:
+    """On a CPU, in bfloat16 and for few tokens, it is nearly twice as fast written out as torch's fused kernel is."""
+    if query.device.type == "cpu" and query.dtype == torch.bfloat16 and key.shape[2] <= _MOST_TOKENS:
+        read = (query * scaling @ key.mT).softmax(-1) @ value
+    else:
+        read = F.scaled_dot_product_attention(query, key, value, scale=scaling)
+    return read.transpose(1, 2).contiguous(), None
+
+
 @cache
-def load_networks(device: torch.device) -> tuple[Any, Any]:
+def load_networks(device: torch.device, attention: str = _ATTENTION) -> tuple[Any, Any]:
     """SAM's image encoder and DINOv2, from the Hugging Face cache or, the first time, from the hub."""
-    from transformers import Dinov2Model, Sam2VideoModel, logging
+    from transformers import AttentionInterface, Dinov2Model, Sam2VideoModel, logging
+
+    AttentionInterface.register(_ATTENTION, _attend)
 
     def fetch(kind: Any, download: Download) -> Any:
         # SAM's config draws a deprecation notice that a user can do nothing about.
@@ -57,7 +71,11 @@ def load_networks(device: torch.device) -> tuple[Any, Any]:
         try:
             with fetching(download):
                 return kind.from_pretrained(
-                    download.name, revision=download.revision, use_safetensors=True, use_kernels=False
+                    download.name,
+                    revision=download.revision,
+                    use_safetensors=True,
+                    use_kernels=False,
+                    attn_implementation=attention,
                 )
         finally:
             logging.set_verbosity(verbosity)

@@ -10,7 +10,7 @@ from napari_gnnseg.pipeline.intensities import black_and_white, to_picture
 from napari_gnnseg.pipeline.scale import resize
 from napari_gnnseg.refining.learned import fit_to_features, leading_components
 from napari_gnnseg.refining.tube import Tube
-from napari_gnnseg.video.stages import DEFAULT, foreground, picture_shape, shots
+from napari_gnnseg.video.stages import DEFAULT, encoding_pool, foreground, picture_shape, shots
 
 # The model's foreground counts in full where it overlaps the mask this well, and not at all below the first value.
 _AGREEMENT = 0.3, 0.6
@@ -31,11 +31,12 @@ class Watched:
             tick()
             return resize(to_picture(*frame, limits=limits), size)
 
-        found = [
-            (frame.moving, frame.superpixels, frame.regions.descriptors.numpy())
-            for shot in shots(map(picture, frames))
-            for frame in foreground(model, shot, DEFAULT, tick)
-        ]
+        with encoding_pool(model) as pool:
+            found = [
+                (frame.moving, frame.superpixels, frame.regions.descriptors.numpy())
+                for shot in shots(map(picture, frames))
+                for frame in foreground(model, shot, DEFAULT, pool, tick)
+            ]
         components = leading_components(np.vstack([descriptors for *_, descriptors in found]))
         self._maps = [np.dstack([moving / _SURE, (table @ components)[nodes]]) for moving, nodes, table in found]
 

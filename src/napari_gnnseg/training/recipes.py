@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from napari_gnnseg.models.config import Config
+from napari_gnnseg.options import METHODS
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ RECIPES = {
         cached_passes=3,
     ),
     "video": Recipe(
-        Config(f"{_LARGE}-quick", area=320 * 569, head="motion", background=True),
+        Config(f"{_LARGE}-quick", area=320 * 569, head="motion", background=True, priors=dict.fromkeys(METHODS, 0.67)),
         pixel_steps=3600,
         region_steps=1500,
         region_passes=3,

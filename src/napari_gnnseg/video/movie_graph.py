@@ -19,7 +19,7 @@ from napari_gnnseg.pipeline.scored import Scored
 from napari_gnnseg.progress import Preview, Report
 from napari_gnnseg.video.following import costs_of, follow_objects
 from napari_gnnseg.video.sighting import Packed, Sighting, sightings
-from napari_gnnseg.video.stages import DEFAULT, Stages, foreground, picture_shape, shots
+from napari_gnnseg.video.stages import DEFAULT, Stages, encoding_pool, foreground, picture_shape, shots
 
 
 class MovieGraph(SegmentationGraph):
@@ -112,6 +112,8 @@ def movie_graph(
             yield resize(picture, size)
 
     clips = (pictures(range(first, first + layout.length)) for first in range(0, layout.count, layout.length))
-    found = [list(sightings(foreground(model, shot, stages, tick, glimpse))) for clip in clips for shot in shots(clip)]
+    with encoding_pool(model) as pool:
+        every = (shot for clip in clips for shot in shots(clip))
+        found = [list(sightings(foreground(model, shot, stages, pool, tick, glimpse))) for shot in every]
     report("segment", layout.count, layout.count)
     return MovieGraph(layout, found, missing, model.config.prior("regions", 2), name)

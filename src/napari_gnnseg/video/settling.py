@@ -14,8 +14,13 @@ from napari_gnnseg.models.decoder import DESCRIPTOR
 from napari_gnnseg.video.motion import flow_of
 from napari_gnnseg.video.relating import MOVING, Related
 
-REACH, _WEIGHT, _SKIP, _COLOUR, _BIAS, _TEMPERATURE, _MOST, _BLUR = 24, 2.0, 2, 0.5, 1.0, 0.2, 1.0, 1.0
-_KERNEL, _ITERATIONS, _POWER, _SOFT = (3, 3, 3), 1, 0.2, 1.0
+REACH = 24
+"""Every other frame within so many votes, but not the nearest, which share their mistakes."""
+_NEAREST = 2
+# In logits: what a unanimous vote adds, and what is taken off in any case.
+_WEIGHT, _BIAS = 2.0, 1.0
+# Of the colour beside the sketches, and of the softmax over likeness.
+_COLOUR, _TEMPERATURE = 0.5, 0.2
 
 
 def adapt(window: Sequence[Related], core: slice) -> list[Related]:
@@ -24,16 +29,16 @@ def adapt(window: Sequence[Related], core: slice) -> list[Related]:
     votes = [frame.regions.appearance[:, MOVING] for frame in window]
     adapted = []
     for t in range(len(window))[core]:
-        frame, others = window[t], [u for u in range(t % 2, len(window), 2) if _SKIP < abs(u - t) <= REACH]
+        frame, others = window[t], [u for u in range(t % 2, len(window), 2) if _NEAREST < abs(u - t) <= REACH]
         change = torch.full_like(votes[t], -_BIAS)
         if others:
             likeness, nearest = (
                 torch.stack(x) for x in zip(*((looks[t] @ looks[u].T).max(1) for u in others), strict=True)
             )
             said = torch.stack([votes[u][at] for u, at in zip(others, nearest, strict=True)])
-            change += _WEIGHT * ((likeness / _TEMPERATURE).softmax(0) * said).sum(0).clamp(max=_MOST)
+            change += _WEIGHT * ((likeness / _TEMPERATURE).softmax(0) * said).sum(0)
         adapted.append(
-            frame._replace(moving=frame.moving + cv2.GaussianBlur(change.numpy()[frame.superpixels], (0, 0), _BLUR))
+            frame._replace(moving=frame.moving + cv2.GaussianBlur(change.numpy()[frame.superpixels], (0, 0), 1))
         )
     return adapted
 
@@ -48,9 +53,9 @@ def smooth(window: Sequence[Related], core: slice) -> list[Related]:
     """The spectral filter along the flow, with colour as its pairwise channels."""
     if len(window) < 2:
         return list(window)
-    unary = torch.from_numpy(expit(np.stack([frame.moving for frame in window]).clip(-8, 8) * _SOFT))
+    unary = torch.from_numpy(expit(np.stack([frame.moving for frame in window]).clip(-8, 8)))
     colours = torch.from_numpy(np.stack([frame.moment.colours for frame in window])).permute(0, 3, 1, 2) / 255
     flow = flow_of([frame.moment for frame in window])
-    shares = spectral_vote(unary, colours, p=_POWER, alpha=1, kernel=_KERNEL, iterations=_ITERATIONS, flow=flow)
+    shares = spectral_vote(unary, colours, alpha=1, kernel=3, iterations=1, flow=flow)
     logits = shares.logit(1e-4).numpy()
     return [frame._replace(moving=own) for frame, own in zip(window[core], logits[core], strict=True)]

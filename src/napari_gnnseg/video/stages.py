@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Executor
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from itertools import chain
 
@@ -10,10 +12,11 @@ from numpy import ndarray
 from napari_gnnseg.models.config import Config
 from napari_gnnseg.models.model import ALIGNMENT, Model
 from napari_gnnseg.pipeline.scale import grid_shape
+from napari_gnnseg.threads import helpers
 from napari_gnnseg.video.holding import hold
 from napari_gnnseg.video.motion import Moment, moments
 from napari_gnnseg.video.relating import Framed, Related, frame_graph, relate
-from napari_gnnseg.video.settling import adapt, smooth
+from napari_gnnseg.video.settling import REACH, adapt, smooth
 from napari_gnnseg.video.watching import Seen, watch
 from napari_gnnseg.video.windows import windows
 
@@ -64,10 +67,16 @@ def shots(pictures: Iterable[ndarray]) -> Iterator[Iterator[Moment]]:
     return (chain([first], rest(first)) for first in stream)
 
 
+def encoding_pool(model: Model) -> AbstractContextManager[Executor | None]:
+    """For `foreground`. On a CPU the encoder runs beside the other steps, which would leave cores idle."""
+    return helpers() if model.device.type == "cpu" else nullcontext()
+
+
 def foreground(
     model: Model,
     shot: Iterator[Moment],
     stages: Stages,
+    pool: Executor | None,
     tick: Callable[[], None],
     glimpse: Callable[[ndarray], None] | None = None,
 ) -> Iterator[Related]:
@@ -93,9 +102,9 @@ def foreground(
         return list(hold(reversed(window), backward=True))[::-1][core]
 
     rounds = model.config.region_rounds
-    frames = staged(map(framed, watch(model, shot, stages.key_gap)), scored, 24, rounds, rounds)
+    frames = staged(map(framed, watch(model, shot, stages.key_gap, pool)), scored, 24, rounds, rounds)
     if stages.adaptation:
-        frames = staged(frames, adapt, 16, 24, 24)
+        frames = staged(frames, adapt, 16, REACH, REACH)
     if stages.holding:
         frames = hold(staged(frames, held_back, LOOK_BACK, 0, LOOK_BACK))
     return staged(frames, smooth, 16, 2, 2) if stages.spectral else frames

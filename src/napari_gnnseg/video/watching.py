@@ -1,6 +1,9 @@
 """Running the pixel stage on every frame of a shot, and the encoder on its key frames only."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Executor
+from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -16,6 +19,8 @@ from napari_gnnseg.pipeline.pixel_stage import cut_planes
 from napari_gnnseg.video.carrying import Carrier
 from napari_gnnseg.video.motion import Moment, motion_maps
 
+_AHEAD = 8
+
 
 class Seen(NamedTuple):
     moment: Moment
@@ -26,13 +31,20 @@ class Seen(NamedTuple):
     """As in `Evidence`."""
 
 
-def watch(model: Model, shot: Iterator[Moment], gap: int) -> Iterator[Seen]:
-    """The first and last frames are key frames, and every ``gap``-th between."""
+def watch(model: Model, shot: Iterator[Moment], gap: int, pool: Executor | None = None) -> Iterator[Seen]:
+    """The first and last frames are key frames, and every ``gap``-th between. A ``pool`` encodes them ahead."""
     held = [next(shot)]
     kept = {0: keep(model, held[0].picture)}
     yield see(model, held, 0, kept)
-    while len(held := [held[-1], *islice(shot, gap)]) > 1:
-        kept = {0: kept[max(kept)], len(held) - 1: keep(model, held[-1].picture)}
+    coming: deque[tuple[list[Moment], Callable[[], list[Tensor]]]] = deque()
+    while True:
+        while len(coming) < (1 if pool is None else _AHEAD) and (frames := list(islice(shot, gap))):
+            encode = partial(keep, model, frames[-1].picture)
+            coming.append((frames, encode if pool is None else pool.submit(encode).result))
+        if not coming:
+            return
+        frames, encoded = coming.popleft()
+        held, kept = [held[-1], *frames], {0: kept[max(kept)], len(frames): encoded()}
         for frame in range(1, len(held)):
             yield see(model, held, frame, kept)
 
