@@ -16,7 +16,8 @@ from napari_gnnseg.options import VIDEO_MODEL
 from napari_gnnseg.progress import Report
 from napari_gnnseg.widgets.geometry import placed_like
 from napari_gnnseg.widgets.models import AUTOMATIC, describe
-from napari_gnnseg.widgets.parts import Plot, button, folded, group, reoffer, text, unwrapped
+from napari_gnnseg.widgets.parts import button, folded, group, reoffer, text, unwrapped
+from napari_gnnseg.widgets.plot import Plot
 from napari_gnnseg.widgets.runner import Runner
 
 _TRUST = {"automatic": None, "keep the outlines": 1.0, "redraw the outlines": 0.1}

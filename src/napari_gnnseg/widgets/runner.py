@@ -13,7 +13,8 @@ from qtpy.QtWidgets import QApplication
 import napari_gnnseg as gs
 from napari_gnnseg.progress import Report
 from napari_gnnseg.widgets.job import Job
-from napari_gnnseg.widgets.parts import Plot, group, text
+from napari_gnnseg.widgets.parts import group, text
+from napari_gnnseg.widgets.plot import Plot
 
 log = logging.getLogger(__name__)
 _SECONDS_BETWEEN_VIEWS = 0.25

@@ -1,28 +1,22 @@
 """The Segment widget."""
 
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import napari
 import numpy as np
 from magicgui import widgets
-from magicgui.types import FileDialogMode
 from qtpy.QtCore import QTimer
-from qtpy.QtWidgets import QFileDialog
 
 import napari_gnnseg as gs
-from napari_gnnseg.downloads import config_of
-from napari_gnnseg.layout import Layout
-from napari_gnnseg.memory import check_memory
-from napari_gnnseg.options import METHODS
 from napari_gnnseg.progress import Report, silent
 from napari_gnnseg.widgets import streamed
 from napari_gnnseg.widgets.chooser import ImageChooser
 from napari_gnnseg.widgets.doubts import Doubts
 from napari_gnnseg.widgets.extras import KINDS, Extras
+from napari_gnnseg.widgets.form import Form
 from napari_gnnseg.widgets.job import Job
-from napari_gnnseg.widgets.models import AUTOMATIC, automatic_device, describe, model_field, offer_model, own_models
+from napari_gnnseg.widgets.models import AUTOMATIC, automatic_device, describe, own_models
 from napari_gnnseg.widgets.parts import button, folded, group, reoffer, text, unwrapped
 from napari_gnnseg.widgets.request import Request, current_view
 from napari_gnnseg.widgets.result import Listener, Result
@@ -46,33 +40,9 @@ class SegmentWidget(Runner):
         """The results whose layers are still there. The slider and the tools act on the last."""
         self._growing: Any = None
         self._device: str | None = None
-        self.model = model_field(
-            "Model",
-            "automatic: photo for colour images, nuclei for all else.\nphoto, photo-large: photographs.\n"
-            "nuclei: separate objects on a background.\nmembranes: cells with walls.\nvideo: what moves in a movie.",
-        )
-        self.method = widgets.ComboBox(
-            label="Method",
-            choices=METHODS,
-            tooltip="The graph that is cut. regions is the best and fastest; the others cut the pixel grid.",
-        )
-        self.diameter = widgets.FloatSpinBox(
-            label="Diameter", min=0, max=10**6, step=10, tooltip="A typical object's size, in pixels."
-        )
-        self.diameter.native.setDecimals(0)
-        self.diameter.native.setSpecialValueText(AUTOMATIC)
-        self.device = widgets.ComboBox(
-            label="Device", choices=("auto", "cpu"), tooltip="auto takes a GPU if there is one."
-        )
-        self.out = widgets.FileEdit(
-            label="Stream to",
-            mode=FileDialogMode.OPTIONAL_FILE,
-            filter="*.zarr",
-            nullable=True,
-            tooltip="For an image too large for memory: a new .zarr folder into which the labels go block by block.\n"
-            "After a Cancel, Run goes on from there. Such labels cannot be corrected.",
-        )
-        self.open_model = button("Open a model…", "Choose the folder of a saved model.", self._open_model)
+        self._form = form = Form(chooser, lambda message: setattr(self.status, "value", message))
+        self.model, self.method, self.diameter = form.model, form.method, form.diameter
+        self.device, self.out = form.device, form.out
         self.also = {kind: widgets.CheckBox(text=kind, tooltip=tooltip) for kind, tooltip in KINDS.items()}
         self.preview = button("Preview", "Segment only what is in view now.", lambda: self._start(preview=True))
         self.detail = widgets.FloatSlider(
@@ -111,7 +81,7 @@ class SegmentWidget(Runner):
             [*chooser.fields, self.model],
             "Add the objects as a new Labels layer.",
             above=[
-                folded("Advanced", self.method, self.diameter, self.device, self.out, self.open_model),
+                form.advanced,
                 folded("Also give", *self.also.values()),
                 self.about,
             ],
@@ -139,59 +109,29 @@ class SegmentWidget(Runner):
         """napari calls this when layers come, go or are renamed."""
         self._chooser.reset()
 
-    def _check_input(self) -> tuple[tuple[int, ...], str]:
-        shape, axes = self._chooser.check()
-        volume = "Z" in axes and shape[axes.index("Z")] > 1
-        if (head := self._head()) == "motion" and ("T" not in axes or volume):
-            raise ValueError("This model finds what moves in a flat movie, so the axes need a T and no Z.")
-        if head == "gnn" and volume:
-            raise ValueError("This model is for flat images. Choose nuclei or membranes, or set I in place of Z.")
-        return shape, axes
-
     def _check(self) -> tuple[tuple[int, ...], str]:
-        shape, axes = self._check_input()
-        if (path := self._destination()) is not None and (path.suffix.lower() != ".zarr" or path.exists()):
-            raise ValueError("Under Advanced, set Stream to a new name that ends in .zarr, or clear it.")
-        if path is None:
-            layout = Layout(tuple(n for n, a in zip(shape, axes, strict=True) if a != "C"), axes.replace("C", ""))
-            check_memory(layout, "labels" if self._head() == "motion" else "all", "Set Stream to under Advanced")
-        return shape, axes
-
-    def _destination(self) -> Path | None:
-        return Path(name).expanduser() if (name := self.out.line_edit.value.strip()) else None
-
-    def _head(self) -> object:
-        try:
-            return None if self.model.value == AUTOMATIC else config_of(self.model.value).get("head", "gnn")
-        except OSError as error:
-            raise ValueError(f"The model's folder cannot be read: {error.strerror}.") from error
+        return self._form.check()
 
     def _refresh(self) -> None:
         super()._refresh()
         self._tools.visible = bool(self._open)
         try:
-            self._check_input()
+            self._form.check_input()
             self.preview.enabled = self._job is None
         except ValueError:
             self.preview.enabled = False
         self.about.value = describe(self.model.value, "cpu" if self.device.value == "cpu" else self._device)
 
     def _start(self, *, preview: bool = False) -> None:
-        axes, level, detail = self._check_input()[1], self.level.value, self.detail.value
-        options = {
-            "axes": axes,
-            "model": None if self.model.value == AUTOMATIC else self.model.value,
-            "method": self.method.value,
-            "diameter": self.diameter.value or None,
-            "device": self.device.value,
-        }
+        axes, level, detail = self._form.check_input()[1], self.level.value, self.detail.value
+        options = self._form.options(axes)
         view = (
-            current_view(self._viewer, self.image.value, level, axes, in_time=self._head() == "motion")
+            current_view(self._viewer, self.image.value, level, axes, in_time=self._form.head() == "motion")
             if preview
             else None
         )
         request, rough = Request(self._chooser.layers(), level, options, view), list[np.ndarray]()
-        if (path := self._destination()) is not None and not preview:
+        if (path := self._form.destination()) is not None and not preview:
             written = partial(streamed.show, self._viewer, request, path=path, detail=detail)
             self._launch("Running…", list(request.layers), partial(streamed.stream, request, path, detail), written)
             return
@@ -298,10 +238,3 @@ class SegmentWidget(Runner):
     def _on_model(self, name: str, *_: object) -> None:
         reoffer(self.model)
         self.model.value = own_models[name]
-
-    def _open_model(self) -> None:
-        if folder := QFileDialog.getExistingDirectory(self.native, "A model's folder"):
-            if (Path(folder) / "config.json").is_file():
-                offer_model(Path(folder), Path(folder).name)
-            else:
-                self.status.value = f"{folder} has no config.json, so it is not a model's folder."

@@ -18,7 +18,8 @@ from napari_gnnseg.options import TRAINING_STEPS
 from napari_gnnseg.progress import Report
 from napari_gnnseg.widgets.chooser import ImageChooser
 from napari_gnnseg.widgets.models import AUTOMATIC, model_field, offer_model, own_models
-from napari_gnnseg.widgets.parts import Plot, button, folded, reoffer, unwrapped
+from napari_gnnseg.widgets.parts import button, folded, reoffer, unwrapped
+from napari_gnnseg.widgets.plot import Plot
 from napari_gnnseg.widgets.result import result_of
 from napari_gnnseg.widgets.runner import Runner
 

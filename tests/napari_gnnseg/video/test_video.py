@@ -131,7 +131,7 @@ def test_the_command_on_a_video_and_on_frames(crossing, tmp_path):
     assert jaccard(tifffile.imread(tmp_path / "a.tif") == 1, truth) > 0.8
     assert open_movie(tmp_path / "look.mp4").data.shape == movie.shape
     assert_array_equal(open_movie(tmp_path / "b").data, segment(movie))
-    assert gs.measure(tmp_path / "c.zarr").equals(gs.measure(tmp_path / "b"))
+    assert_array_equal(gs.measure(tmp_path / "c.zarr"), gs.measure(tmp_path / "b"))
 
 
 def test_refine_with_its_foreground(crossing):

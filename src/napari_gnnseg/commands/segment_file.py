@@ -1,0 +1,130 @@
+"""Segmenting one file, and writing its labels, overlay and table."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import napari_gnnseg as gs
+from napari_gnnseg.atomic import atomic
+from napari_gnnseg.axes import check_axes
+from napari_gnnseg.commands import overlays
+from napari_gnnseg.downloads import finds_motion
+from napari_gnnseg.files import LABEL_SUFFIXES, STACK_SUFFIXES, file_of, write_labels
+from napari_gnnseg.formats.image_file import ImageFile
+from napari_gnnseg.formats.pictures import upright
+from napari_gnnseg.inputs import Source
+from napari_gnnseg.lazy import restored
+from napari_gnnseg.memory import TooLarge, check_memory
+from napari_gnnseg.movies import check_no_other_frames, frame_paths, is_movie, write_frames
+from napari_gnnseg.outputs import check_output
+from napari_gnnseg.tables import write_table
+
+log = logging.getLogger(__name__)
+MAPS = ("boundaries", "affinities", "superpixels")
+
+
+class Input:
+    """An input file, as the options say to read it."""
+
+    def __init__(self, path: Path, axes: str | None, spacing: Sequence[float] | None) -> None:
+        file = file_of(path)
+        assert file is not None
+        try:
+            self.axes = check_axes(file.data.shape, axes or file.axes)
+        except ValueError as error:
+            raise ValueError(f"{path}: {error}") from error
+        self.path, self.file, self.source = path, file, Source(file, axes, spacing)
+        self.spacing = spacing or file.steps(self.axes)
+
+    def measure(self, labels: Any) -> Any:
+        return gs.measure(self.shaped(labels), image=self.file.data, axes=self.axes, spacing=self.spacing)
+
+    def shaped(self, labels: Any) -> Any:
+        return restored(labels, self.source.layout.shape)
+
+    @contextmanager
+    def extras(self, labels: Any, overlay: Path | None, table: Path | None) -> Iterator[None]:
+        """They appear only if the block, which writes the labels, succeeds."""
+        with ExitStack() as all_or_none:
+            if overlay is not None:
+                partial = all_or_none.enter_context(atomic(overlay))
+                overlays.write_overlay(partial, self.path, self.source, self.shaped(labels), self.file.orientation)
+            if table is not None:
+                write_table(all_or_none.enter_context(atomic(table)), self.measure(labels))
+            yield
+
+
+def segment_file(
+    path: Path,
+    out: Path,
+    *,
+    overlay: Path | None,
+    table: Path | None,
+    overwrite: bool,
+    stream: bool,
+    spacing: Sequence[float] | None,
+    **options: Any,
+) -> tuple[Input, Any]:
+    inputs, suffix = [path, *(options[name] for name in MAPS)], out.suffix.lower()
+    to_folder = suffix != ".zarr" and (not suffix or out.is_dir())
+    check_output(out, None if to_folder else LABEL_SUFFIXES, inputs, overwrite)
+    if table is not None:
+        check_output(table, (".csv",), inputs, overwrite)
+    if overlay is not None:
+        check_output(overlay, overlays.SUFFIXES, [out, *inputs], overwrite)
+    image = Input(path, options["axes"], spacing)
+    names = _frame_names(image, out, to_folder)
+    if stream and suffix not in STACK_SUFFIXES:
+        raise ValueError(f"cannot write {out} from a cluster: its name must end in .zarr, .tif or .h5")
+    moving = finds_motion(options["model"])
+    try:
+        check_memory(
+            image.source.layout,
+            "nothing" if moving else "all",
+            "Name the output .zarr, .tif or .h5 to stream",
+            to_read=image.source.bytes_to_read,
+        )
+    except TooLarge:
+        if not (stream := suffix in STACK_SUFFIXES):
+            raise
+    if stream or (suffix == ".zarr" and image.file.orientation == 1):
+        labels = gs.segment(image.file, spacing=spacing, out=out, overwrite=overwrite, **options)
+        with image.extras(labels, overlay, table):
+            return image, labels
+    labels, count = _in_memory(image, **options)
+    with image.extras(labels, overlay, table):
+        result = replace(image.source.notes, data=labels)
+        write_labels(out, result) if names is None else write_frames(out, result, names)
+    log.info(f"{out}: {count} objects")
+    return image, labels
+
+
+def _in_memory(image: Input, *, detail: float, **options: Any) -> tuple[Any, int]:
+    """The labels, which for a movie of moving objects are drawn when they are asked for; and the largest id."""
+    # The networks know upright scenes. The labels go back to the stored order.
+    turn = image.file.orientation if image.axes in ("YX", "YXC") and not any(options[name] for name in MAPS) else 1
+    file = image.file if turn == 1 else ImageFile(upright(np.asarray(image.file.data), turn), image.file.axes)
+    graph: Any = gs.build_graph(file, spacing=image.spacing[::-1] if turn in (5, 6, 7, 8) else image.spacing, **options)
+    if finds_motion(options["model"]) and image.source.layout.axes == "TYX":
+        return graph.lazy_cut(detail)
+    labels = upright(graph.cut(detail=detail), turn, undo=True)
+    return labels, labels.max()
+
+
+def _frame_names(image: Input, out: Path, to_folder: bool) -> list[str] | None:
+    """Those of the files to write, if ``out`` is a folder."""
+    source, folder = image.path, image.path.is_dir() and is_movie(image.path)
+    if not to_folder:
+        if out.suffix.lower() == ".png" and len(image.source.layout.shape) > 2:
+            raise ValueError(f"cannot write {out}: a PNG holds one plane; use .tif")
+        return None
+    if image.axes[0] not in "TI":
+        raise ValueError(f"cannot write {out}: its name must end in one of {', '.join(LABEL_SUFFIXES)}")
+    names = [x.stem for x in frame_paths(source)] if folder else [f"{t:05}" for t in range(len(image.file.data))]
+    check_no_other_frames(out, names)
+    return names

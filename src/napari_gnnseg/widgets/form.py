@@ -1,0 +1,94 @@
+"""The options of the Segment widget, and whether they fit the chosen image."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from magicgui import widgets
+from magicgui.types import FileDialogMode
+from qtpy.QtWidgets import QFileDialog
+
+from napari_gnnseg.downloads import config_of
+from napari_gnnseg.layout import Layout
+from napari_gnnseg.memory import check_memory
+from napari_gnnseg.options import METHODS
+from napari_gnnseg.widgets.chooser import ImageChooser
+from napari_gnnseg.widgets.models import AUTOMATIC, model_field, offer_model
+from napari_gnnseg.widgets.parts import button, folded
+
+
+class Form:
+    def __init__(self, chooser: ImageChooser, say: Callable[[str], None]) -> None:
+        self._chooser, self._say = chooser, say
+        self.model = model_field(
+            "Model",
+            "automatic: photo for colour images, nuclei for all else.\nphoto, photo-large: photographs.\n"
+            "nuclei: separate objects on a background.\nmembranes: cells with walls.\nvideo: what moves in a movie.",
+        )
+        self.method = widgets.ComboBox(
+            label="Method",
+            choices=METHODS,
+            tooltip="The graph that is cut. regions is the best and fastest; the others cut the pixel grid.",
+        )
+        self.diameter = widgets.FloatSpinBox(
+            label="Diameter", min=0, max=10**6, step=10, tooltip="A typical object's size, in pixels."
+        )
+        self.diameter.native.setDecimals(0)
+        self.diameter.native.setSpecialValueText(AUTOMATIC)
+        self.device = widgets.ComboBox(
+            label="Device", choices=("auto", "cpu"), tooltip="auto takes a GPU if there is one."
+        )
+        self.out = widgets.FileEdit(
+            label="Stream to",
+            mode=FileDialogMode.OPTIONAL_FILE,
+            filter="*.zarr",
+            nullable=True,
+            tooltip="For an image too large for memory: a new .zarr folder into which the labels go block by block.\n"
+            "After a Cancel, Run goes on from there. Such labels cannot be corrected.",
+        )
+        self.open_model = button("Open a model…", "Choose the folder of a saved model.", self._open_model)
+        self.advanced = folded("Advanced", self.method, self.diameter, self.device, self.out, self.open_model)
+
+    def options(self, axes: str) -> dict[str, Any]:
+        """Those of `build_graph`, with the diameter still in pixels."""
+        return {
+            "axes": axes,
+            "model": None if self.model.value == AUTOMATIC else self.model.value,
+            "method": self.method.value,
+            "diameter": self.diameter.value or None,
+            "device": self.device.value,
+        }
+
+    def check_input(self) -> tuple[tuple[int, ...], str]:
+        shape, axes = self._chooser.check()
+        volume = "Z" in axes and shape[axes.index("Z")] > 1
+        if (head := self.head()) == "motion" and ("T" not in axes or volume):
+            raise ValueError("This model finds what moves in a flat movie, so the axes need a T and no Z.")
+        if head == "gnn" and volume:
+            raise ValueError("This model is for flat images. Choose nuclei or membranes, or set I in place of Z.")
+        return shape, axes
+
+    def check(self) -> tuple[tuple[int, ...], str]:
+        shape, axes = self.check_input()
+        if (path := self.destination()) is not None and (path.suffix.lower() != ".zarr" or path.exists()):
+            raise ValueError("Under Advanced, set Stream to a new name that ends in .zarr, or clear it.")
+        if path is None:
+            layout = Layout(tuple(n for n, a in zip(shape, axes, strict=True) if a != "C"), axes.replace("C", ""))
+            check_memory(layout, "labels" if self.head() == "motion" else "all", "Set Stream to under Advanced")
+        return shape, axes
+
+    def destination(self) -> Path | None:
+        return Path(name).expanduser() if (name := self.out.line_edit.value.strip()) else None
+
+    def head(self) -> object:
+        try:
+            return None if self.model.value == AUTOMATIC else config_of(self.model.value).get("head", "gnn")
+        except OSError as error:
+            raise ValueError(f"The model's folder cannot be read: {error.strerror}.") from error
+
+    def _open_model(self) -> None:
+        if folder := QFileDialog.getExistingDirectory(self.native, "A model's folder"):
+            if (Path(folder) / "config.json").is_file():
+                offer_model(Path(folder), Path(folder).name)
+            else:
+                self._say(f"{folder} has no config.json, so it is not a model's folder.")
