@@ -182,8 +182,9 @@ def plot(rows, path):
             [table[n][column] for n in names], [table[n][0] for n in names], marker=marker, c=colour, label=label
         )
         for name in names if column == 4 else ():
+            below = (name == "ensemble") * 17
             axes.annotate(
-                name, (table[name][4], table[name][0]), (0, 6), textcoords="offset points", ha="center", size=8
+                name, (table[name][4], table[name][0]), (0, 6 - below), textcoords="offset points", ha="center", size=8
             )
     for name in names:
         axes.plot(rows[name][4:], [rows[name][0]] * 2, ":", c="C0")

@@ -12,9 +12,10 @@ from graph_ops import EdgeList
 from napari_gnnseg.models.decoder import DESCRIPTOR
 from napari_gnnseg.pipeline.scored import Edges, Scored
 from napari_gnnseg.pipeline.upsample import upsample
+from napari_gnnseg.video.outline import outline
 from napari_gnnseg.video.relating import VELOCITY, Links, Related
 
-_LOGIT_STEP, _LOGIT_RANGE = 0.25, 10
+_LOGIT_RANGE = 10
 # The affinity in time of what stands still. The region stage took it for background, so knows nothing of it.
 _SURE = 5.0
 
@@ -33,7 +34,7 @@ class Packed:
 class Sighting:
     """Lengths are in cells. Its N nodes are the superpixels in the foreground."""
 
-    logits: Packed
+    outline: Packed
     nodes: Packed
     """Each cell's nearest node."""
     sizes: np.ndarray
@@ -50,7 +51,7 @@ class Sighting:
         """The frame's labels at ``shape``, with ``ids`` for its nodes."""
         if not ids.any():
             return np.zeros(shape, np.uint32)
-        inside = cv2.resize(self.logits().astype(np.float32), shape[::-1]) > 0
+        inside = cv2.resize(self.outline().astype(np.float32), shape[::-1]) > 0
         if ids.min() == ids.max():
             return inside * np.uint32(ids[0])
         cells = ids.astype(np.int32)[self.nodes()]
@@ -84,10 +85,8 @@ def sightings(shot: Iterable[Related]) -> Iterator[Sighting]:
         if (step := frame.moment.back) is not None:
             shift = shift + step.camera.mean((1, 2))
         appearance = regions.appearance.numpy()[kept]
-        # No cell rounds to 0, where the outline is.
-        steps = np.floor(frame.moving.clip(-_LOGIT_RANGE, _LOGIT_RANGE) / _LOGIT_STEP) * 2 + 1
         yield Sighting(
-            Packed(steps.astype(np.int8)),
+            Packed(outline(frame.moving, frame.moment.picture)),
             Packed(_nearest(now[0][frame.superpixels], inside)),
             sizes[kept],
             regions.centres.numpy()[kept] + shift,

@@ -87,7 +87,7 @@ class Form:
             raise ValueError(f"The model's folder cannot be read: {error.strerror}.") from error
 
     def _open_model(self) -> None:
-        if folder := QFileDialog.getExistingDirectory(self.native, "A model's folder"):
+        if folder := QFileDialog.getExistingDirectory(self.open_model.native, "A model's folder"):
             if (Path(folder) / "config.json").is_file():
                 offer_model(Path(folder), Path(folder).name)
             else:
