@@ -22,6 +22,7 @@ def until(done):
     while not done():
         QApplication.processEvents()
         time.sleep(0.001)
+    QApplication.processEvents()
     beats.append(time.perf_counter())
     return 1000 * (beats[-1] - beats[0]), 1000 * np.diff(beats).max()
 
@@ -74,6 +75,9 @@ if __name__ == "__main__":
         run(f"1024x1024 {name}, first Run", segment)
         run(f"1024x1024 {name}, next Run", segment)
         slide("  the slider", segment)
+    window.layers.clear()
+    window.add_image(np.tile(samples.time_lapse()[0][0], (1, 4, 4)), axis_labels=tuple("tyx"))
+    run("a time-lapse at 1024x1024", segment)
     window.layers.clear()
     window.add_image(np.tile(samples.nuclei_3d()[0][0], (4, 2, 2)), axis_labels=tuple("zyx"))
     for seconds in (0.3, 2):

@@ -5,7 +5,7 @@ from typing import Any
 import napari
 import numpy as np
 from magicgui import widgets
-from napari.utils import DirectLabelColormap
+from napari.utils import CyclicLabelColormap
 
 import napari_gnnseg as gs
 from napari_gnnseg.axes import axes_of_image, check_mask_axes
@@ -166,7 +166,8 @@ class RefineWidget(Runner):
             if self._views.get("changes") in self._viewer.layers:
                 self._viewer.layers.remove(self._views["changes"])
             after = add(refined, name=f"{layer.name} refined", metadata=notes, **looks, **geometry)
-            colours = DirectLabelColormap(color_dict={None: "transparent", 1: "#ff2fd0", 2: "#00ff55", 3: "#ffe600"})
+            # A DirectLabelColormap would stall the window while numba compiles it.
+            colours = CyclicLabelColormap(colors=["transparent", "#ff2fd0", "#00ff55", "#ffe600"])
             marks = napari.layers.Labels(
                 changed,
                 name="removed (pink), added (green)",

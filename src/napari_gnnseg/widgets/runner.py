@@ -15,6 +15,7 @@ from napari_gnnseg.progress import Report
 from napari_gnnseg.widgets.job import Job
 from napari_gnnseg.widgets.parts import group, text
 from napari_gnnseg.widgets.plot import Plot
+from napari_gnnseg.widgets.stalls import load_libraries, short_collections
 
 log = logging.getLogger(__name__)
 _SECONDS_BETWEEN_VIEWS = 0.25
@@ -54,6 +55,7 @@ class Runner(widgets.Container):
         viewer.update_console({"gs": gs, "np": np})
         self.run.clicked.connect(lambda: self._start())
         self.cancel.clicked.connect(lambda: self._finish("Cancelled."))
+        viewer.layers.events.removing.connect(self._on_removing)
         viewer.layers.events.removed.connect(self._on_removed)
         self.native_parent_changed.connect(self._on_moved)
 
@@ -78,6 +80,11 @@ class Runner(widgets.Container):
         """
         start = shown = time.perf_counter()
 
+        def load_and_work(report: Report) -> Any:
+            load_libraries()
+            with short_collections():
+                return work(report)
+
         def progressed(stage: str, done: int, total: int) -> None:
             nonlocal shown
             self._progress(stage, done, total)
@@ -94,7 +101,7 @@ class Runner(widgets.Container):
                 self._fail(error)
 
         self._sources = sources
-        self._job = Job(work, progressed=progressed, returned=returned, failed=self._fail)
+        self._job = Job(load_and_work, progressed=progressed, returned=returned, failed=self._fail)
         self.status.value = message
         self._progress("", 0, 0)
         self._refresh()
@@ -121,6 +128,11 @@ class Runner(widgets.Container):
         if not isinstance(error, ValueError | TypeError | OSError):
             log.error("The run failed", exc_info=error)
         self._finish(f"Failed: {str(error) or type(error).__name__}")
+
+    def _on_removing(self) -> None:
+        # napari runs the canvas's waiting OpenGL commands when a layer goes, in whichever context is current. If that
+        # is the window's own, a later drawing crashes the process.
+        self._viewer.window._qt_viewer.canvas.native.makeCurrent()
 
     def _on_removed(self, event: Any) -> None:
         if event.value in self._sources:

@@ -21,6 +21,7 @@ from napari_gnnseg.widgets.parts import button, folded, group, reoffer, text, un
 from napari_gnnseg.widgets.request import Request, current_view
 from napari_gnnseg.widgets.result import Listener, Result
 from napari_gnnseg.widgets.runner import Runner
+from napari_gnnseg.widgets.stalls import short_collections
 
 
 class _Open(NamedTuple):
@@ -229,7 +230,14 @@ class SegmentWidget(Runner):
         super()._finish(message)
         if growing is not None:
             # Not within the event of another layer's removal.
-            QTimer.singleShot(0, lambda: growing in self._viewer.layers and self._viewer.layers.remove(growing))
+            QTimer.singleShot(0, lambda: self._discard(growing))
+
+    def _discard(self, layer: Any) -> None:
+        """napari collects after each removal. Here that misses the layer itself, so its array is let go."""
+        if layer in self._viewer.layers:
+            with short_collections():
+                self._viewer.layers.remove(layer)
+            layer.data = np.zeros((1,) * layer.ndim, layer.data.dtype)
 
     def _on_device(self, device: str) -> None:
         self._device = device

@@ -1,7 +1,9 @@
 """The slider, strokes, previews and extras, in a real napari window."""
 
+import gc
 import shlex
 import threading
+import weakref
 
 import numpy as np
 import pytest
@@ -295,3 +297,17 @@ def test_every_option_has_a_tooltip_and_gs_is_in_the_console(viewer, name):
 def test_the_3d_sample_has_its_forty_nuclei():
     ((image, looks, _),) = samples.nuclei_3d()
     assert gs.segment(image, axes="ZYX", spacing=looks["scale"]).max() == 40
+
+
+def test_clearing_the_layers_between_runs_leaves_the_canvas_drawing_and_frees_them(viewer, run, qtbot, draw_nuclei):
+    arrays = []
+    for _ in range(3):
+        viewer.layers.clear()
+        viewer.add_image(draw_nuclei((96, 96), CENTRES, 12)[0])
+        for _ in range(2):
+            qtbot.wait(100)
+            arrays.append(weakref.ref(run().data))
+    assert np.ptp(viewer.screenshot(flash=False)[..., :3], axis=2).max() > 30
+    gc.collect()
+    assert gc.get_freeze_count() == 0
+    assert [array() is None for array in arrays] == [True] * 4 + [False] * 2
