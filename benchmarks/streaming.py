@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import zarr
 from distributed import Client
-from microscopy_speed import mirrored, volume
+from microscopy_speed import mirrored, seconds, volume
 from PIL import Image
 
 import napari_gnnseg as gs
@@ -120,16 +120,13 @@ def workers(data, folder):
     zarr.create_array(folder / "in.zarr", data=image, chunks=(1024, 1024))
     run = partial(gs.segment, folder / "in.zarr", out=folder / "labels.zarr", overwrite=True, progress=False)
     with cluster(folder) as (client, start):
-        seconds = []
+        times = []
         for count in (1, 2):
             last = start()
             client.wait_for_workers(count)
-            gs.segment(image[:1100, :2100], out=folder / "warm.zarr", overwrite=True, progress=False)
-            begin, expected = time.perf_counter(), run()[:]
-            seconds.append(time.perf_counter() - begin)
-        print(
-            f"{image.shape}: {seconds[0]:.1f} s on one worker, {seconds[1]:.1f} s on two: {seconds[0] / seconds[1]:.2f}"
-        )
+            expected = run()[:]
+            times.append(np.median([seconds(run) for _ in range(3)]))
+        print(f"{image.shape}: {times[0]:.1f} s on one worker, {times[1]:.1f} s on two: {times[0] / times[1]:.2f}")
         lost = run(progress=lambda stage, done, total: stage == "segment" and done >= 4 and last.kill())
         print("with a worker lost, equal:", np.array_equal(lost, expected), flush=True)
     command = [Path(sys.executable).with_name("gnnseg"), "segment", folder / "in.zarr", "-o", folder / "killed.zarr"]

@@ -46,12 +46,20 @@ def pool_of(threads: int) -> Iterator[tuple[ThreadPoolExecutor, Tick]]:
 def helpers() -> Iterator[ThreadPoolExecutor]:
     """Two threads for a caller that goes on with work of its own. Each of the three has half of torch's cores."""
     cores = torch.get_num_threads()
-    with pool_of(min(cores, 2)) as (pool, _):
-        try:
-            _take_share(max(cores // 2, 1), cores)
-            yield pool
-        finally:
-            torch.set_num_threads(cores)
+    with pool_of(min(cores, 2)) as (pool, _), using_cores(max(cores // 2, 1)):
+        yield pool
+
+
+@contextmanager
+def using_cores(share: int) -> Iterator[None]:
+    """Limits torch in this thread, and numpy in all."""
+    cores = torch.get_num_threads()
+    try:
+        _take_share(share, cores)
+        with threadpool_limits(share, "blas"):
+            yield
+    finally:
+        torch.set_num_threads(cores)
 
 
 def _take_share(share: int, cores: int) -> None:

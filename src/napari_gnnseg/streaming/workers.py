@@ -1,10 +1,12 @@
 """Running a stage's tasks through Dask: on the active client, or else in threads here."""
 
 import hashlib
+import os
 import sys
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
@@ -18,7 +20,7 @@ from napari_gnnseg.devices import resolve_device
 from napari_gnnseg.models.model import ready_model
 from napari_gnnseg.progress import Report
 from napari_gnnseg.streaming.job import Job
-from napari_gnnseg.threads import Tick, pool_of, result_of, thread_count
+from napari_gnnseg.threads import Tick, pool_of, result_of, thread_count, using_cores
 
 T = TypeVar("T")
 Task = Callable[[Job, Any, Tick], T]
@@ -116,7 +118,9 @@ def _post(job: Job) -> tuple[Path, str]:
 def _run_posted(posted: tuple[Path, str], task: Task[T], item: Any) -> T:
     with _loading:
         job = _fetch(*posted)
-    return task(job, item, lambda: None)
+    # Dask gives a task one core. A worker that was started without a nanny has not told torch, which would take all.
+    with nullcontext() if "OMP_NUM_THREADS" in os.environ else using_cores(1):
+        return task(job, item, lambda: None)
 
 
 @lru_cache(2)
