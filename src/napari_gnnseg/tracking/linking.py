@@ -18,6 +18,7 @@ from napari_gnnseg.tracking.objects import Objects, Runs, Sums, moments, objects
 _REACH = 2.0
 _CANDIDATES = 6
 _GAP_COST, _UNLINKED = 0.3, 3.6
+_JUMP = 1.6
 _VOTERS, _LEAST_VOTES = 300, 5
 _Touching = tuple[np.ndarray, np.ndarray, np.ndarray]
 """Rows of the objects before and now, and how much they share."""
@@ -67,13 +68,16 @@ class _Linker:
         t = len(self.frames)
         if not t:
             self._open += [now.centres[:0], now.centres[:0], now.sizes[:0]]
-        tracks, last, centres, speeds, _ = self._open
+        tracks, last, centres, speeds, sizes = self._open
         old, new = self._assign(now, touching)
         ids, speed = np.zeros(len(now.ids), int), np.zeros_like(now.centres)
         ids[new] = tracks[old]
         moved = (now.centres[new] - centres[old]) / (t - last[old])[:, None]
         speed[:] = np.median(moved, 0) if len(moved) >= _LEAST_VOTES else 0
         speed[new] = np.where(tracks[old, None] > self._settled, moved, (speeds[old] + 2 * moved) / 3)
+        # When two objects are taken for one, or are two again, the centre jumps though nothing moves.
+        jumped = np.abs(np.log(now.sizes[new] / sizes[old])) > np.log(_JUMP)
+        speed[new[jumped]] = speeds[old[jumped]]
         fresh = np.flatnonzero(ids == 0)
         ids[fresh] = self._count + 1 + np.arange(len(fresh))
         self._settled, self._count = self._count, self._count + len(fresh)

@@ -1,6 +1,5 @@
 """Taking the view from one uncertain boundary to the next."""
 
-from collections.abc import Callable
 from typing import Any
 
 import napari
@@ -15,8 +14,8 @@ _RING, _ZOOM = 60, 2.0
 
 
 class Doubts:
-    def __init__(self, viewer: "napari.viewer.Viewer", result: Result, say: Callable[[str], None]) -> None:
-        self._viewer, self._result, self._say = viewer, result, say
+    def __init__(self, viewer: "napari.viewer.Viewer", result: Result) -> None:
+        self._viewer, self._result, self._say = viewer, result, result.say
         self._detail: float | None = None
         self._points: list[tuple[int, ...]] = []
         self._seen: set[tuple[int, ...]] = set()

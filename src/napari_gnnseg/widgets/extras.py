@@ -25,8 +25,8 @@ _OF_THE_LABELS = {"Tracks", "Table"}
 class Extras:
     """Tracks and the table follow the labels as they change."""
 
-    def __init__(self, viewer: "napari.viewer.Viewer", result: Result, say: Callable[[str], None]) -> None:
-        self._viewer, self._result, self._say = viewer, result, say
+    def __init__(self, viewer: "napari.viewer.Viewer", result: Result) -> None:
+        self._viewer, self._result, self._say = viewer, result, result.say
         self._job: Job | None = None
         self.made: dict[str, Any] = {}
 
@@ -53,13 +53,26 @@ class Extras:
                 found[kind] = makers[kind]()
             return found
 
-        self.close()
+        self._cancel()
+        if "Table" not in kinds:
+            self._close_table()
         if kinds:
             self._job = Job(work, progressed=silent, returned=self._show, failed=lambda error: self._say(str(error)))
 
+    def layers(self) -> list[Any]:
+        return [one for one in self.made.values() if one in self._viewer.layers]
+
     def close(self) -> None:
+        self._cancel()
+        self._close_table()
+
+    def _cancel(self) -> None:
         if self._job is not None:
             self._job.cancel()
+
+    def _close_table(self) -> None:
+        if (table := self.made.pop("Table", None)) is not None and table.parent() is not None:
+            self._viewer.window.remove_dock_widget(table)
 
     def _show(self, found: dict[str, Any]) -> None:
         active = self._viewer.layers.selection.active

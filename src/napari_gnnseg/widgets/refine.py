@@ -1,5 +1,6 @@
 """The Refine widget."""
 
+import weakref
 from typing import Any
 
 import napari
@@ -158,14 +159,10 @@ class RefineWidget(Runner):
             geometry = placed_like(layer, refined, letters, 0)[1]
             add = self._viewer.add_labels if isinstance(layer, napari.layers.Labels) else self._viewer.add_image
             looks = {name: getattr(layer, name) for name in ("colormap", "opacity", "blending")}
-            named = {"image": movie and layer_code(movie.name), "also": [layer_code(x.name) for x in others] or None}
-            notes = {
-                "gnnseg": options,
-                "gnnseg_call": str(python_call("gs.refine", layer_code(layer.name), **named, **options)),
-            }
             if self._views.get("changes") in self._viewer.layers:
                 self._viewer.layers.remove(self._views["changes"])
-            after = add(refined, name=f"{layer.name} refined", metadata=notes, **looks, **geometry)
+            after = add(refined, name=f"{layer.name} refined", metadata={"gnnseg": options}, **looks, **geometry)
+            _record(after, layer, movie, others)
             # A DirectLabelColormap would stall the window while numba compiles it.
             colours = CyclicLabelColormap(colors=["transparent", "#ff2fd0", "#00ff55", "#ffe600"])
             marks = napari.layers.Labels(
@@ -199,6 +196,24 @@ class RefineWidget(Runner):
         layer = self._views["after"]
         world = layer.data_to_world(np.eye(layer.ndim)[self._time] * frame)[self._time]
         self._viewer.dims.set_point(self._time - layer.ndim + self._viewer.dims.ndim, world)
+
+
+def _record(result: Any, masks: Any, movie: Any, others: list[Any]) -> None:
+    """Keep the call in the ``result``'s metadata, with the layers' present names."""
+    target, sources = weakref.ref(result), [x for x in (masks, movie, *others) if x is not None]
+    names = [layer.name for layer in sources]
+
+    def write(event: Any = None, index: int = 0) -> None:
+        names[index] = names[index] if event is None else event.source.name
+        first, *rest = map(layer_code, names)
+        named = {"image": rest.pop(0) if has_movie else None, "also": rest or None}
+        if (layer := target()) is not None:
+            layer.metadata["gnnseg_call"] = str(python_call("gs.refine", first, **named, **layer.metadata["gnnseg"]))
+
+    has_movie = movie is not None
+    for index, layer in enumerate(sources):
+        layer.events.name.connect(lambda event, index=index: write(event, index))
+    write()
 
 
 def _shape(layer: Any) -> tuple[int, ...]:

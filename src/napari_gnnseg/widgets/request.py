@@ -9,6 +9,7 @@ import numpy as np
 
 from napari_gnnseg.calls import Code, folder_command, layer_code
 from napari_gnnseg.downloads import config_of
+from napari_gnnseg.files import file_of
 from napari_gnnseg.layers import layer_spacing, snapshot
 from napari_gnnseg.options import MICROSCOPY_MODEL, PHOTO_MODEL
 from napari_gnnseg.widgets.geometry import placed_like
@@ -64,11 +65,19 @@ class Request:
         return parts[0]
 
     def command(self, detail: float) -> str:
-        path = self.layers[0].source.path
+        """Raises a ValueError if the command could not give these labels."""
+        path, axes = self.layers[0].source.path, self.axes
+        if self.level or any(layer.source.path != path for layer in self.layers):
+            raise ValueError("the command takes one file for each image, at its finest level. Use Copy Python.")
+        if path is not None and (file := file_of(Path(path))) is not None and "C" in (file.axes or ""):
+            if math.prod(file.data.shape) != sum(math.prod(one.data.shape) for one in self._snapshots):
+                raise ValueError("the command takes all channels of a file. Select them under With, or Copy Python.")
+            if "C" not in axes:  # They were opened as one layer each.
+                axes = axes[: (at := str(file.axes).index("C"))] + "C" + axes[at:]
         shown = {name: self.options[name] for name in ("model", "method", "diameter", "device")}
         # Without a scale of napari's, each file's own calibration is better. A diameter must keep its unit.
         calibrated = set(self.options["spacing"]) != {1} or self.options["diameter"] is not None
-        shown |= {"axes": None if self.axes in ("YX", "YXC") else self.axes, "detail": detail}
+        shown |= {"axes": None if axes in ("YX", "YXC") else axes, "detail": detail}
         return folder_command(path and Path(path), shown | {"spacing": self.options["spacing"] if calibrated else None})
 
     def placed(self, labels: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:

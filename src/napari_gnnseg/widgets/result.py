@@ -26,10 +26,19 @@ class Listener(NamedTuple):
     progressed: Report
     settled: Callable[["Result"], None]
     """Called when no more cuts are waiting."""
+    painted: Callable[[], None]
 
 
 def result_of(layer: Any) -> "Result | None":
     return _results.get(id(layer))
+
+
+def move_model(old: str, new: str) -> None:
+    """Make the recorded calls name a model's new folder."""
+    for result in _results.values():
+        if result.request.options["model"] == old:
+            result.request.options["model"] = new
+            result.record()
 
 
 class Result:
@@ -44,21 +53,21 @@ class Result:
     ) -> None:
         """``labels`` holds the first cut twice: to show, and to tell the user's painting from."""
         self.request, self.graph, self.detail, self.shown_detail = request, graph, detail, detail
-        self._viewer, self._listener = viewer, listener
+        self._viewer, self.listener = viewer, listener
         self._job: Job | None = None
-        self._stale, self._started, self._paints = False, 0.0, 0
+        self._stale, self._started = False, 0.0
         self._held: dict[str, list[Any]] = {"join": [], "split": []}
         self.strokes: StrokeLayer | None = None
         placed, self.geometry = request.placed(labels[0])
         name = f"{request.layers[0].name} {'objects' if request.view is None else 'preview'}"
         self.layer = viewer.add_labels(placed, name=name, opacity=0.55, **self.geometry)
-        self._painting = Painting(self.layer, labels[1].reshape(placed.shape))
+        self._painting = Painting(self.layer, labels[1].reshape(placed.shape), lambda: self.listener.painted())
         self._recut, self.count = False, int(labels[0].max())
-        self.layer.events.paint.connect(self._on_paint)
-        self.layer.events.name.connect(self._record)
+        for layer in (self.layer, *request.layers):
+            layer.events.name.connect(self.record)
         self.layer.bind_key("Control-Z", lambda _: self.undo())
         _results[id(self.layer)] = self
-        self._record()
+        self.record()
 
     @property
     def labels(self) -> np.ndarray:
@@ -74,9 +83,12 @@ class Result:
         if self.strokes is not None and self.strokes.layer not in self._viewer.layers:
             self._viewer.add_layer(self.strokes.layer)
         if self.strokes is None:
-            self.strokes = StrokeLayer(self._viewer, self.layer, self.geometry, self.recut, self._listener.say)
+            self.strokes = StrokeLayer(self._viewer, self.layer, self._painting, self.geometry, self.recut, self.say)
         self.strokes.draw(join=join)
         return self.strokes.layer
+
+    def say(self, message: str) -> None:
+        self.listener.say(message)
 
     def layers(self) -> list[Any]:
         return [self.layer, *([] if self.strokes is None else [self.strokes.layer])]
@@ -86,14 +98,12 @@ class Result:
         return self.strokes is not None or bool(len(self._painting.pixels()))
 
     def undo(self) -> None:
-        """Take back the last painting on the objects, or else the last stroke."""
-        if self._paints and self._viewer.layers.selection.active is self.layer:
-            self._paints -= 1
-            self.layer.undo()
-        elif self.strokes is not None and self.strokes.layer in self._viewer.layers:
-            self.strokes.layer.undo()
+        """Take back the last stroke or painting."""
+        if self.strokes is not None and self.strokes.last_time() > self._painting.last_time():
+            self.strokes.undo()
         else:
             self.layer.undo()
+            self._painting.follow_history()
 
     def corrected(self) -> np.ndarray:
         """Only the objects that have a stroke or painting on them."""
@@ -117,17 +127,21 @@ class Result:
         self._job, self._stale, self.detail = None, False, self.shown_detail
 
     def _start(self) -> None:
+        self._painting.follow_history()  # A hidden layer has told nothing.
+        joins = [] if self.strokes is None else self.strokes.joins()
         detail, data, edits = self.detail, self.layer.data, self._painting.edits
         # The corrections outlive their layer, so that deleting it to tidy up loses nothing.
         drawn = self._held if self.strokes is None else self.strokes.corrections(self.graph.shape)
         self.cancel()
         if data.size != np.prod(self.graph.shape) or data.dtype != np.uint32:
-            self._listener.say("The layer's data has been replaced, so it cannot be cut again. Press Run.")
+            self.say("The layer's data has been replaced, so it cannot be cut again. Press Run.")
             return
 
         def work(report: Report) -> tuple[Merged, int]:
-            labels = self.graph.cut(detail=detail, previous=self.labels, progress=report, **drawn)
-            return self._painting.merged(labels.reshape(data.shape)), int(np.count_nonzero(Runs(labels).ids))
+            previous = self._painting.computed.reshape(self.graph.shape)
+            labels = self.graph.cut(detail=detail, previous=previous, progress=report, **drawn)
+            merged = self._painting.merged(labels.reshape(data.shape), joins)
+            return merged, int(np.count_nonzero(Runs(merged.shown).ids))
 
         def returned(found: tuple[Merged, int]) -> None:
             self._job = None
@@ -136,26 +150,23 @@ class Result:
             else:
                 self._painting.show(found[0])
                 self.shown_detail, self._held, self._recut, self.count = detail, drawn, True, found[1]
-                self._record()
-            self._start() if self._stale else self._listener.settled(self)
+                self.record()
+            self._start() if self._stale else self.listener.settled(self)
 
         def failed(error: Exception) -> None:
             self.cancel()
-            self._listener.settled(self)
+            self.listener.settled(self)
             if self.strokes is not None and drawn is not self._held and "contradict" in str(error):
                 self.strokes.refuse("That stroke contradicts an earlier one, so it was taken back.")
             else:
-                self._listener.say(f"Failed: {error}")
+                self.say(f"Failed: {error}")
 
         self.detail, self._started = detail, time.perf_counter()
         self._job = Job(work, progressed=self._progress, returned=returned, failed=failed)
 
     def _progress(self, stage: str, done: int, total: int) -> None:
         if time.perf_counter() - self._started > _PATIENCE:
-            self._start() if self._stale else self._listener.progressed(stage, done, total)
-
-    def _on_paint(self, _: object) -> None:
-        self._paints += 1
+            self._start() if self._stale else self.listener.progressed(stage, done, total)
 
     def call(self) -> Code:
         """The line that gives the layer's array, apart from any painting."""
@@ -166,7 +177,7 @@ class Result:
         previous = own if self.layer.data.shape == self.graph.shape else Code(f"{own}.data.reshape({self.graph.shape})")
         return python_call(f"{self.graph_code()}.cut", detail=self.shown_detail, **strokes, previous=previous)
 
-    def _record(self, _: object = None) -> None:
+    def record(self, _: object = None) -> None:
         notes = {
             "gnnseg": self.request.options | {"detail": self.shown_detail},
             "gnnseg_call": str(self.call()),

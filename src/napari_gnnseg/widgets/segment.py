@@ -19,7 +19,7 @@ from napari_gnnseg.widgets.job import Job
 from napari_gnnseg.widgets.models import AUTOMATIC, automatic_device, describe, own_models
 from napari_gnnseg.widgets.parts import button, folded, group, reoffer, text, unwrapped
 from napari_gnnseg.widgets.request import Request, current_view
-from napari_gnnseg.widgets.result import Listener, Result
+from napari_gnnseg.widgets.result import Listener, Result, result_of
 from napari_gnnseg.widgets.runner import Runner
 from napari_gnnseg.widgets.stalls import short_collections
 
@@ -68,7 +68,7 @@ class SegmentWidget(Runner):
         self.copy_command = button(
             "Copy command",
             "Copy the command that segments all such files in the image's folder.",
-            lambda: self._copy(self.result.request.command(self.result.shown_detail)),
+            self._copy_command,
         )
         self.about, self.hint = text(), text()
         self._tools = group(
@@ -99,6 +99,9 @@ class SegmentWidget(Runner):
             self.native.destroyed.connect(lambda _=None, signal=signal: signal.disconnect(self._on_model))
         viewer.layers.selection.events.active.connect(self._on_active)
         chooser.start()
+        for result in filter(None, map(result_of, viewer.layers)):  # Of a widget that was closed.
+            self._adopt(result)
+        self._show_detail()
         self._probe = Job(lambda _: automatic_device(), progressed=silent, returned=self._on_device, failed=self._fail)
         self.native.destroyed.connect(self._probe.cancel)
 
@@ -168,18 +171,36 @@ class SegmentWidget(Runner):
         self._launch("Running…", list(request.layers), work, show, meanwhile=grow)
 
     def _add(self, request: Request, graph: Any, labels: tuple[np.ndarray, np.ndarray], detail: float) -> None:
-        for old in [one.result for one in self._open if one.result.request.view is not None]:
-            if not old.touched():
-                self._viewer.layers.remove(old.layer)
-        wanted, viewer = self.detail.value, self._viewer
-        result = Result(viewer, request, graph, labels, detail, Listener(self._say, self._cutting, self._settled))
-        self._open.append(own := _Open(result, Doubts(viewer, result, self._say), Extras(viewer, result, self._say)))
-        result.layer.bind_key("U", lambda _: own.doubts.next())
-        self._say("Move Detail, or correct the objects with Join and Split.")
-        self._refresh()
+        wanted = self.detail.value
+        for old in [one for one in self._open if one.result.request.view is not None and not one.result.touched()]:
+            for layer in (*old.extras.layers(), old.result.layer):
+                self._viewer.layers.remove(layer)
+        self._adopt(result := Result(self._viewer, request, graph, labels, detail, self._listener()))
         self._give_extras()
         if wanted != detail:  # It was moved during the run.
             result.recut(wanted)
+        self._show_detail()
+
+    def _listener(self) -> Listener:
+        # Later, for a paint event may come before the pixels change.
+        return Listener(self._say, self._cutting, self._settled, lambda: QTimer.singleShot(0, self._give_extras))
+
+    def _adopt(self, result: Result) -> None:
+        result.listener = self._listener()
+        self._open.append(own := _Open(result, Doubts(self._viewer, result), Extras(self._viewer, result)))
+        result.layer.bind_key("U", lambda _: own.doubts.next(), overwrite=True)
+        self._say("Move Detail, or correct the objects with Join and Split.")
+        self._refresh()
+
+    def _show_detail(self) -> None:
+        if self._open:
+            self.detail.value = self.result.detail
+
+    def _copy_command(self) -> None:
+        try:
+            self._copy(self.result.request.command(self.result.shown_detail))
+        except (ValueError, OSError) as error:
+            self.status.value = f"Not copied: {error}"
 
     def _draw(self, *, join: bool) -> None:
         own = self._open[-1]
@@ -210,7 +231,7 @@ class SegmentWidget(Runner):
         for one in self._open:
             if event.value is not None and event.value in one.result.layers():
                 self._open = [*(other for other in self._open if other is not one), one]
-                self.detail.value = one.result.detail
+                self._show_detail()
 
     def _on_removed(self, event: Any) -> None:
         super()._on_removed(event)
@@ -219,6 +240,8 @@ class SegmentWidget(Runner):
             one.result.cancel()
             one.doubts.close()
             one.extras.close()
+            if self._job is None:
+                self._show_detail()
             self._refresh()
 
     def _finish(self, message: str) -> None:
@@ -226,8 +249,9 @@ class SegmentWidget(Runner):
         for one in self._open:
             if one.result.busy and self._job is None:
                 one.result.cancel()
-                self.detail.value = self.result.detail
         super()._finish(message)
+        if message:  # Cancelled or failed.
+            self._show_detail()
         if growing is not None:
             # Not within the event of another layer's removal.
             QTimer.singleShot(0, lambda: self._discard(growing))

@@ -4,15 +4,16 @@ It is a Labels layer, so napari's own brush, eraser and undo work on it, in 2D, 
 label of its own, whose remainder by 3 says what it is.
 """
 
+import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import napari
 import numpy as np
 from napari.utils import CyclicLabelColormap
 from qtpy.QtCore import QTimer
 
-from napari_gnnseg.widgets.painting import painted_pixels
+from napari_gnnseg.widgets.painting import Join, Painting, changes_of
 
 JOIN, FIRST_SIDE, SECOND_SIDE = 1, 2, 0
 # napari gives label 1 the second colour, and so on round.
@@ -20,6 +21,18 @@ _COLOURS = ["#00000000", "#00ff55", "#ff2fd0", "#ffe600"]
 # In pixels of the screen. A thin stroke does not graze the neighbours.
 _BRUSH = 4
 _ON_NOTHING = "That stroke is on no object. To add one, paint it in the layer of objects."
+_ON_PAINT = "That stroke is on your own painting, which no cut changes. Part it with the brush."
+
+
+class _Drag(NamedTuple):
+    pixels: np.ndarray
+    """Flat indices. They are kept, for later strokes may cover a part."""
+    free: np.ndarray
+    """Which of them were not painted over in the result."""
+    stand_ins: np.ndarray
+    reached: set[int]
+    """The objects that were under it."""
+    time: float
 
 
 class StrokeLayer:
@@ -29,18 +42,18 @@ class StrokeLayer:
         self,
         viewer: "napari.viewer.Viewer",
         result: Any,
+        painting: Painting,
         geometry: dict[str, Any],
         changed: Callable[[], None],
         say: Callable[[str], None],
     ) -> None:
         self._viewer, self._result, self._changed, self._say = viewer, result, changed, say
-        self._drawn: dict[int, list[np.ndarray]] = {}
-        """Per label, the flat indices of each drag that drew it. They are kept, for later strokes may cover a part."""
-        self._live: dict[int, np.ndarray] = {}
-        self._reached: dict[int, list[set[int]]] = {}
-        """The objects that were under each of those drags."""
-        self._lone: set[int] = set()
-        """Joins that have yet to reach a second object."""
+        self._painting = painting
+        self._drawn: dict[int, list[_Drag]] = {}
+        self._live: dict[int, _Drag] = {}
+        """Per label, what is left of its drags, as one."""
+        self._given_up = 0
+        """Joins up to this label wait no longer for a second object."""
         self._kind, self._painted = JOIN, False
         self.layer = viewer.add_labels(
             np.zeros(result.data.shape, np.uint16),
@@ -57,6 +70,8 @@ class StrokeLayer:
     def draw(self, *, join: bool) -> None:
         """Hand the user the brush."""
         self._kind = JOIN if join else FIRST_SIDE
+        self._given_up = max(self._drawn, default=0)
+        self._viewer.dims.ndisplay = 2  # In 3D napari's brush paints only on what is painted already.
         self._viewer.layers.selection.active = self.layer
         self.layer.visible, self.layer.mode = True, "paint"
         self.layer.brush_size = max(round(_BRUSH / self._viewer.scene.camera.zoom / abs(self.layer.scale[-1])), 1)
@@ -64,29 +79,50 @@ class StrokeLayer:
 
     def corrections(self, shape: tuple[int, ...]) -> dict[str, list[list[np.ndarray]]]:
         """The options ``join`` and ``split`` of `cut`, for labels of ``shape``."""
-        points = {name: np.transpose(np.unravel_index(at, shape)) for name, at in self._live.items()}
+        points = {name: np.transpose(np.unravel_index(_places(one), shape)) for name, one in self._live.items()}
+        points = {name: at for name, at in points.items() if len(at)}
         return {
-            "join": [[at] for name, at in points.items() if name % 3 == JOIN and name not in self._lone],
+            "join": [[at] for name, at in points.items() if self._joins(name)],
             "split": [
                 [points[name - 1], at] for name, at in points.items() if name % 3 == SECOND_SIDE and name - 1 in points
             ],
         }
 
-    def refuse(self, reason: str) -> None:
-        """Take the last stroke back."""
+    def joins(self) -> list[Join]:
+        return [(one.reached, _places(one)) for name, one in self._live.items() if self._joins(name)]
+
+    def last_time(self) -> float:
+        return max((one.time for one in self._live.values()), default=0.0)
+
+    def undo(self) -> None:
         self.layer.undo()
         self._read()
+
+    def refuse(self, reason: str) -> None:
+        """Take the last stroke back."""
+        self.undo()
         self._say(reason)
 
+    def _joins(self, name: int) -> bool:
+        return name % 3 == JOIN and len(self._live[name].reached) > 1
+
     def _on_paint(self, event: Any) -> None:
-        pixels, name = painted_pixels(event, self.layer.data.shape), int(np.max(event.value[-1][-1]))
-        under = set(np.unique(self._result.data.flat[pixels]).tolist()) - {0}
-        if name and under:
-            self._drawn.setdefault(name, []).append(pixels)
-            self._reached.setdefault(name, []).append(under)
+        change = changes_of(event, self.layer.data.shape)
+        pixels, name = np.unique(change.pixels), int(change.new[-1])
+        ids, free, fault = self._result.data.flat[pixels], ~self._painting.covers(pixels), ""
+        if name and not ids.any():
+            fault = _ON_NOTHING
+        elif name and name % 3 != JOIN and not ids[free].any():
+            fault = _ON_PAINT
+        elif name:
+            stand_ins = self._painting.stand_ins(pixels[~free & (name % 3 == JOIN)])
+            # With no object of its own, the cut would make one of the background under it.
+            free &= ids[free].any()
+            drag = _Drag(pixels, free, stand_ins, set(ids.tolist()) - {0}, time.monotonic())
+            self._drawn.setdefault(name, []).append(drag)
         self._painted = True
         # Later, for the event may come before the pixels change.
-        QTimer.singleShot(0, self._read if under or not name else lambda: self.refuse(_ON_NOTHING))
+        QTimer.singleShot(0, (lambda: self.refuse(fault)) if fault else self._read)
 
     def _on_refresh(self, _: object) -> None:
         QTimer.singleShot(0, self._read)
@@ -94,26 +130,28 @@ class StrokeLayer:
     def _read(self) -> None:
         """Find the strokes that are still there."""
         was, undoing, self._painted = self._live, not self._painted, False
-        self._live, self._lone = {}, set()
+        self._live, data = {}, self.layer.data
         for name, drags in self._drawn.items():
-            if kept := [i for i, pixels in enumerate(drags) if (self.layer.data.flat[pixels] == name).any()]:
-                pixels = np.concatenate([drags[i] for i in kept])
-                self._live[name] = pixels[self.layer.data.flat[pixels] > 0]
-                if name % 3 == JOIN and len(set().union(*(self._reached[name][i] for i in kept))) < 2:
-                    self._lone.add(name)
+            if kept := [one for one in drags if (data.flat[one.pixels] == name).any()]:
+                # A stroke across two objects is a whole join, and not the second half of an earlier one.
+                kept = [one for one in kept if name % 3 == JOIN and len(one.reached) > 1] or kept
+                pixels, free, stand_ins = (np.concatenate([one[i] for one in kept]) for i in range(3))
+                there, reached = data.flat[pixels] > 0, set[int]().union(*(one.reached for one in kept))
+                self._live[name] = _Drag(pixels[there], free[there], stand_ins, reached, kept[-1].time)
         last = max(self._live, default=0)
         if undoing and last % 3 == FIRST_SIDE and last + 1 in was:
             # A split is one correction, so its undoing takes both sides.
             self.layer.undo()
             del self._live[last]
-        if [(name, len(at)) for name, at in was.items()] != [(name, len(at)) for name, at in self._live.items()]:
+        before, now = ([(name, len(x.pixels), x.time) for name, x in one.items()] for one in (was, self._live))
+        if before != now:
             self._next()
             self._changed()
 
     def _next(self) -> None:
         """Choose the label of the next stroke."""
         last = max(self._live, default=0)
-        if self._kind == JOIN and last in self._lone:
+        if self._kind == JOIN == last % 3 and last > self._given_up and not self._joins(last):
             name, hint = last, "Now draw on the other object, in this or another frame."
         elif self._kind == FIRST_SIDE and last % 3 == FIRST_SIDE:
             name, hint = last + 1, "Now draw on the other side."
@@ -124,3 +162,7 @@ class StrokeLayer:
             )
         self.layer.selected_label = name
         self._say(hint)
+
+
+def _places(drag: _Drag) -> np.ndarray:
+    return np.concatenate([drag.pixels[drag.free], drag.stand_ins])

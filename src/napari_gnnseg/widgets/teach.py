@@ -20,7 +20,7 @@ from napari_gnnseg.widgets.chooser import ImageChooser
 from napari_gnnseg.widgets.models import AUTOMATIC, model_field, offer_model, own_models
 from napari_gnnseg.widgets.parts import button, folded, reoffer, unwrapped
 from napari_gnnseg.widgets.plot import Plot
-from napari_gnnseg.widgets.result import result_of
+from napari_gnnseg.widgets.result import move_model, result_of
 from napari_gnnseg.widgets.runner import Runner
 
 ALL, SOME, CORRECTIONS = "every object is labelled", "only some are labelled", "my corrections only"
@@ -81,6 +81,7 @@ class TeachWidget(Runner):
                 self.use.value = CORRECTIONS
                 if result.request.layers[0] in self.image.choices:
                     self.image.value, self.axes.value = result.request.layers[0], result.request.axes
+                    self._chooser.level.value = result.request.level
                     self._chooser.channels.value = [
                         x for x in result.request.layers if x in self._chooser.channels.choices
                     ]
@@ -90,6 +91,7 @@ class TeachWidget(Runner):
 
     def _candidates(self, _: object = None) -> list[tuple[str, Any]]:
         layers = (layer for layer in reversed(self._viewer.layers) if isinstance(layer, napari.layers.Labels))
+        layers = (layer for layer in layers if (result := result_of(layer)) is None or result.request.view is None)
         return [(layer.name, layer) for layer in layers if "gnnseg_tool" not in layer.metadata]
 
     def _check(self) -> tuple[tuple[int, ...], str]:
@@ -149,4 +151,5 @@ class TeachWidget(Runner):
             self.status.value = f"Not saved: {error}"
         else:
             own_models.update({key: name for key, folder in own_models.items() if folder == self._taught})
+            move_model(self._taught, name)
             self._taught, self.status.value = name, f"Saved as {name}."

@@ -161,3 +161,10 @@ def test_a_solve_in_its_own_process_gives_the_same_and_can_be_stopped(monkeypatc
     assert torch.equal(graph_ops.multicut(grid, costs, tick=time.time), graph_ops.multicut(grid, costs))
     with pytest.raises(ZeroDivisionError):
         graph_ops.multicut(grid, costs, tick=lambda: 1 / 0)
+
+
+def test_a_join_in_one_frame_does_not_swap_the_tracks(draw_nuclei):
+    movie = np.stack([draw_nuclei((96, 96), [(30, 25), (30, 70)], 12, seed=t)[0] for t in range(4)])
+    labels = gs.build_graph(movie, axes="TYX").cut(join=[[(1, 30, 25), (1, 30, 70)]])[:, 30, [25, 70]]
+    assert labels[1, 0] == labels[1, 1]
+    assert labels[0].tolist() == labels[2].tolist() == labels[3].tolist()

@@ -48,3 +48,35 @@ def choose():
 def console(viewer):
     """Evaluates a line as napari's console would."""
     return lambda line: eval(line, {"viewer": viewer, "gs": gs, "np": np})
+
+
+@pytest.fixture
+def settle(widget, qtbot):
+    def settle():
+        for _ in range(2):
+            qtbot.wait(30)
+            qtbot.waitUntil(lambda: not widget.result.busy, timeout=30_000)
+
+    return settle
+
+
+@pytest.fixture
+def nuclei(viewer, run, draw_nuclei):
+    viewer.add_image(
+        draw_nuclei((96, 96), [(30, 25), (30, 70), (70, 48)], 12)[0], name='a "b"', scale=(2, 2), translate=(50, -20)
+    )
+    layer = run()
+    assert layer.data.max() == 3
+    return layer
+
+
+@pytest.fixture
+def draw(viewer, settle):
+    def draw(*points):
+        layer = viewer.layers.selection.active
+        with layer.block_history():
+            for at in np.linspace(points[0], points[-1], 60):
+                layer.paint(at, layer.selected_label)
+        settle()
+
+    return draw

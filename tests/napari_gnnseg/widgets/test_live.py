@@ -26,36 +26,6 @@ def widget(viewer):
 
 
 @pytest.fixture
-def settle(widget, qtbot):
-    def settle():
-        for _ in range(2):
-            qtbot.wait(30)
-            qtbot.waitUntil(lambda: not widget.result.busy, timeout=30_000)
-
-    return settle
-
-
-@pytest.fixture
-def nuclei(viewer, run, draw_nuclei):
-    viewer.add_image(draw_nuclei((96, 96), CENTRES, 12)[0], name='a "b"', scale=(2, 2), translate=(50, -20))
-    layer = run()
-    assert layer.data.max() == 3
-    return layer
-
-
-@pytest.fixture
-def draw(viewer, settle):
-    def draw(*points):
-        layer = viewer.layers.selection.active
-        with layer.block_history():
-            for at in np.linspace(points[0], points[-1], 60):
-                layer.paint(at, layer.selected_label)
-        settle()
-
-    return draw
-
-
-@pytest.fixture
 def press(viewer, qtbot, settle):
     def press(key, modifier=Qt.KeyboardModifier.NoModifier):
         qtbot.keyClick(viewer.window._qt_viewer.canvas.native, key, modifier)
@@ -142,12 +112,12 @@ def test_painting_is_kept_and_its_undo_brings_nothing_stale(viewer, widget, nucl
     widget.join.native.click()
     draw((34, 25), (34, 70))
     assert (nuclei.data[0, 0], nuclei.data[30, 25], nuclei.data[30, 70]) == (50, 9, 9)
-    viewer.layers.selection.active = nuclei
-    undo(press)
-    undo(press)
+    nuclei.undo()
+    nuclei.undo()
     assert nuclei.data[30, 25] == nuclei.data[30, 70] == nuclei.data[25, 70]
     undo(press)
     assert_array_equal(nuclei.data[3:], first[3:])
+    assert nuclei.data[0, 0] == 50
 
 
 def test_two_strokes_in_different_frames_join_tracks(viewer, widget, run, draw, draw_nuclei):
@@ -311,3 +281,19 @@ def test_clearing_the_layers_between_runs_leaves_the_canvas_drawing_and_frees_th
     gc.collect()
     assert gc.get_freeze_count() == 0
     assert [array() is None for array in arrays] == [True] * 4 + [False] * 2
+
+
+def test_the_command_for_split_channels_needs_them_all(viewer, widget, run, tmp_path, console, draw_nuclei):
+    frame = [draw_nuclei((96, 96), centres, 12)[0] for centres in (CENTRES[:1], CENTRES[1:])]
+    tifffile.imwrite(tmp_path / "a.tif", np.array([frame] * 3, np.float32), imagej=True, metadata={"axes": "TCYX"})
+    first, second = viewer.open(tmp_path / "a.tif", plugin="napari-gnnseg")
+    run()
+    widget.copy_command.native.click()
+    assert "all channels" in widget.status.value
+    widget.channels.value = widget.channels.choices
+    layer = run()
+    widget.copy_command.native.click()
+    assert main(shlex.split(QApplication.clipboard().text())[1:]) == 0
+    assert_array_equal(tifffile.imread(tmp_path / "labels" / "a.tif"), layer.data)
+    first.name, second.name = "red", "green"
+    assert_array_equal(console(layer.metadata["gnnseg_call"]), layer.data)
