@@ -23,7 +23,8 @@ def check_axes(shape: tuple[int, ...], axes: str | None) -> str:
                 f"image has shape {shape}, so its first axis could be depth, time or channel. "
                 "Set axes to ZYX, TYX or CYX, or to IYX for unrelated images."
             )
-        raise ValueError(f'image has shape {shape}. Pass axes with one letter for each, such as "TZYX".')
+        example = "TYXC" if len(shape) == 4 and shape[-1] in (3, 4) else "TZYX"
+        raise ValueError(f'image has shape {shape}. Pass axes with one letter for each, such as "{example}".')
     axes = _letters(axes)
     if len(axes) != len(shape):
         raise ValueError(f"axes is {axes!r}, but image has shape {shape}. Pass one letter per axis.")

@@ -10,6 +10,7 @@ from napari_gnnseg.pipeline.intensities import black_and_white, to_picture
 from napari_gnnseg.pipeline.scale import resize
 from napari_gnnseg.refining.learned import fit_to_features, leading_components
 from napari_gnnseg.refining.tube import Tube
+from napari_gnnseg.video.repeats import Thinned
 from napari_gnnseg.video.stages import DEFAULT, encoding_pool, foreground, picture_shape, shots
 
 # The model's foreground counts in full where it overlaps the mask this well, and not at all below the first value.
@@ -31,14 +32,16 @@ class Watched:
             tick()
             return resize(to_picture(*frame, limits=limits), size)
 
+        thinned = Thinned(map(picture, frames))
         with encoding_pool(model) as pool:
             found = [
                 (frame.moving, frame.superpixels, frame.regions.descriptors.numpy())
-                for shot in shots(map(picture, frames))
+                for shot in shots(thinned)
                 for frame in foreground(model, shot, DEFAULT, pool, tick)
             ]
         components = leading_components(np.vstack([descriptors for *_, descriptors in found]))
-        self._maps = [np.dstack([moving / _SURE, (table @ components)[nodes]]) for moving, nodes, table in found]
+        maps = (np.dstack([moving / _SURE, (table @ components)[nodes]]) for moving, nodes, table in found)
+        self._maps = [one for one in maps for _ in range(1 + len(thinned.skipped()))]
 
     def look(self, tube: Tube, colours: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """In the tube: the foreground from -1 to 1, its weight in each frame, and a fit to the features."""

@@ -21,6 +21,7 @@ _EXPLAINED = 85
 # At a cut, even along the flow, colours differ by this many 8-bit steps, and their details correlate less than this.
 # The second correlation holds where the flow there and back returns less than that share of the cells.
 _CUT_CHANGE, _CUT_CORRELATION, _CUT_RETURNED = 10.0, (0.45, 0.7), 0.25
+_LEAST_PICTURE = 0.2
 
 
 class Step(NamedTuple):
@@ -114,6 +115,9 @@ def motion_maps(moment: Moment) -> np.ndarray:
 
 def _is_cut(first: np.ndarray, second: np.ndarray, ahead: np.ndarray, back: np.ndarray) -> bool:
     """Whether two frames' colours are of different scenes. A change of light alone is no cut."""
+    rows, columns = _within_bars(first, second)
+    first, second = (np.ascontiguousarray(x[rows, columns]) for x in (first, second))
+    ahead, back = (np.ascontiguousarray(x[:, rows, columns]) for x in (ahead, back))
     here, there = (cv2.GaussianBlur(x.astype(np.float32), (5, 5), 1) for x in (first, follow(second, ahead)))
     if 3 * cv2.absdiff(here, there).mean() < _CUT_CHANGE:
         return False
@@ -121,6 +125,16 @@ def _is_cut(first: np.ndarray, second: np.ndarray, ahead: np.ndarray, back: np.n
     correlation = a @ b / max(np.sqrt((a @ a) * (b @ b)), 1e-6)
     returned = warps_around(Flow(torch.from_numpy(ahead[None]), torch.from_numpy(back[None])), 0, 1)[1].trusted
     return bool(correlation < _CUT_CORRELATION[int(returned.float().mean() < _CUT_RETURNED)])
+
+
+def _within_bars(first: np.ndarray, second: np.ndarray) -> tuple[slice, slice]:
+    """The picture between any bars of one colour, which are alike in all scenes."""
+    shown = (cv2.absdiff(first[..., 0], int(first[0, 0, 0])) | cv2.absdiff(second[..., 0], int(first[0, 0, 0]))) > 3
+    x, y, width, height = cv2.boundingRect(shown.view(np.uint8))
+    # Objects on a blank ground do not fill their box.
+    if _LEAST_PICTURE * shown.size < width * height < 0.95 * shown.size and shown.sum() > 0.85 * width * height:
+        return slice(y + 2, y + height - 2), slice(x + 2, x + width - 2)
+    return slice(None), slice(None)
 
 
 def _still(picture: np.ndarray) -> Moment:

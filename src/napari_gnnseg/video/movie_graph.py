@@ -1,6 +1,7 @@
 """A movie's scored graph, which can be cut at any level of detail."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor
 from functools import partial
 from itertools import count
 
@@ -18,6 +19,8 @@ from napari_gnnseg.pipeline.scale import resize
 from napari_gnnseg.pipeline.scored import Scored
 from napari_gnnseg.progress import Preview, Report
 from napari_gnnseg.video.following import costs_of, follow_objects
+from napari_gnnseg.video.parting import part
+from napari_gnnseg.video.repeats import Thinned
 from napari_gnnseg.video.sighting import Packed, Sighting, sightings
 from napari_gnnseg.video.stages import DEFAULT, Stages, encoding_pool, foreground, picture_shape, shots
 
@@ -57,6 +60,7 @@ class MovieGraph(SegmentationGraph):
             nodes = {t: self._seen[t].scored(shape).nodes() for t in np.unique(strokes.frames).tolist()}
             maps = {t: np.where(own < 0, -1, own + starts[t]) for t, own in nodes.items()}
             solved = Solved(costs_of(self._seen, prior), NO_EDGES, np.concatenate(ids).astype(int), maps)
+            part(solved, self._seen, strokes, tick and partial(tick, 0))
             enforce(solved, strokes, tick and partial(tick, 0))
             solved.ids = np.unique(np.append(0, solved.ids), return_inverse=True)[1][1:]
             ids = np.split(solved.ids, starts[1:])
@@ -99,21 +103,25 @@ def movie_graph(
     def tick() -> None:
         report("segment", max(len(missing) - 1, 0), layout.count)
 
-    numbers = count()
-
-    def glimpse(logits: np.ndarray) -> None:
-        if preview is not None:
-            preview(*layout.place(next(numbers), (resize(logits, layout.space_shape) > 1).astype(np.uint32)))
-
     def pictures(frames: range) -> Iterator[np.ndarray]:
         for picture, holes in source.pictures(frames):
             missing.append(None if holes is None else Packed(holes))
             tick()
             yield resize(picture, size)
 
-    clips = (pictures(range(first, first + layout.length)) for first in range(0, layout.count, layout.length))
+    def clip(first: int, pool: Executor | None) -> Iterator[list[Sighting]]:
+        thinned, given = Thinned(pictures(range(first, first + layout.length))), count()
+
+        def glimpse(logits: np.ndarray) -> None:
+            if preview is not None:
+                rough = (resize(logits, layout.space_shape) > 1).astype(np.uint32)
+                preview(*layout.place(first + thinned.numbers[next(given)], rough))
+
+        for shot in shots(thinned):
+            seen = sightings(foreground(model, shot, stages, pool, tick, glimpse))
+            yield [x for one in seen for x in (one, *(one.repeated(blank=blank) for blank in thinned.skipped()))]
+
     with encoding_pool(model) as pool:
-        every = (shot for clip in clips for shot in shots(clip))
-        found = [list(sightings(foreground(model, shot, stages, pool, tick, glimpse))) for shot in every]
+        found = [shot for first in range(0, layout.count, layout.length) for shot in clip(first, pool)]
     report("segment", layout.count, layout.count)
     return MovieGraph(layout, found, missing, model.config.prior("regions", 2), name)

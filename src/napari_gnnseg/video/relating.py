@@ -29,6 +29,8 @@ _FAR, _FAR_WEIGHT = (0.09, 0.23, 0.41), 0.3
 _POSSIBLE, _SEED_SPACING = -3.0, (5, 16)
 # Of the last of their features, which is a third of the root of the change in colour.
 _UNCHANGED = 1.2
+# Pieces with a gap of so many widths repel. The network would join those that look alike at any distance.
+_APART = 1.5
 
 
 class Framed(NamedTuple):
@@ -145,10 +147,12 @@ def relate(model: Model, frames: Sequence[Framed], *, rounds: bool = True, in_ti
         logits, change = model.regions.judge(problem if in_time else _part(problem, slice(sum(counts[: len(frames)]))))
         if not in_time:
             logits = torch.cat([logits, model.regions(problem)[:1, logits.shape[1] :].expand(len(logits), -1)], dim=1)
+    affinity = logits[-1 if rounds else 0].cpu()
+    affinity = torch.where(problem.edges[:, IN_TIME + 1] > _APART, affinity.clamp(max=-2), affinity)
     groups = list(
         zip(
             problem.pairs.split(counts, 1),
-            logits[-1 if rounds else 0].cpu().split(counts),
+            affinity.split(counts),
             problem.weights.split(counts),
             (problem.edges[:, IN_TIME - 1] < _UNCHANGED).split(counts),
             strict=True,

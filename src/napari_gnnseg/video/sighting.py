@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -59,6 +59,13 @@ class Sighting:
             # On a blank picture this only rounds the steps between objects.
             return upsample(cells, np.zeros((*shape, 3), np.uint8)).view(np.uint32) * inside
         return cv2.resize(cells, shape[::-1], interpolation=cv2.INTER_NEAREST_EXACT).view(np.uint32) * inside
+
+    def repeated(self, *, blank: bool) -> "Sighting":
+        """That of a next frame which is the same, or in which the objects are there but cannot be seen."""
+        nodes = np.arange(len(self.sizes), dtype=np.int16)
+        sure = np.full(len(nodes), _SURE, np.float16)
+        back = Links(np.stack([nodes, nodes]), sure, self.sizes.astype(np.float16), sure > 0)
+        return replace(self, back=back, outline=Packed(np.zeros_like(self.outline())) if blank else self.outline)
 
     def scored(self, shape: Sequence[int]) -> Scored:
         """The frame's graph by itself."""

@@ -51,7 +51,8 @@ def picture_shape(
     if (count := math.prod(size) // config.stride**2) > MAX_CELLS:
         raise ValueError(
             f"image and diameter {diameter} give a grid of {count:,} cells, and the limit for a movie is "
-            f"{MAX_CELLS:,}. Pass a larger diameter, or a part of the image."
+            f"{MAX_CELLS:,}. Pass a diameter about {math.sqrt(count / MAX_CELLS) + 0.05:.1f} times as large, "
+            "or a part of the image."
         )
     return size
 

@@ -12,6 +12,7 @@ from napari_gnnseg.cli import main
 from napari_gnnseg.metrics.masks import jaccard
 from napari_gnnseg.movies import open_movie, write_video
 from napari_gnnseg.samples import film
+from napari_gnnseg.video.stages import shots
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -171,3 +172,39 @@ def test_fbms_scores_only_the_annotated_frames(crossing, tmp_path, capsys):
 def test_the_recipe_runs_and_its_model_opens(davis, tmp_path):
     assert main(["train", str(davis), "--recipe", "video", "--budget", "0.0005", "-o", str(tmp_path / "model")]) == 0
     assert gs.load_model(tmp_path / "model").config.head == "motion"
+
+
+def test_repeated_frames_get_the_same_labels_and_a_blank_one_keeps_the_id(crossing):
+    movie, truth = crossing
+    order = np.arange(len(movie)).repeat(3)
+    longer, labels = movie[order], segment(movie)[order]
+    longer[7], labels[7] = 0, 0
+    assert_array_equal(segment(longer), labels)
+    assert jaccard(labels == 1, truth[order]) > 0.7
+
+
+def test_a_cut_is_found_between_wide_black_bars():
+    scenes = skimage.data.astronaut()[:384, 150:360], skimage.data.coffee()[:384, 200:410]
+    pictures = [np.pad(np.roll(one, step, 0), [(0, 0), (231, 231), (0, 0)]) for one in scenes for step in (0, 2)]
+    assert [len(list(shot)) for shot in shots(pictures)] == [2, 2]
+
+
+def test_like_objects_that_are_far_apart_get_two_ids():
+    t, y, x = np.ogrid[:10, :128, :128]
+    discs = np.hypot(y - 30, x - 20 - 3 * t) < 10, np.hypot(y - 90, x - 100 + 3 * t) < 10
+    labels = gs.segment((discs[0] | discs[1]) * np.uint8(200), axes="TYX", model="video")
+    assert sorted(id_of(labels, one) for one in discs) == [1, 2]
+
+
+def test_a_split_of_one_object_is_carried_through_time_past_other_strokes(crossing):
+    graph = gs.build_graph(crossing[0], axes="TYXC", model="video", diameter=120)
+
+    def sides(t):
+        return [[(t, y, 50 + 6 * t + x) for x in range(-12, 13)] for y in (46, 74)]
+
+    for split in ([sides(2)], [sides(2), sides(5)]):
+        labels = graph.cut(split=split)
+        top, bottom = ({labels[t, y, 50 + 6 * t] for t in range(8)} for y in (38, 80))
+        assert sorted([*top, *bottom]) == [1, 2] == np.unique(labels)[1:].tolist()
+        for first, second in split:
+            assert not {labels[at] for at in first} & {labels[at] for at in second}

@@ -1,0 +1,73 @@
+"""Carrying a split that was drawn in one frame through the others.
+
+In one multicut over time it would be cheapest to cut the strokes' own superpixels off, and leave all else joined.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+from scipy.special import expit
+
+from napari_gnnseg.correcting.enforcing import Costs, Solved, enforce
+from napari_gnnseg.correcting.strokes import Strokes
+from napari_gnnseg.video.relating import Links
+from napari_gnnseg.video.sighting import Sighting
+
+# The votes spread within a frame for so many rounds, each with this weight beside those from the frame before.
+_ROUNDS, _SPREAD = 8, 0.3
+
+
+def part(solved: Solved, seen: Sequence[Sighting], strokes: Strokes, tick: Callable[[], None] | None) -> None:
+    """Solve each frame that has both sides of a split by itself, and let the others follow. `enforce` does the rest."""
+    edges, starts = solved.base, np.cumsum([0, *(len(frame.sizes) for frame in seen)])
+    ends = np.searchsorted(starts, edges.pairs, "right") - 1
+    for t in np.unique(strokes.frames).tolist():
+        own = strokes.part(strokes.frames == t)
+        if pairs := own.conflicts(set(own.classes.tolist())):
+            own = own.part(np.isin(own.classes, pairs))
+            _mend(solved, own, pairs)
+            before, under = solved.ids.copy(), solved.nodes_under(own)
+            solved.base = Costs(*(one[..., (ends == t).all(0)] for one in edges))
+            enforce(solved, replace(own, joined=frozenset()), tick)
+            for old in np.unique(before[under[under >= 0]]):
+                names = np.unique(solved.ids[solved.nodes_under(own)[(under >= 0) & (before[under] == old)]])
+                if len(names) > 1:
+                    _carry(solved, seen, starts, t, names)
+    solved.base = edges
+
+
+def _mend(solved: Solved, strokes: Strokes, pairs: list[tuple[int, int]]) -> None:
+    """Two sides that mostly lie on two objects already only move the boundary between those, and make no third."""
+    under = solved.nodes_under(strokes)
+    for pair in pairs:
+        sides = [under[(strokes.classes == one) & (under >= 0)] for one in pair]
+        a, b = (np.bincount(solved.ids[nodes], minlength=1).argmax() for nodes in sides)
+        for nodes, own, other in zip(sides, (a, b), (b, a), strict=True):
+            solved.ids[nodes[solved.ids[nodes] == other]] = own
+
+
+def _carry(solved: Solved, seen: Sequence[Sighting], starts: np.ndarray, frame: int, names: np.ndarray) -> None:
+    """Share the nodes of these objects out as they are in ``frame``."""
+    ids = np.split(solved.ids, starts[1:])
+    for way, stop in ((1, len(seen)), (-1, -1)):
+        for t in range(frame + way, stop, way):
+            links, before, now = seen[max(t, t - way)].back, ids[t - way], ids[t]
+            own = np.isin(now, names)
+            step = _matrix(links, links.pairs[::-way], (len(now), len(before)))
+            votes = given = _shares(step @ (before[:, None] == names)) * own[:, None]
+            near = _matrix(seen[t].within, seen[t].within.pairs, (len(now),) * 2)
+            for _ in range(_ROUNDS):
+                votes = _shares(given + _SPREAD * _shares((near + near.T) @ votes)) * own[:, None]
+            if not votes.any():
+                break
+            now[votes.any(1)] = names[votes[votes.any(1)].argmax(1)]
+
+
+def _matrix(links: Links, pairs: np.ndarray, shape: tuple[int, int]) -> sparse.csr_array:
+    return sparse.csr_array((links.weights * expit(links.affinity.astype(float)), tuple(pairs.astype(int))), shape)
+
+
+def _shares(votes: np.ndarray) -> np.ndarray:
+    return votes / np.maximum(votes.sum(1, keepdims=True), 1e-12)
