@@ -29,8 +29,11 @@ _FAR, _FAR_WEIGHT = (0.09, 0.23, 0.41), 0.3
 _POSSIBLE, _SEED_SPACING = -3.0, (5, 16)
 # Of the last of their features, which is a third of the root of the change in colour.
 _UNCHANGED = 1.2
-# Pieces with a gap of so many widths repel. The network would join those that look alike at any distance.
-_APART = 1.5
+# The network would join pieces that look alike at any distance. They repel past a gap of so many widths, unless one has
+# less than that share of the other's area, as a fragment of a partly hidden object does.
+_APART, _FRAGMENT = 1.5, 0.5
+# And only if this share of a window's frames has such pieces. The two ends of one object are not apart for long.
+_LASTING = 0.7
 
 
 class Framed(NamedTuple):
@@ -41,6 +44,8 @@ class Framed(NamedTuple):
     superpixels: np.ndarray
     regions: Regions
     problem: Problem
+    apart: Tensor
+    """Which of its edges must repel."""
 
 
 class Links(NamedTuple):
@@ -79,14 +84,18 @@ def frame_graph(seen: Seen) -> Framed:
     problem = pose(regions)
     kept = (regions.appearance[problem.pairs, MOVING] > np.tanh(_POSSIBLE / 4)).any(0)
     problem = _with_far_edges(_part(problem, kept), regions)
-    of_pieces = _compare_pieces(problem.pairs, seen.moving > 0, superpixels, regions)
-    return Framed(
-        moment, seen.moving, superpixels, regions, problem._replace(edges=torch.cat([of_pieces, problem.edges], dim=1))
-    )
+    of_pieces, apart = _compare_pieces(problem.pairs, seen.moving > 0, superpixels, regions)
+    problem = problem._replace(edges=torch.cat([of_pieces, problem.edges], dim=1))
+    return Framed(moment, seen.moving, superpixels, regions, problem, apart)
 
 
-def _compare_pieces(pairs: Tensor, inside: np.ndarray, superpixels: np.ndarray, regions: Regions) -> Tensor:
-    """For edges between two pieces of the foreground: 1, their gap in widths, and how unlike they move and look."""
+def _compare_pieces(
+    pairs: Tensor, inside: np.ndarray, superpixels: np.ndarray, regions: Regions
+) -> tuple[Tensor, Tensor]:
+    """For edges between two pieces of the foreground: 1, their gap in widths, and how unlike they move and look.
+
+    After that comes `Framed.apart`.
+    """
     pieces = cv2.connectedComponents(inside.view(np.uint8))[1]
     own = np.zeros(len(regions.sizes), np.int64)
     own[superpixels[inside]] = pieces[inside]
@@ -109,7 +118,9 @@ def _compare_pieces(pairs: Tensor, inside: np.ndarray, superpixels: np.ndarray, 
         (velocity[u] - velocity[v]).norm(dim=1).sqrt(),
         2 - 2 * F.cosine_similarity(looks[u], looks[v]),
     ]
-    return torch.column_stack(found) * ((u != v) & (u * v > 0))[:, None]
+    features = torch.column_stack(found) * ((u != v) & (u * v > 0))[:, None]
+    alike = torch.minimum(areas[u], areas[v]) > _FRAGMENT * torch.maximum(areas[u], areas[v])
+    return features, alike & (features[:, 1] > _APART)
 
 
 def _with_far_edges(problem: Problem, regions: Regions) -> Problem:
@@ -148,7 +159,9 @@ def relate(model: Model, frames: Sequence[Framed], *, rounds: bool = True, in_ti
         if not in_time:
             logits = torch.cat([logits, model.regions(problem)[:1, logits.shape[1] :].expand(len(logits), -1)], dim=1)
     affinity = logits[-1 if rounds else 0].cpu()
-    affinity = torch.where(problem.edges[:, IN_TIME + 1] > _APART, affinity.clamp(max=-2), affinity)
+    apart = torch.cat([*(frame.apart for frame in frames), torch.zeros(sum(counts[len(frames) :]), dtype=torch.bool)])
+    if np.mean([bool(frame.apart.any()) for frame in frames]) >= _LASTING:
+        affinity = torch.where(apart, affinity.clamp(max=-2), affinity)
     groups = list(
         zip(
             problem.pairs.split(counts, 1),

@@ -199,10 +199,13 @@ def test_like_objects_that_are_far_apart_get_two_ids():
 def test_a_split_of_one_object_is_carried_through_time_past_other_strokes(crossing):
     graph = gs.build_graph(crossing[0], axes="TYXC", model="video", diameter=120)
 
-    def sides(t):
-        return [[(t, y, 50 + 6 * t + x) for x in range(-12, 13)] for y in (46, 74)]
+    def sides(t, rows):
+        return [[(t, y, 50 + 6 * t + x) for x in range(-12, 13)] for y in rows]
 
-    for split in ([sides(2)], [sides(2), sides(5)]):
+    # The second split reaches over the boundary that the first has made.
+    drawn, again = sides(2, (46, 74)), sides(5, (38, 80))
+    again[0].append((5, 56, 80))
+    for split in ([drawn], [drawn, again]):
         labels = graph.cut(split=split)
         top, bottom = ({labels[t, y, 50 + 6 * t] for t in range(8)} for y in (38, 80))
         assert sorted([*top, *bottom]) == [1, 2] == np.unique(labels)[1:].tolist()
