@@ -18,6 +18,7 @@ from napari_gnnseg.tracking.objects import Objects, Runs, Sums, moments, objects
 _REACH = 2.0
 _CANDIDATES = 6
 _GAP_COST, _UNLINKED = 0.3, 3.6
+# An object whose size changes by more than this factor keeps its earlier speed.
 _JUMP = 1.6
 _VOTERS, _LEAST_VOTES = 300, 5
 _Touching = tuple[np.ndarray, np.ndarray, np.ndarray]

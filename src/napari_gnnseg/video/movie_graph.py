@@ -60,7 +60,7 @@ class MovieGraph(SegmentationGraph):
             nodes = {t: self._seen[t].scored(shape).nodes() for t in np.unique(strokes.frames).tolist()}
             maps = {t: np.where(own < 0, -1, own + starts[t]) for t, own in nodes.items()}
             solved = Solved(costs_of(self._seen, prior), NO_EDGES, np.concatenate(ids).astype(int), maps)
-            part(solved, self._seen, strokes, tick and partial(tick, 0))
+            part(solved, self._seen, starts, strokes, tick and partial(tick, 0))
             enforce(solved, strokes, tick and partial(tick, 0))
             solved.ids = np.unique(np.append(0, solved.ids), return_inverse=True)[1][1:]
             ids = np.split(solved.ids, starts[1:])

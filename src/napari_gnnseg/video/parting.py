@@ -19,23 +19,32 @@ from napari_gnnseg.video.sighting import Sighting
 _ROUNDS, _SPREAD = 8, 0.3
 
 
-def part(solved: Solved, seen: Sequence[Sighting], strokes: Strokes, tick: Callable[[], None] | None) -> None:
-    """Solve each frame that has both sides of a split by itself, and let the others follow. `enforce` does the rest."""
-    edges, starts = solved.base, np.cumsum([0, *(len(frame.sizes) for frame in seen)])
-    ends = np.searchsorted(starts, edges.pairs, "right") - 1
+def part(
+    solved: Solved, seen: Sequence[Sighting], starts: np.ndarray, strokes: Strokes, tick: Callable[[], None] | None
+) -> None:
+    """Solve each frame that has both sides of a split by itself, and let the others follow. `enforce` does the rest.
+
+    ``starts`` has each frame's first node, and last the number of nodes.
+    """
+    edges = solved.base
     for t in np.unique(strokes.frames).tolist():
         own = strokes.part(strokes.frames == t)
         if pairs := own.conflicts(set(own.classes.tolist())):
             own = own.part(np.isin(own.classes, pairs))
             _mend(solved, own, pairs)
-            before, under = solved.ids.copy(), solved.nodes_under(own)
-            solved.base = Costs(*(one[..., (ends == t).all(0)] for one in edges))
+            before = _ids_under(solved, own)
+            within = ((starts[t] <= edges.pairs) & (edges.pairs < starts[t + 1])).all(0)
+            solved.base = Costs(*(one[..., within] for one in edges))
             enforce(solved, replace(own, joined=frozenset()), tick)
-            for old in np.unique(before[under[under >= 0]]):
-                names = np.unique(solved.ids[solved.nodes_under(own)[(under >= 0) & (before[under] == old)]])
-                if len(names) > 1:
+            after = _ids_under(solved, own)
+            for old in np.unique(before[before > 0]):
+                if len(names := np.unique(after[before == old])) > 1:
                     _carry(solved, seen, starts, t, names)
     solved.base = edges
+
+
+def _ids_under(solved: Solved, strokes: Strokes) -> np.ndarray:
+    return np.append(solved.ids, 0)[solved.nodes_under(strokes)]
 
 
 def _mend(solved: Solved, strokes: Strokes, pairs: list[tuple[int, int]]) -> None:
@@ -58,8 +67,9 @@ def _carry(solved: Solved, seen: Sequence[Sighting], starts: np.ndarray, frame: 
             step = _matrix(links, links.pairs[::-way], (len(now), len(before)))
             votes = given = _shares(step @ (before[:, None] == names)) * own[:, None]
             near = _matrix(seen[t].within, seen[t].within.pairs, (len(now),) * 2)
+            near += near.T
             for _ in range(_ROUNDS):
-                votes = _shares(given + _SPREAD * _shares((near + near.T) @ votes)) * own[:, None]
+                votes = _shares(given + _SPREAD * _shares(near @ votes)) * own[:, None]
             if not votes.any():
                 break
             now[votes.any(1)] = names[votes[votes.any(1)].argmax(1)]

@@ -148,10 +148,8 @@ class Painting:
             labels[moved] = _renamed(labels[moved], names)
 
     def _top(self, *more: _Coat) -> tuple[np.ndarray, np.ndarray]:
-        """The painted pixels in order, and the last value of each."""
         coats = [_Coat(np.zeros(0, int), np.zeros(0, np.uint32)), *(one for one in self._coats if one.live), *more]
-        pixels, last = np.unique(np.concatenate([coat.pixels for coat in coats])[::-1], return_index=True)
-        return pixels, np.concatenate([coat.values for coat in coats])[::-1][last]
+        return _flattened([(coat.pixels, coat.values) for coat in coats])
 
     def _expected(self, pixels: np.ndarray) -> np.ndarray:
         (painted, values), found = self._top(), self.computed.flat[pixels]
@@ -166,11 +164,9 @@ class Painting:
         pixels, first = np.unique(change.pixels, return_index=True)
         if (loose := change.old[first] != self._expected(pixels)).any():
             self._coats.append(_Coat(pixels[loose], change.old[first][loose]))
-        parts = zip(*map(self._brushed, event.value), (change.pixels, change.new), strict=True)
-        pixels, values = (np.concatenate(part)[::-1] for part in parts)
-        pixels, last = np.unique(pixels, return_index=True)
-        self._coats.append(_Coat(pixels, values[last].astype(np.uint32), event.value[0], time.monotonic()))
-        for home in pixels[self.computed.flat[pixels] == values[last]][:1].tolist():
+        pixels, values = _flattened([*map(self._brushed, event.value), (change.pixels, change.new)])
+        self._coats.append(_Coat(pixels, values.astype(np.uint32), event.value[0], time.monotonic()))
+        for home in pixels[self.computed.flat[pixels] == values][:1].tolist():
             self._homes[int(self.computed.flat[home])] = home
         self.edits += 1
         self._changed()
@@ -186,6 +182,13 @@ class Painting:
 
     def _on_update(self, _: object) -> None:
         self.edits += 1
+
+
+def _flattened(coats: Sequence[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
+    """Each pixel once and in order, with the last of its values."""
+    pixels, values = (np.concatenate(part)[::-1] for part in zip(*coats, strict=True))
+    pixels, last = np.unique(pixels, return_index=True)
+    return pixels, values[last]
 
 
 def _renamed(values: np.ndarray, names: dict[int, int]) -> np.ndarray:

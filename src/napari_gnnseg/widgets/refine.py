@@ -200,19 +200,24 @@ class RefineWidget(Runner):
 
 def _record(result: Any, masks: Any, movie: Any, others: list[Any]) -> None:
     """Keep the call in the ``result``'s metadata, with the layers' present names."""
-    target, sources = weakref.ref(result), [x for x in (masks, movie, *others) if x is not None]
-    names = [layer.name for layer in sources]
+    # It holds only names, so that no layer keeps another in memory.
+    target, sources = weakref.ref(result), (masks, movie, *others)
+    codes = [None if layer is None else layer_code(layer.name) for layer in sources]
 
-    def write(event: Any = None, index: int = 0) -> None:
-        names[index] = names[index] if event is None else event.source.name
-        first, *rest = map(layer_code, names)
-        named = {"image": rest.pop(0) if has_movie else None, "also": rest or None}
+    def write() -> None:
         if (layer := target()) is not None:
-            layer.metadata["gnnseg_call"] = str(python_call("gs.refine", first, **named, **layer.metadata["gnnseg"]))
+            call = python_call(
+                "gs.refine", codes[0], image=codes[1], also=codes[2:] or None, **layer.metadata["gnnseg"]
+            )
+            layer.metadata["gnnseg_call"] = str(call)
 
-    has_movie = movie is not None
+    def rename(index: int, event: Any) -> None:
+        codes[index] = layer_code(event.source.name)
+        write()
+
     for index, layer in enumerate(sources):
-        layer.events.name.connect(lambda event, index=index: write(event, index))
+        if layer is not None:
+            layer.events.name.connect(lambda event, index=index: rename(index, event))
     write()
 
 

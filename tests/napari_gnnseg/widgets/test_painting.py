@@ -106,3 +106,16 @@ def test_a_reopened_widget_takes_up_the_result(viewer, widget, scene, qtbot):
     again.detail.value = 0.8
     qtbot.waitUntil(lambda: "0.80" in again.status.value, timeout=20_000)
     assert len(np.unique(scene.data)) > count
+
+
+def test_undo_takes_back_painting_and_strokes_last_first(widget, nuclei, draw, settle):
+    states = [nuclei.data.copy()]
+    widget.join.native.click()
+    for change in (lambda: nuclei.paint((85, 85), 8), lambda: draw(A, B), lambda: nuclei.paint((5, 5), 9)):
+        change()
+        states.append(nuclei.data.copy())
+        assert (states[-1] != states[-2]).any()
+    for state in states[-2::-1]:
+        widget.undo.native.click()
+        settle()
+        assert_array_equal(nuclei.data, state)

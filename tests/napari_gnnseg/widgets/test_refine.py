@@ -61,3 +61,13 @@ def test_before_and_after_and_the_change_in_each_frame(viewer, widget, run, movi
     widget.view.value = widget.view.choices[0]
     assert (layer.visible, result.visible) == (True, False)
     assert np.argmax(widget.plot.values) == 5
+
+
+def test_the_recorded_call_follows_renamed_layers(viewer, widget, run, console, moving_disc):
+    truth = moving_disc()
+    movie, masks = viewer.add_image(truth * 100.0), viewer.add_labels(truth * np.uint8(7))
+    result = run()
+    movie.name, masks.name = "film", "rough"
+    call = result.metadata["gnnseg_call"]
+    assert call.startswith("gs.refine(viewer.layers['rough'], image=viewer.layers['film'], axes=")
+    assert_array_equal(console(call), result.data)
