@@ -8,7 +8,8 @@ nav:
       - Microscopy: microscopy.md
       - Moving objects: video.md
       - Refining masks: refine.md
-      - Files and batches: files.md
+      - files.md
+      - batches.md
       - Large data and clusters: large.md
       - Models: models.md
   - How well it works:

@@ -48,6 +48,8 @@ class ImageFile:
     """The other levels of a pyramid."""
     opacity: bool = False
     """Whether a fourth channel is opacity although the axes have names."""
+    provenance: dict[str, Any] | None = None
+    """In labels that we wrote: the input, model and options that made them, as JSON values."""
 
     def steps(self, axes: str) -> list[float]:
         """The spacing along each spatial axis of ``axes``."""
