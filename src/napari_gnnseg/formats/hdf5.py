@@ -13,6 +13,7 @@ from napari_gnnseg.formats.image_file import UNITS, ImageFile, axes_named, in_on
 from napari_gnnseg.lazy import Stored
 
 _SIZES = "element_size_um"
+_PROVENANCE = "gnnseg"
 
 
 def dataset_names(path: Path, least_axes: int = 2) -> list[str]:
@@ -40,6 +41,7 @@ def read_hdf5(path: Path, name: str | None) -> ImageFile:
             dict(zip(letters, map(float, sizes), strict=True)) or None,
             "µm" if _SIZES in notes else None,
             interval=float(notes["interval_s"]) if "interval_s" in notes else None,
+            provenance=json.loads(notes[_PROVENANCE]) if _PROVENANCE in notes else None,
         )
 
 
@@ -73,5 +75,7 @@ def write_hdf5(path: Path, image: ImageFile) -> None:
             dataset.attrs["spacing"] = image.steps(axes)
         if image.interval is not None:
             dataset.attrs["interval_s"] = image.interval
+        if image.provenance is not None:
+            dataset.attrs[_PROVENANCE] = json.dumps(image.provenance)
         for box in boxes(data.shape, axes):
             dataset[box] = np.asarray(data[box])

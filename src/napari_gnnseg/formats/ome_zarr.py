@@ -15,6 +15,7 @@ from napari_gnnseg.lazy import Stored
 
 # A viewer shows a plane of this side at once. Larger ones get a pyramid, which napari cannot paint on.
 _COARSEST = 4096
+_PROVENANCE = "gnnseg"
 _TYPES = {"T": "time", "Z": "space", "Y": "space", "X": "space"}
 
 
@@ -50,7 +51,8 @@ def read_zarr(place: Path | zarr.Group) -> ImageFile:
         return found if unit is None else in_one_unit(found, lengths, unit)
 
     interval = seconds(float(scale[axes.index("T")]), units.get("T")) if "T" in axes else None
-    return ImageFile(data, axes, spatial(scale), unit, 1, interval, spatial(shift), tuple(coarser))
+    provenance = node.attrs.get(_PROVENANCE)
+    return ImageFile(data, axes, spatial(scale), unit, 1, interval, spatial(shift), tuple(coarser), False, provenance)
 
 
 def holds_labels(path: Path) -> bool:
@@ -117,6 +119,8 @@ def describe(path: Path, image: ImageFile, axes: str, levels: int) -> None:
         "datasets": [level(number) for number in range(levels)],
     }
     notes: Any = {"multiscales": [pyramid], "image-label": {"version": "0.4"}}
+    if image.provenance is not None:
+        notes[_PROVENANCE] = image.provenance
     zarr.open_group(path, mode="a", zarr_format=2).attrs.update(notes)
 
 
