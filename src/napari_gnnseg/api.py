@@ -22,6 +22,7 @@ def segment(
     *,
     axes: str | None = None,
     spacing: Sequence[float] | None = None,
+    series: int | None = None,
     model: str | PathLike[str] | Model | None = None,
     method: str | None = None,
     detail: float = 0.5,
@@ -45,6 +46,8 @@ def segment(
         images. It may be left out for a grey (Y, X), RGB or RGBA image.
     spacing : sequence of float, optional
         A pixel's size along each spatial axis, in any one unit. A layer brings its own.
+    series : int, optional
+        Which image of a TIFF that holds several, counted from 0. Without it, the error lists them.
     model : str, folder or Model, optional
         ``"photo"``, ``"photo-large"``, ``"nuclei"``, ``"membranes"``, ``"video"`` for the objects that move in a
         movie, or a model of your own. The default is ``"photo"`` for flat colour images and ``"nuclei"``
@@ -90,7 +93,7 @@ def segment(
     (400, 600)
     """
     detail, maps = check_detail(detail), (boundaries, affinities, superpixels)
-    source = Source(image, axes, spacing)
+    source = Source(image, axes, spacing, series=series)
     if out is not None:
         from napari_gnnseg.streaming.destination import Destination
 
@@ -116,6 +119,7 @@ def build_graph(
     *,
     axes: str | None = None,
     spacing: Sequence[float] | None = None,
+    series: int | None = None,
     model: str | PathLike[str] | Model | None = None,
     method: str | None = None,
     diameter: float | None = None,
@@ -141,7 +145,7 @@ def build_graph(
     >>> bool(graph.cut(detail=0.2).max() < graph.cut(detail=0.8).max())
     True
     """
-    source = Source(image, axes, spacing)
+    source = Source(image, axes, spacing, series=series)
     check_memory(
         source.layout,
         "nothing" if finds_motion(model) else "all",

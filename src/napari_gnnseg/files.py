@@ -31,16 +31,16 @@ def container(path: Path) -> Path:
     return next((one for one in path.parents if one.suffix.lower() in HDF5_SUFFIXES and one.is_file()), path)
 
 
-def open_image(path: Path, *, ids: bool = False) -> ImageFile:
+def open_image(path: Path, *, ids: bool = False, series: int | None = None) -> ImageFile:
     """Where the format allows, the pixels are read only when asked for. With ``ids``, a palette's indices are kept."""
     with naming(path):
-        image = _open(path, ids)
+        image = _open(path, ids, series)
     if ids and image.axes and "C" in image.axes and image.data.shape[place := image.axes.index("C")] == 1:
         return replace(image, data=first_along(image.data, place, path), axes=image.axes.replace("C", ""), coarser=())
     return image
 
 
-def _open(path: Path, ids: bool) -> ImageFile:
+def _open(path: Path, ids: bool, series: int | None) -> ImageFile:
     (file := container(path)).stat()
     if file.suffix.lower() in HDF5_SUFFIXES:
         from napari_gnnseg.formats.hdf5 import read_hdf5
@@ -50,12 +50,12 @@ def _open(path: Path, ids: bool) -> ImageFile:
         from napari_gnnseg.formats.ome_zarr import read_zarr
 
         return read_zarr(path.resolve())
-    return (read_tiff if path.suffix.lower() in TIFF_SUFFIXES else read_picture)(path, ids)
+    return read_tiff(path, ids, series) if path.suffix.lower() in TIFF_SUFFIXES else read_picture(path, ids)
 
 
-def read_image(path: Path, *, ids: bool = False) -> ImageFile:
+def read_image(path: Path, *, ids: bool = False, series: int | None = None) -> ImageFile:
     """`open_image`, with all the pixels in memory."""
-    image = open_image(path, ids=ids)
+    image = open_image(path, ids=ids, series=series)
     shape = image.data.shape
     if (
         pixels := math.prod(n for n, a in zip(shape, image.axes or "X" * len(shape), strict=True) if a != "C")
@@ -64,13 +64,13 @@ def read_image(path: Path, *, ids: bool = False) -> ImageFile:
     return replace(image, data=np.asarray(image.data))
 
 
-def file_of(given: object, *, ids: bool = False) -> ImageFile | None:
+def file_of(given: object, *, ids: bool = False, series: int | None = None) -> ImageFile | None:
     """What a path or an OME-Zarr group holds. None for anything else."""
     from napari_gnnseg.movies import is_movie, open_movie
 
     if isinstance(given, str | PathLike):
         path = Path(given).expanduser()
-        return open_movie(path, ids=ids) if is_movie(path) else open_image(path, ids=ids)
+        return open_movie(path, ids=ids) if is_movie(path) else open_image(path, ids=ids, series=series)
     if (zarr := sys.modules.get("zarr")) and isinstance(given, getattr(zarr, "Group", ())):
         from napari_gnnseg.formats.ome_zarr import read_zarr
 
@@ -97,7 +97,7 @@ def write_labels(path: Path, labels: ImageFile) -> None:
 
             write_zarr(partial, labels)
         else:
-            write_picture(partial, np.asarray(data, np.uint16), labels.orientation)
+            write_picture(partial, np.asarray(data, np.uint16), labels.orientation, labels.provenance)
 
 
 def check_replaceable(path: Path) -> None:

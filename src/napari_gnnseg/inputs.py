@@ -24,9 +24,11 @@ Holed = tuple[np.ndarray, np.ndarray | None]
 class Source:
     """An image whose arguments have been checked. Its pixels are not read until they are needed."""
 
-    def __init__(self, image: Any, axes: str | None, spacing: Sequence[float] | None) -> None:
+    def __init__(
+        self, image: Any, axes: str | None, spacing: Sequence[float] | None, *, series: int | None = None
+    ) -> None:
         several = isinstance(image, Sequence) and len(image) > 0 and all(map(is_layer, image))
-        given = list(image) if several else [file_of(image) or image]
+        given = list(image) if several else [file_of(image, series=series) or image]
         layer, file = given[0] if is_layer(given[0]) else None, file_of(given[0])
         self._arrays = [array_like(one) for one in given]
         if several and len(places := set(map(placement, given))) > 1:
@@ -120,7 +122,9 @@ def labels_like(image: ImageFile, axes: str, spacing: Sequence[float] | None = N
         axes = axes.replace("I", letter)
     kept = {letter: size for letter, size in (image.spacing or {}).items() if letter in axes}
     interval = image.interval if "T" in axes else None
-    return replace(image, data=None, axes=axes.replace("C", ""), spacing=kept, interval=interval, coarser=())
+    return replace(
+        image, data=None, axes=axes.replace("C", ""), spacing=kept, interval=interval, coarser=(), provenance=None
+    )
 
 
 def space_spacing(spacing: Sequence[float] | None, layout: Layout) -> tuple[float, ...]:

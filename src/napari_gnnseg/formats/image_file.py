@@ -1,5 +1,6 @@
 """What every format reads into, and writes from."""
 
+import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -54,6 +55,20 @@ class ImageFile:
     def steps(self, axes: str) -> list[float]:
         """The spacing along each spatial axis of ``axes``."""
         return [(self.spacing or {}).get(letter, 1.0) for letter in axes if letter in "ZYX"]
+
+
+def provenance_text(provenance: dict[str, Any]) -> str:
+    """Return the record as one line of ASCII, which any format can hold whatever the names in it."""
+    return json.dumps({"gnnseg": provenance})
+
+
+def provenance_in(text: object) -> dict[str, Any] | None:
+    """Return the record that `provenance_text` wrote, or None for any other value."""
+    try:
+        record = json.loads(text)["gnnseg"] if isinstance(text, str) else None
+    except (ValueError, LookupError, TypeError):
+        return None
+    return record if isinstance(record, dict) else None
 
 
 def symbol_of(unit: str) -> str:

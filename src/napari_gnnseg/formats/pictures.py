@@ -1,14 +1,16 @@
 """PNG, JPEG, BMP and WebP, through Pillow."""
 
 from pathlib import Path
+from typing import Any
 
 import imagecodecs
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, PngImagePlugin, UnidentifiedImageError
 
-from napari_gnnseg.formats.image_file import ImageFile
+from napari_gnnseg.formats.image_file import ImageFile, provenance_in, provenance_text
 
 _FORMATS = ("PNG", "JPEG", "BMP", "WEBP")
+_PROVENANCE_KEY = "gnnseg"
 GREY_AND_OPACITY = [0, 0, 0, 1]
 
 
@@ -38,14 +40,20 @@ def read_picture(path: Path, ids: bool) -> ImageFile:
             data = picture_array(picture)
         if data.shape[2:] == (2,):
             data = data[..., GREY_AND_OPACITY]
-        return ImageFile(data, orientation=picture.getexif().get(ExifTags.Base.Orientation, 1))
+        orientation = picture.getexif().get(ExifTags.Base.Orientation, 1)
+        return ImageFile(data, orientation=orientation, provenance=provenance_in(picture.info.get(_PROVENANCE_KEY)))
 
 
-def write_picture(path: Path, picture: np.ndarray, orientation: int = 1) -> None:
-    exif = Image.Exif()
+def write_picture(
+    path: Path, picture: np.ndarray, orientation: int = 1, provenance: dict[str, Any] | None = None
+) -> None:
+    """Write a PNG or a JPEG. Only a PNG keeps the ``provenance``."""
+    exif, texts = Image.Exif(), PngImagePlugin.PngInfo()
     if orientation != 1:
         exif[ExifTags.Base.Orientation] = orientation
-    Image.fromarray(picture).save(path, exif=exif, compress_level=1, quality=90)
+    if provenance is not None:
+        texts.add_text(_PROVENANCE_KEY, provenance_text(provenance))
+    Image.fromarray(picture).save(path, exif=exif, pnginfo=texts, compress_level=1, quality=90)
 
 
 def upright(picture: np.ndarray, orientation: int, *, undo: bool = False) -> np.ndarray:

@@ -14,7 +14,15 @@ import numpy as np
 import tifffile
 from PIL import Image
 
-from napari_gnnseg.formats.image_file import UNITS, ImageFile, in_one_unit, seconds, symbol_of
+from napari_gnnseg.formats.image_file import (
+    UNITS,
+    ImageFile,
+    in_one_unit,
+    provenance_in,
+    provenance_text,
+    seconds,
+    symbol_of,
+)
 from napari_gnnseg.formats.pictures import GREY_AND_OPACITY, picture_array
 from napari_gnnseg.lazy import Stored
 
@@ -22,6 +30,7 @@ _OME_TYPES = ("int8", "int16", "int32", "uint8", "uint16", "uint32", "float32", 
 _MICROMETRES = {tifffile.RESUNIT.CENTIMETER: 1e4, tifffile.RESUNIT.MILLIMETER: 1e3, tifffile.RESUNIT.MICROMETER: 1}
 _SMALL = 1 << 25
 """A file of so many values is read at once."""
+_PROVENANCE_TAG = 65123
 _TILE, _PLANES = 1024, 16
 # Tag 270 holds the axes and the calibration.
 _DAMAGE = re.compile("invalid page offset|Tag 270 .*invalid value offset|corrupted file|OME series failed to read")
@@ -46,11 +55,13 @@ def _refusing_damage() -> Iterator[None]:
         raise ValueError("it is truncated, or a file that holds a part of it is missing")
 
 
-def read_tiff(path: Path, ids: bool) -> ImageFile:
+def read_tiff(path: Path, ids: bool, number: int | None = None) -> ImageFile:
     with _refusing_damage(), tifffile.TiffFile(path) as tiff:
         images = [series for series in tiff.series if not series.keyframe.is_reduced]  # Not thumbnails.
         if not images:
             raise ValueError("it holds no image, so it may be truncated")
+        if number is not None:
+            images = [images[number]]
         if len(images) > 1:
             raise ValueError(f"it holds {len(images)} separate images; save the one that you want by itself")
         (series,) = images
@@ -66,7 +77,15 @@ def read_tiff(path: Path, ids: bool) -> ImageFile:
         # tifffile calls a plain stack of pages I or Q, which says nothing of what they are.
         named = not plain and set(axes) <= set("XYZTC") and len(set(axes)) == len(axes)
         spacing, unit, interval = _calibration(tiff, page)
-        return ImageFile(data, axes if named else None, spacing, unit, page.tags.valueof("Orientation", 1), interval)
+        return ImageFile(
+            data,
+            axes if named else None,
+            spacing,
+            unit,
+            page.tags.valueof("Orientation", 1),
+            interval,
+            provenance=provenance_in(page.tags.valueof(_PROVENANCE_TAG)),
+        )
 
 
 def _stored(path: Path, number: int, series: Any) -> Stored:
@@ -157,6 +176,9 @@ def write_tiff(path: Path, image: ImageFile) -> None:
         # The tag holds fractions of 32-bit integers.
         resolution=resolution if all(1e-9 < value < 1e9 for value in resolution) else None,
         resolutionunit="none",
+        extratags=[]
+        if image.provenance is None
+        else [(_PROVENANCE_TAG, "s", 0, provenance_text(image.provenance), True)],
     )
 
 
