@@ -8,8 +8,8 @@ nav:
       - Microscopy: microscopy.md
       - Moving objects: video.md
       - Refining masks: refine.md
-      - files.md
-      - batches.md
+      - Files: files.md
+      - Outputs and batches: batches.md
       - Large data and clusters: large.md
       - Models: models.md
   - How well it works:
