@@ -1,10 +1,12 @@
-"""Writing a file or a folder whole or not at all."""
+"""Writing a file or a folder whole or not at all, and by one run at a time."""
 
 import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from filelock import FileLock, Timeout
 
 
 class WriteError(OSError):
@@ -33,6 +35,23 @@ def atomic(path: Path) -> Iterator[Path]:
     finally:
         with suppress(OSError):
             shutil.rmtree(partial) if partial.is_dir() else partial.unlink()
+
+
+@contextmanager
+def reserving(path: Path, *, wait: float = 0) -> Iterator[None]:
+    """Keep other runs from writing ``path`` during the block. If one is at it, fail after ``wait`` seconds."""
+    name = path.absolute().with_name(f".{path.absolute().name}.lock")
+    with writing(path):
+        try:
+            lock = FileLock(name).acquire(timeout=wait)
+        except Timeout:
+            raise ValueError(f"Another run is writing {path}. Wait for it, or pass another name.") from None
+    with lock:
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                name.unlink()
 
 
 def move(new: Path, path: Path) -> None:

@@ -1,16 +1,32 @@
-"""The checks on an output's name, made before any work."""
+"""The checks on an output's name, and on whatever already has that name."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 
 from napari_gnnseg.files import HDF5_SUFFIXES, check_replaceable, container, is_zarr
 from napari_gnnseg.movies import FRAME_SUFFIXES, is_movie
+from napari_gnnseg.provenance import Record, difference, origin_id, read_record
+from napari_gnnseg.stamps import overlay_record
+from napari_gnnseg.unrecorded import keep_copy, looks_like_old_labels, looks_like_old_overlay
+
+# No image file is shorter. Such a file is a placeholder, as mktemp leaves one.
+_LEAST_IMAGE_BYTES = 32
 
 
-def check_output(
-    path: Path, suffixes: Sequence[str] | None, others: Iterable[object], overwrite: bool, *, flag: str = "--overwrite"
-) -> None:
+@dataclass(frozen=True)
+class Output(PathLike[str]):
+    """A path that a command has reserved for labels, and the record that they are to carry."""
+
+    path: Path
+    record: Record
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+
+def check_output(path: Path, suffixes: Sequence[str] | None, others: Iterable[object]) -> None:
     """With no ``suffixes``, the output is a folder. Those of ``others`` that are paths must stay as they are."""
     if suffixes is not None and path.suffix.lower() not in suffixes:
         raise ValueError(f"cannot write {path}: its name must end in one of {', '.join(suffixes)}")
@@ -27,6 +43,76 @@ def check_output(
             raise ValueError(f"cannot write {path}: it would count as one of the frames in {other}")
     if path.parent.suffix.lower() in HDF5_SUFFIXES and not path.parent.is_dir():
         raise ValueError(f"cannot write {path}: labels get an HDF5 file of their own, so pass a name that ends in .h5")
-    if path.exists() and not overwrite and not (path.is_dir() and not any(path.iterdir())):
-        raise ValueError(f"{path} exists. Pass {flag} to replace it.")
+
+
+def is_taken(path: Path) -> bool:
+    """Say whether there is a file at ``path``, or a folder that is not empty."""
+    return path.exists() and not (path.is_dir() and not any(path.iterdir()))
+
+
+def check_labels(path: Path, command: str, overwrite: bool, *, flag: str = "--overwrite") -> list[Path]:
+    """Refuse to put labels in place of anything but our own. Return those old files that have no record."""
+    if not is_taken(path):
+        return []
     check_replaceable(path)
+    files = [path]
+    if path.is_dir() and is_movie(path):
+        files = [one for one in path.glob("[!.]*") if one.suffix.lower() in FRAME_SUFFIXES]
+    unrecorded = [one for one in files if not _is_placeholder(one) and read_record(one) is None]
+    for one in unrecorded:
+        if not looks_like_old_labels(one, command):
+            raise ValueError(
+                f"cannot write {one}: it exists, and does not hold labels that gnnseg wrote. "
+                "Pass another name, or move it away."
+            )
+    if not overwrite:
+        cause = "exists, with no record of what made it" if unrecorded else "exists"
+        raise ValueError(f"{path} {cause}. Pass {flag} to replace it.")
+    return unrecorded
+
+
+def make_way(path: Path, command: str, overwrite: bool) -> None:
+    """Check ``path`` again just before labels are put there, and keep a copy of old files that have no record."""
+    for old in check_labels(path, command, overwrite):
+        if old.is_file():
+            keep_copy(old)
+
+
+def finished_record(path: Path, wanted: Record) -> Record | None:
+    """Return the record of the labels at ``path`` if they are the ``wanted`` ones, or None if the name is free."""
+    if (found := read_record(path)) is None:
+        check_labels(path, wanted["command"], overwrite=False)
+    elif cause := difference(found, wanted):
+        raise ValueError(f"{path} {cause}. Pass another folder, or --overwrite to replace it.")
+    return found
+
+
+def check_overlay(path: Path, labels: Path, overwrite: bool) -> None:
+    """Refuse to put an overlay in place of anything but our own. Call it before the ``labels`` are replaced."""
+    if not path.exists():
+        return
+    recorded = path.is_file() and (_is_placeholder(path) or overlay_record(path) is not None)
+    beside_old_labels = path.is_file() and is_taken(labels) and read_record(labels) is None
+    if not recorded and not (beside_old_labels and looks_like_old_overlay(path, labels)):
+        raise ValueError(
+            f"cannot write {path}: it exists, and has no record of being an overlay. "
+            "Pass another name, or move it away."
+        )
+    if not overwrite:
+        raise ValueError(f"{path} exists. Pass --overwrite to replace it.")
+    if not recorded:
+        keep_copy(path)
+
+
+def has_overlay(path: Path, labels: Path, record: Record) -> bool:
+    """Say whether ``path`` shows the ``labels`` of this ``record``. If it holds something else, that is an error."""
+    if path.is_file() and (found := overlay_record(path)) is not None:
+        if origin_id(found) != origin_id(record):
+            raise ValueError(f"{path} shows other labels than {labels}. Pass another folder, or --overwrite.")
+        return True
+    check_overlay(path, labels, overwrite=False)
+    return False
+
+
+def _is_placeholder(path: Path) -> bool:
+    return path.is_file() and path.stat().st_size < _LEAST_IMAGE_BYTES

@@ -1,12 +1,15 @@
 """Tables as CSV."""
 
-from codecs import BOM_UTF8
+import csv
+import re
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from napari_gnnseg.atomic import atomic
 
 _FORMULA = ("=", "+", "-", "@", "\t", "\r", "\n", " ")
+_OWN_COLUMN = re.compile(r"label|[itzyx]|area|volume|diameter|mean_intensity(_\d+)?|origin")
 
 
 def as_text(name: str) -> str:
@@ -20,30 +23,45 @@ def write_table(path: Path, table: Any) -> None:
         table.to_csv(partial, index=False, encoding="utf-8-sig" if "file" in table else "utf-8", errors="replace")
 
 
-class Ledger:
-    """One table for many files. The rows of the other files stay as they are."""
+def is_own_table(path: Path) -> bool:
+    """Say whether ``path`` is empty, or holds the measurements of one image and no column that someone has added."""
+    if not path.is_file():
+        return False
+    header = next(iter(_first_rows(path)), [])
+    return not path.stat().st_size or ("diameter" in header and all(map(_OWN_COLUMN.fullmatch, header)))
 
-    def __init__(self, path: Path, *, overwrite: bool) -> None:
-        import pandas as pd
 
-        self._path, self._parts, self._changed = path, [], False
-        if path.exists() and path.read_bytes().removeprefix(BOM_UTF8).startswith(b"file,label,"):
-            self._parts = [pd.read_csv(path, dtype=str, keep_default_na=False, encoding="utf-8-sig")]
-        elif path.exists() and not overwrite:
-            raise ValueError(f"{path} exists, and is another kind of table. Pass --overwrite to replace it.")
-        self._names = {name for part in self._parts for name in part["file"]}
+def is_joint_table(path: Path) -> bool:
+    """Say whether ``path`` is the table of a batch."""
+    return path.is_file() and next(iter(_first_rows(path)), [])[:2] == ["file", "label"]
 
-    def __contains__(self, name: str) -> bool:
-        return as_text(name) in self._names
 
-    def add(self, name: str, table: Any) -> None:
-        self._parts = [part[part["file"] != as_text(name)] for part in self._parts] if name in self else self._parts
-        table.insert(0, "file", as_text(name))
-        self._parts.append(table.astype(object))
-        self._changed = True
+def is_empty_table(path: Path) -> bool:
+    """Say whether ``path`` is the table of an image with no objects."""
+    return is_own_table(path) and len(_first_rows(path)) == 1
 
-    def save(self) -> None:
-        import pandas as pd
 
-        if self._changed:
-            write_table(self._path, pd.concat(self._parts))
+def has_origin(path: Path, origin: str) -> bool:
+    """Say whether ``path`` is the table of the labels with this ``origin``."""
+    rows = _first_rows(path) if path.is_file() else []
+    return len(rows) == 2 and origin in rows[1]
+
+
+def check_table(path: Path, overwrite: bool) -> None:
+    """Refuse to put a table in place of anything but our own table of one image."""
+    if not path.exists():
+        return
+    if not is_own_table(path):
+        kind = "holds the rows of a batch" if is_joint_table(path) else "is another kind of table"
+        raise ValueError(f"cannot write {path}: it exists, and {kind}. Pass another name, or move it away.")
+    if not overwrite:
+        raise ValueError(f"{path} exists. Pass --overwrite to replace it.")
+
+
+def _first_rows(path: Path) -> list[list[str]]:
+    """Return the header and the first row, as far as there are any."""
+    with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
+        try:
+            return list(islice(csv.reader(file), 2))
+        except csv.Error:
+            return []

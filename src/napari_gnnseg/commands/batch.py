@@ -2,15 +2,21 @@
 
 import glob
 import logging
+import os
+import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from napari_gnnseg.atomic import reserving
 from napari_gnnseg.files import HDF5_SUFFIXES, LABEL_SUFFIXES, container
 from napari_gnnseg.options import shipped_models
 
 log = logging.getLogger(__name__)
+_CONTAINER_SUFFIX = re.compile(r"(\.ome)?\.(zarr|h5|hdf5|hdf)$", re.IGNORECASE)
 
 
 def is_batch(sources: Sequence[Path]) -> bool:
@@ -21,19 +27,37 @@ def _is_pattern(path: Path) -> bool:
     return not container(path).exists() and glob.escape(str(path)) != str(path)
 
 
-def expand(sources: Sequence[Path]) -> list[Path]:
-    """Patterns are matched here too, for a shell may leave them as they are, as it does ``*.h5/raw``."""
+def expand(sources: Sequence[Path], outputs: Iterable[Path | None]) -> list[Path]:
+    """Match the patterns that a shell has left as they are, as it does ``*.h5/raw``.
+
+    A pattern that is used again may also match the folders of the ``outputs``, which are left out.
+    """
+    folders = {folder.resolve() for folder in outputs if folder is not None}
     found: list[Path] = []
     for source in sources:
         matches = [source]
         if _is_pattern(source):
             outer = next((one for one in source.parents if one.suffix.lower() in HDF5_SUFFIXES), source)
-            # Path.glob would match hidden files, such as the "._" twins that macOS leaves.
-            matches = [Path(name) / source.relative_to(outer) for name in sorted(glob.glob(str(outer)))]  # noqa: PTH207
+            matches = [match / source.relative_to(outer) for match in _matches(outer) if match.resolve() not in folders]
         if not matches:
             raise ValueError(f"no file matches {source}")
         found += matches
-    return list(dict.fromkeys(found))
+    # One file may be named in two ways, such as a.tif and ./sub/../a.tif.
+    return list({os.path.abspath(one): one for one in found}.values())  # noqa: PTH100
+
+
+def _matches(pattern: Path) -> list[Path]:
+    """Match a pattern part by part. Brackets are a part of a name, as in ``exp [2024]``, wherever that matches."""
+    found = [Path(pattern.anchor)]
+    for part in pattern.relative_to(pattern.anchor).parts:
+        literal = part.replace("[", "[[]")
+        found = _children(found, literal) or _children(found, part)
+    return found
+
+
+def _children(folders: Iterable[Path], pattern: str) -> list[Path]:
+    # Path.glob would match hidden files, such as the "._" twins that macOS leaves.
+    return [folder / name for folder in folders for name in sorted(glob.glob(pattern, root_dir=folder))]  # noqa: PTH207
 
 
 def check_folders(paths: Iterable[Path | None]) -> None:
@@ -48,14 +72,63 @@ def name_of(source: Path) -> str:
     return (file.name if file.is_dir() and file.suffix.lower() != ".zarr" else file.stem).removesuffix(".ome")
 
 
-def load_once(options: dict[str, Any]) -> None:
-    """Replace the name of a model by the model. The default ones load once anyway."""
-    from napari_gnnseg.devices import resolve_device
-    from napari_gnnseg.models.model import ready_model
+class Name(NamedTuple):
+    """What an input is called among the others of its batch."""
 
-    device = resolve_device(options["device"])
-    if options["model"] not in (None, *shipped_models()):
-        options["model"] = ready_model(options["model"], device)
+    stem: str
+    """The path of its outputs within their folders, without a suffix."""
+    shown: str
+    """Its name in a table."""
+
+
+def relative_names(sources: Sequence[Path]) -> dict[Path, Name]:
+    """Name each input as its file. If any two names are equal, name all by their paths from the common folder."""
+    names = {one: Name(name_of(one), container(one).absolute().name + _slash(one)) for one in sources}
+    if len({name.stem.casefold() for name in names.values()}) == len(names):
+        return names
+    # Not resolved, for the name of a link is the one that its user knows.
+    paths = {one: Path(os.path.abspath(one)) for one in sources}  # noqa: PTH100
+    root = Path(os.path.commonpath([path.parent for path in paths.values()]))
+    # The wells of a plate are named from the top of its store, even if all are in one row.
+    root = next((one for one in root.parents if one.suffix.lower() == ".zarr"), root)
+    for source, path in paths.items():
+        relative = path.relative_to(root)
+        folders = [_CONTAINER_SUFFIX.sub("", part) for part in relative.parent.parts]
+        last = name_of(path) if container(path) == path else path.name
+        names[source] = Name("/".join([*folders, last]), relative.as_posix() + _slash(source))
+    return names
+
+
+def _slash(source: Path) -> str:
+    """A slash keeps a spreadsheet from reading the name of a folder as a number or a date."""
+    return "/" if source.is_dir() and source.suffix.lower() != ".zarr" else ""
+
+
+def model_loader(options: dict[str, Any]) -> Callable[[], dict[str, Any]]:
+    """Return a function that gives ``options`` with the model loaded, once. A finished batch so never loads torch."""
+
+    @cache
+    def loaded() -> dict[str, Any]:
+        from napari_gnnseg.devices import resolve_device
+        from napari_gnnseg.models.model import ready_model
+
+        device = resolve_device(options["device"])
+        if options["model"] in (None, *shipped_models()):  # These load once anyway.
+            return options
+        return options | {"model": ready_model(options["model"], device)}
+
+    if options["device"] != "auto":  # A device that is not there is then reported once, and not for each file.
+        loaded()
+    return loaded
+
+
+@contextmanager
+def reserving_all(*outputs: Path | None) -> Iterator[None]:
+    """Keep other runs from writing any of these ``outputs`` during the block."""
+    with ExitStack() as locks:
+        for output in dict.fromkeys(filter(None, outputs)):
+            locks.enter_context(reserving(output))
+        yield
 
 
 def for_each(sources: Sequence[Path], outs: Sequence[Path], work: Callable[[Path, Path], bool]) -> str | None:

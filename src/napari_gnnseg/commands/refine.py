@@ -14,49 +14,73 @@ import napari_gnnseg as gs
 from napari_gnnseg.atomic import atomic
 from napari_gnnseg.axes import axes_of_image, check_mask_axes, with_channels
 from napari_gnnseg.commands import batch, overlays
-from napari_gnnseg.files import STACK_SUFFIXES, file_of, open_image, read_image
+from napari_gnnseg.files import STACK_SUFFIXES, file_of, open_image, read_image, write_labels
 from napari_gnnseg.formats.image_file import ImageFile
 from napari_gnnseg.inputs import Source, labels_like
 from napari_gnnseg.layout import Layout
 from napari_gnnseg.movies import VIDEO_SUFFIXES, frame_paths, is_movie, read_mask, read_video, write_masks
-from napari_gnnseg.outputs import check_output
+from napari_gnnseg.outputs import (
+    Output,
+    check_labels,
+    check_output,
+    check_overlay,
+    finished_record,
+    has_overlay,
+    make_way,
+)
 from napari_gnnseg.progress import reporting
+from napari_gnnseg.provenance import Record, describe_model, make_record, refine_inputs
+from napari_gnnseg.stamps import stamp_overlay, stamp_png_labels
 
 log = logging.getLogger(__name__)
+_RECORDED = ("axes", "trust", "kind", "window")
 
 
 def run(source: list[Path], out: Path, *, format: str | None, overlay: Path | None, **options: Any) -> None:
     if not batch.is_batch(source) and format is None:
-        _refine(source[0], out, overlay=overlay, **options)
+        record = _record_of(source[0], options["image"], options["also"], describe_model(options["model"]), options)
+        with batch.reserving_all(out, overlay):
+            _refine(source[0], Output(out, record), overlay=overlay, **options)
         return
     batch.check_folders([out, overlay])
-    sources, movies, tools = batch.expand(source), options.pop("image"), options.pop("also")
+    sources, movies, tools = batch.expand(source, [out, overlay]), options.pop("image"), options.pop("also")
     if any(out.resolve() == folder.resolve() for folder in (movies, *tools) if folder):
         raise ValueError(f"{out} holds inputs. Pass another folder for the refined masks.")
-    batch.load_once(options)
+    names = batch.relative_names(sources)
+    model, loaded_options = describe_model(options["model"]), batch.model_loader(options)
 
     def work(one: Path, refined: Path) -> bool:
-        name, picture = batch.name_of(one), overlay and overlay / f"{batch.name_of(one)}.mp4"
-        finished = (
-            refined.exists() and not options["overwrite"] and not (refined.is_dir() and not any(refined.iterdir()))
-        )
-        if finished and (picture is None or picture.exists()):
-            return False
-        image = movies and _named(movies, name)
-        if finished and picture is not None:
-            _show(picture, refined, image, options["axes"], options["kind"])
-        else:
-            _refine(one, refined, overlay=picture, image=image, also=[_named(tool, name) for tool in tools], **options)
+        name = names[one].stem
+        picture = overlay and overlay / f"{name}.mp4"
+        image, also = movies and _named(movies, name), [_named(tool, name) for tool in tools]
+        wanted = _record_of(one, image, also, model, options)
+        with batch.reserving_all(refined, picture):
+            record = None if options["overwrite"] else finished_record(refined, wanted)
+            if record is None:
+                _refine(one, Output(refined, wanted), overlay=picture, image=image, also=also, **loaded_options())
+                return True
+            if is_movie(refined) and len(frame_paths(refined)) != len(frame_paths(one)):
+                raise ValueError(f"{refined} has another number of frames than {one}. Pass --overwrite to replace it.")
+            if picture is None or has_overlay(picture, refined, record):
+                return False
+            _show(picture, Output(refined, record), image, options["axes"], options["kind"])
         return True
 
     suffixes = (f".{format}" if format else "" if is_movie(one) else ".tif" for one in sources)
-    outs = [out / (batch.name_of(one) + suffix) for one, suffix in zip(sources, suffixes, strict=True)]
+    outs = [out / (names[one].stem + suffix) for one, suffix in zip(sources, suffixes, strict=True)]
     if failure := batch.for_each(sources, outs, work):
         raise ValueError(failure)
 
 
-def _named(folder: Path, name: str) -> Path:
-    """The movie or the masks in ``folder`` that belong to the input ``name``."""
+def _record_of(
+    masks: Path, image: Path | None, also: Sequence[Path], model: Record | None, options: dict[str, Any]
+) -> Record:
+    return make_record("refine", refine_inputs(masks, image, also), model, {name: options[name] for name in _RECORDED})
+
+
+def _named(top: Path, relative: str) -> Path:
+    """Find the movie or the masks in the folder ``top`` that belong to the input with this ``relative`` name."""
+    folder, name = (top / relative).parent, Path(relative).name
     found = [one for one in folder.iterdir() if batch.name_of(one) == name]
     if len(found) != 1:
         raise ValueError(f"{folder} holds {len(found)} files or folders named {name}, and must hold one")
@@ -65,7 +89,7 @@ def _named(folder: Path, name: str) -> Path:
 
 def _refine(
     source: Path,
-    out: Path,
+    output: Output,
     *,
     image: Path | None,
     also: list[Path],
@@ -74,13 +98,16 @@ def _refine(
     overwrite: bool,
     **options: Any,
 ) -> None:
+    out = output.path
     frames, inputs = source.is_dir() and is_movie(source), [source, *also, image]
     to_folder = frames and out.suffix.lower() not in STACK_SUFFIXES
-    check_output(out, None if to_folder else STACK_SUFFIXES, inputs, overwrite)
+    check_output(out, None if to_folder else STACK_SUFFIXES, inputs)
+    check_labels(out, "refine", overwrite)
     if overlay is not None:
-        check_output(overlay, overlays.SUFFIXES, [out, *inputs], overwrite)
+        check_output(overlay, overlays.SUFFIXES, [out, *inputs])
+        check_overlay(overlay, out, overwrite)
     if not frames:
-        _refine_stack(source, image, also, axes, options | {"out": out, "overwrite": overwrite})
+        _refine_stack(source, image, also, axes, options | {"out": output, "overwrite": overwrite})
     elif axes is not None:
         raise ValueError("--axes describes a stack. In a folder, each file is one frame: YX or ZYX.")
     else:
@@ -94,28 +121,39 @@ def _refine(
                 **options,
             )
             if to_folder:
+                make_way(out, "refine", overwrite)
                 write_masks(out, refined, paths)
+                _stamp_frames(output)
             else:
-                _write_stack(out, refined, paths, overwrite)
+                _write_stack(output, refined, paths, overwrite)
     log.info("The refined masks are in %s", out)
     if overlay is not None:
-        _show(overlay, out, image, axes, options["kind"])
+        _show(overlay, output, image, axes, options["kind"])
 
 
-def _write_stack(out: Path, frames: Iterator[np.ndarray], sources: Sequence[Path], overwrite: bool) -> None:
+def _stamp_frames(folder: Output) -> None:
+    for path in frame_paths(folder.path):
+        if path.suffix.lower() == ".png":
+            stamp_png_labels(path, folder.record)
+        else:
+            write_labels(path, replace(read_image(path, ids=True), provenance=folder.record))
+
+
+def _write_stack(out: Output, frames: Iterator[np.ndarray], sources: Sequence[Path], overwrite: bool) -> None:
     from napari_gnnseg.streaming.destination import Destination
 
     first = next(frames)
     axes = check_mask_axes(shape := (len(sources), *first.shape), None)
-    destination = Destination(out, Layout(shape, axes), first.dtype, overwrite, ())
-    with destination.filling(labels_like(open_image(sources[0]), axes)) as stack:
+    destination = Destination(out, Layout(shape, axes), first.dtype, overwrite, (), "refine")
+    notes = replace(labels_like(open_image(sources[0]), axes), provenance=out.record)
+    with destination.filling(notes) as stack:
         for t, frame in enumerate(chain([first], frames)):
             stack[t] = frame
 
 
-def _show(overlay: Path, refined: Path, image: Path | None, axes: str | None, kind: str | None) -> None:
+def _show(overlay: Path, refined: Output, image: Path | None, axes: str | None, kind: str | None) -> None:
     """On the movie, if it has just these frames; or else on the masks themselves."""
-    masks = file_of(refined, ids=True)
+    masks = file_of(refined.path, ids=True)
     assert masks is not None
     shape, movie = masks.data.shape, None if image is None else _stack(image, masks=False)
     axes = check_mask_axes(shape, axes or (masks.axes if "T" in (masks.axes or "") else None))
@@ -126,7 +164,8 @@ def _show(overlay: Path, refined: Path, image: Path | None, axes: str | None, ki
     soft = kind == "probabilities" and masks.data.dtype.kind in "iu"
     with atomic(overlay) as partial:
         level = np.iinfo(masks.data.dtype).max / 2 if soft else None
-        overlays.write_overlay(partial, image or refined, shown, masks.data, level=level)
+        overlays.write_overlay(partial, image or refined.path, shown, masks.data, level=level)
+        stamp_overlay(partial, refined.record)
 
 
 def _refine_stack(

@@ -21,18 +21,21 @@ from napari_gnnseg.inputs import Source
 from napari_gnnseg.lazy import restored
 from napari_gnnseg.memory import TooLarge, check_memory
 from napari_gnnseg.movies import check_no_other_frames, frame_paths, is_movie, write_frames
-from napari_gnnseg.outputs import check_output
-from napari_gnnseg.tables import write_table
+from napari_gnnseg.outputs import Output, check_labels, check_output, check_overlay, make_way
+from napari_gnnseg.provenance import Record, make_record, read_record, with_default_model
+from napari_gnnseg.stamps import stamp_overlay
+from napari_gnnseg.tables import check_table, write_table
 
 log = logging.getLogger(__name__)
 MAPS = ("boundaries", "affinities", "superpixels")
+_RECORDED = ("axes", "spacing", "series", "method", "detail", "diameter")
 
 
 class Input:
     """An input file, as the options say to read it."""
 
-    def __init__(self, path: Path, axes: str | None, spacing: Sequence[float] | None) -> None:
-        file = file_of(path)
+    def __init__(self, path: Path, axes: str | None, spacing: Sequence[float] | None, series: int | None) -> None:
+        file = file_of(path, series=series)
         assert file is not None
         try:
             self.axes = check_axes(file.data.shape, axes or file.axes)
@@ -48,36 +51,49 @@ class Input:
         return restored(labels, self.source.layout.shape)
 
     @contextmanager
-    def extras(self, labels: Any, overlay: Path | None, table: Path | None) -> Iterator[None]:
-        """They appear only if the block, which writes the labels, succeeds."""
+    def extras(self, labels: Any, record: Record, overlay: Path | None, table: Path | None) -> Iterator[None]:
+        """Write an overlay and a table, which appear only if the block, which writes the labels, succeeds."""
         with ExitStack() as all_or_none:
             if overlay is not None:
                 partial = all_or_none.enter_context(atomic(overlay))
                 overlays.write_overlay(partial, self.path, self.source, self.shaped(labels), self.file.orientation)
+                stamp_overlay(partial, record)
             if table is not None:
                 write_table(all_or_none.enter_context(atomic(table)), self.measure(labels))
             yield
 
 
+def record_of(path: Path, model: Record | None, options: dict[str, Any]) -> Record:
+    """Return the record of segmenting ``path`` with the command's ``options``."""
+    inputs = {"image": path} | {name: options[name] for name in MAPS}
+    return make_record("segment", inputs, model, {name: options[name] for name in _RECORDED})
+
+
 def segment_file(
     path: Path,
     out: Path,
+    record: Record,
     *,
     overlay: Path | None,
     table: Path | None,
     overwrite: bool,
     stream: bool,
     spacing: Sequence[float] | None,
+    series: int | None,
     **options: Any,
-) -> tuple[Input, Any]:
+) -> tuple[Input, Any, Record]:
+    """Write the outputs, which the caller has reserved. Return the image, its labels and their complete record."""
     inputs, suffix = [path, *(options[name] for name in MAPS)], out.suffix.lower()
     to_folder = suffix != ".zarr" and (not suffix or out.is_dir())
-    check_output(out, None if to_folder else LABEL_SUFFIXES, inputs, overwrite)
+    check_output(out, None if to_folder else LABEL_SUFFIXES, inputs)
+    check_labels(out, "segment", overwrite)
     if table is not None:
-        check_output(table, (".csv",), inputs, overwrite)
+        check_output(table, (".csv",), inputs)
+        check_table(table, overwrite)
     if overlay is not None:
-        check_output(overlay, overlays.SUFFIXES, [out, *inputs], overwrite)
-    image = Input(path, options["axes"], spacing)
+        check_output(overlay, overlays.SUFFIXES, [out, *inputs])
+        check_overlay(overlay, out, overwrite)
+    image = Input(path, options["axes"], spacing, series)
     names = _frame_names(image, out, to_folder)
     if stream and suffix not in STACK_SUFFIXES:
         raise ValueError(f"cannot write {out} from a cluster: its name must end in .zarr, .tif or .h5")
@@ -93,27 +109,30 @@ def segment_file(
         if not (stream := suffix in STACK_SUFFIXES):
             raise
     if stream or (suffix == ".zarr" and image.file.orientation == 1):
-        labels = gs.segment(image.file, spacing=spacing, out=out, overwrite=overwrite, **options)
-        with image.extras(labels, overlay, table):
-            return image, labels
-    labels, count = _in_memory(image, **options)
-    with image.extras(labels, overlay, table):
-        result = replace(image.source.notes, data=labels)
+        labels = gs.segment(image.file, spacing=spacing, out=Output(out, record), overwrite=overwrite, **options)
+        record = read_record(out) or record
+        with image.extras(labels, record, overlay, table):
+            return image, labels, record
+    labels, count, model_name = _in_memory(image, **options)
+    record = with_default_model(record, model_name)
+    with image.extras(labels, record, overlay, table):
+        result = replace(image.source.notes, data=labels, provenance=record)
+        make_way(out, "segment", overwrite)
         write_labels(out, result) if names is None else write_frames(out, result, names)
     log.info(f"{out}: {count} objects")
-    return image, labels
+    return image, labels, record
 
 
-def _in_memory(image: Input, *, detail: float, **options: Any) -> tuple[Any, int]:
-    """The labels, which for a movie of moving objects are drawn when they are asked for; and the largest id."""
+def _in_memory(image: Input, *, detail: float, **options: Any) -> tuple[Any, int, str]:
+    """Return the labels, the largest id and the model's name. Labels of moving objects are drawn on demand."""
     # The networks know upright scenes. The labels go back to the stored order.
     turn = image.file.orientation if image.axes in ("YX", "YXC") and not any(options[name] for name in MAPS) else 1
     file = image.file if turn == 1 else ImageFile(upright(np.asarray(image.file.data), turn), image.file.axes)
     graph: Any = gs.build_graph(file, spacing=image.spacing[::-1] if turn in (5, 6, 7, 8) else image.spacing, **options)
     if finds_motion(options["model"]) and image.source.layout.axes == "TYX":
-        return graph.lazy_cut(detail)
+        return *graph.lazy_cut(detail), graph.model
     labels = upright(graph.cut(detail=detail), turn, undo=True)
-    return labels, labels.max()
+    return labels, labels.max(), graph.model
 
 
 def _frame_names(image: Input, out: Path, to_folder: bool) -> list[str] | None:

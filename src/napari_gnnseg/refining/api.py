@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
 from numbers import Integral
@@ -21,6 +22,7 @@ from napari_gnnseg.layout import Layout
 from napari_gnnseg.models.model import Model, ready_model
 from napari_gnnseg.options import KINDS, MAX_RESULT, WINDOW, check_trust
 from napari_gnnseg.progress import Report, reporting
+from napari_gnnseg.provenance import refine_inputs
 from napari_gnnseg.refining.frames import frame_index, from_volume, read_frames, slices
 from napari_gnnseg.refining.stream import LEAST_WINDOW, Settings, refine_frames
 
@@ -90,7 +92,8 @@ def refine(
     """
     if not isinstance(also, list | tuple):
         raise TypeError(f"also is a {type(also).__name__}. Pass a list of masks, even for one.")
-    inputs, origin, image = [masks, image, *also], file_of(masks, ids=True) or masks, file_of(image) or image
+    inputs = refine_inputs(masks, image, also)
+    origin, image = file_of(masks, ids=True) or masks, file_of(image) or image
     named = [_named_axes(one) for one in (origin, image)]
     masks, *others = (array_like(one, "also" if index else "masks") for index, one in enumerate([origin, *also]))
     shape = tuple(masks.shape)
@@ -137,11 +140,12 @@ def refine(
     from napari_gnnseg.streaming.destination import Destination
 
     dtype = numbers(masks[(slice(1),) * len(shape)], "masks").dtype.newbyteorder("=")
-    destination = Destination(out, Layout(shape, axes), dtype, overwrite, inputs)
+    destination = Destination(out, Layout(shape, axes), dtype, overwrite, list(inputs.values()), "refine")
+    record = destination.record(inputs, model, {"axes": axes, "trust": trust, "kind": kind, "window": int(window)})
     notes = (
         origin if isinstance(origin, ImageFile) else layer_file(origin, axes) if is_layer(origin) else ImageFile(None)
     )
-    with destination.filling(labels_like(notes, axes)) as array:
+    with destination.filling(replace(labels_like(notes, axes), provenance=record)) as array:
         fill(array)
     return destination.result
 

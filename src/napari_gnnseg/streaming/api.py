@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +10,10 @@ import numpy as np
 
 from napari_gnnseg.boxes import chunk_shape
 from napari_gnnseg.formats.ome_zarr import open_array
+from napari_gnnseg.options import shipped_models
 from napari_gnnseg.plan import Plan
 from napari_gnnseg.progress import Report
+from napari_gnnseg.provenance import Record, with_default_model
 from napari_gnnseg.streaming.destination import Destination
 from napari_gnnseg.streaming.finishing import build_pyramid, renumber
 from napari_gnnseg.streaming.frames import is_tiled, label_frames
@@ -26,6 +28,7 @@ _VERSION = 1
 def stream(plan: Plan, detail: float, device: str, out: Destination, report: Report) -> Any:
     layout = plan.source.layout
     is_tiled(plan)
+    notes = replace(plan.source.notes, provenance=_record(plan, detail, out))
     # What moves is followed from frame to frame, in one process, and nothing of that is kept on disk.
     with out.unfinished(None if plan.watches else _settings(plan, detail)) as folder:
         workers = Workers(_job(plan, detail, device, folder, out.levels(folder)), report)
@@ -39,9 +42,19 @@ def stream(plan: Plan, detail: float, device: str, out: Destination, report: Rep
             largest = label_frames(workers)
             count = renumber(workers, largest) if layout.count > 1 else largest[0]
         build_pyramid(workers)
-        labels = out.finish(folder, plan.source.notes)
+        labels = out.finish(folder, notes)
     log.info("%s: %s objects", out.path or "out", count)
     return labels
+
+
+def _record(plan: Plan, detail: float, out: Destination) -> Record | None:
+    """Return the record of this run, with the model, axes and spacing that were in the end used."""
+    inputs = dict(zip(("image", "boundaries", "affinities", "superpixels"), out.inputs, strict=True))
+    named = plan.name in shipped_models() or (Path(plan.name).expanduser() / "config.json").is_file()
+    options = {"axes": plan.source.layout.axes, "spacing": plan.source.spacing}
+    settings = {"method": plan.method, "detail": detail, "diameter": plan.diameter}
+    record = out.record(inputs, plan.name if named else plan.network, options | settings)
+    return record and with_default_model(record, plan.name)
 
 
 def _job(plan: Plan, detail: float, device: str, folder: Path, levels: list[Any]) -> Job:

@@ -4,8 +4,8 @@ import json
 import secrets
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -13,28 +13,38 @@ from typing import Any
 
 import numpy as np
 import zarr
-from filelock import FileLock, Timeout
 from numpy.typing import DTypeLike
 
-from napari_gnnseg.atomic import move, writing
+from napari_gnnseg.atomic import move, reserving, writing
 from napari_gnnseg.boxes import boxes
 from napari_gnnseg.files import STACK_SUFFIXES, open_image, write_labels
 from napari_gnnseg.formats.image_file import ImageFile
 from napari_gnnseg.formats.ome_zarr import describe, fill_pyramid, open_levels
 from napari_gnnseg.layout import Layout
 from napari_gnnseg.lazy import restored
-from napari_gnnseg.outputs import check_output
+from napari_gnnseg.outputs import Output, check_labels, check_output, make_way
+from napari_gnnseg.provenance import Record, describe_model, make_record
 from napari_gnnseg.resuming import claim, claimant
 
 
 class Destination:
-    """A path or an array, checked at once. The paths among ``inputs`` are kept safe."""
+    """A path or an array for the labels of ``command``, checked at once. The paths among ``inputs`` are kept safe."""
 
-    def __init__(self, out: Any, layout: Layout, dtype: DTypeLike, overwrite: bool, inputs: Iterable[object]) -> None:
+    def __init__(
+        self,
+        out: Any,
+        layout: Layout,
+        dtype: DTypeLike,
+        overwrite: bool,
+        inputs: Sequence[object],
+        command: str = "segment",
+    ) -> None:
         self._out, self._layout, self._dtype, self._overwrite = out, layout, np.dtype(dtype), overwrite
+        self.inputs, self._command = inputs, command
         self.path = Path(out).expanduser().absolute() if isinstance(out, str | PathLike) else None
         if self.path is not None:
-            check_output(self.path, STACK_SUFFIXES, inputs, overwrite, flag="overwrite=True")
+            check_output(self.path, STACK_SUFFIXES, inputs)
+            check_labels(self.path, command, overwrite, flag="overwrite=True")
         elif tuple(getattr(out, "shape", ())) != layout.shape:
             raise ValueError(
                 f"out has shape {getattr(out, 'shape', None)}. Pass a path, or an array of shape {layout.shape}."
@@ -44,6 +54,12 @@ class Destination:
         elif hasattr(out, "__dask_graph__"):
             raise TypeError("out is a dask array, which stores nothing. Pass a path, or a zarr, HDF5 or numpy array.")
 
+    def record(self, inputs: Mapping[str, Any], model: Any, options: Mapping[str, Any]) -> Record | None:
+        """Return the record that the labels will carry. A command brings its own, and an array has no place for one."""
+        if isinstance(self._out, Output):
+            return self._out.record
+        return None if self.path is None else make_record(self._command, inputs, describe_model(model), options)
+
     @contextmanager
     def unfinished(self, run: dict[str, object] | None) -> Iterator[Path]:
         """The folder to work in. If the block fails, it stays for a ``run`` with the same settings to resume."""
@@ -52,7 +68,8 @@ class Destination:
                 yield Path(name)
             return
         folder = self.path.with_name(f"{self.path.name}.unfinished")
-        with writing(self.path), self._lock(folder):
+        reserved = nullcontext() if isinstance(self._out, Output) else reserving(self.path)
+        with writing(self.path), reserved:
             if (old := claimant(folder)) is None and any(folder.glob("[!.]*")):
                 raise ValueError(f"{folder} is in the way of the unfinished labels. Rename it, or pass another out.")
             if old == json.dumps(None) or (self._overwrite and old not in (None, json.dumps(run))):
@@ -65,20 +82,6 @@ class Destination:
                     _discard(folder)
                 raise
             _discard(folder)
-
-    @contextmanager
-    def _lock(self, folder: Path) -> Iterator[None]:
-        name = folder.with_name(f".{folder.name}.lock")
-        try:
-            lock = FileLock(name).acquire(blocking=False)
-        except Timeout:
-            raise ValueError(f"Another run is writing {self.path}. Wait for it, or pass another out.") from None
-        with lock:
-            try:
-                yield
-            finally:
-                with suppress(OSError):
-                    name.unlink()
 
     @contextmanager
     def filling(self, notes: ImageFile) -> Iterator[zarr.Array]:
@@ -100,7 +103,7 @@ class Destination:
             for box in boxes(self._layout.shape, self._layout.axes):
                 self._out[box] = levels[0][box]
             return self._out
-        check_output(self.path, None, (), self._overwrite, flag="overwrite=True")
+        make_way(self.path, self._command, self._overwrite)
         if self.path.suffix.lower() != ".zarr":
             write_labels(self.path, replace(notes, data=levels[0]))
             return restored(open_image(self.path, ids=True).data, self._layout.shape)

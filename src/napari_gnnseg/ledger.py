@@ -1,0 +1,114 @@
+"""One table for the objects of many files, to which any number of runs add their rows."""
+
+import os
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from napari_gnnseg.atomic import reserving
+from napari_gnnseg.tables import as_text, check_table, is_joint_table, write_table
+from napari_gnnseg.unrecorded import keep_copy
+
+_WAIT_SECONDS = 120
+
+
+@dataclass(frozen=True)
+class Entry:
+    """An input of a batch: its name, its path, the path of its labels, and the id of their record."""
+
+    name: str
+    source: Path
+    labels: Path
+    origin: str
+
+
+class _Key(NamedTuple):
+    """The columns that say whose rows these are. Rows from release 0.1 have only ``file``."""
+
+    file: str
+    input: str
+    output: str
+    origin: str
+
+    def pairs(self) -> list[tuple[str, str, str]]:
+        """Rows are of the same result if two of the three agree, for then only one thing has moved or been redone."""
+        return [(self.input, self.output, ""), (self.input, "", self.origin), ("", self.output, self.origin)]
+
+
+class Ledger:
+    """Collects the rows of a batch, and merges them into the table on disk. All other rows stay as they are."""
+
+    def __init__(self, path: Path, *, overwrite: bool) -> None:
+        self._path, self._overwrite = path, overwrite
+        self._new: dict[_Key, Any] = {}
+        self._redone: set[_Key] = set()
+        """The keys that rows from release 0.1 have, if this batch has replaced their labels."""
+        self._present = {key[1:] for key in self._read()}
+
+    def __contains__(self, entry: Entry) -> bool:
+        return self._key(entry)[1:] in self._present
+
+    def add(self, entry: Entry, objects: Any, *, replaces_unrecorded: bool) -> None:
+        """Note the table of an image's ``objects``. An image with none gets one row, which has no label."""
+        rows = objects.astype(object).reindex(range(max(len(objects), 1)))
+        self._new[self._key(entry)] = rows.assign(objects=str(objects["label"].nunique()))
+        if replaces_unrecorded:
+            self._redone.add(_Key(as_text(entry.name), "", "", ""))
+
+    def save(self) -> None:
+        """Merge the new rows into the table as it is now, for another run may have added to it meanwhile."""
+        import pandas as pd
+
+        if not self._new:
+            return
+        with reserving(self._path, wait=_WAIT_SECONDS):
+            old = self._read()
+            if self._redone & old.keys():
+                keep_copy(self._path)
+            by_pair = {pair: key for key in old if key.origin for pair in key.pairs()}
+            # If the table has moved away from both the images and the labels, only their origin is left to go by.
+            moved = {(key.file, key.origin): key for key in old if key.origin and not self._has_labels(key)}
+            earlier = {key: [by_pair[pair] for pair in key.pairs() if pair in by_pair] for key in self._new}
+            replaced = self._redone.union(*earlier.values(), (moved.get((key.file, key.origin)) for key in self._new))
+            parts = [rows for key, rows in old.items() if key not in replaced]
+            taken = {key.file for key in old if key not in replaced}
+            for key, rows in self._new.items():
+                name = _free_name([*(one.file for one in earlier[key]), key.file, key.input], taken)
+                taken.add(name)
+                parts.append(rows.assign(**key._replace(file=name)._asdict()))
+            table = pd.concat(parts)
+            last = ["objects", "input", "output", "origin"]
+            measured = [column for column in table if column not in ("file", *last)]
+            write_table(self._path, table[["file", *measured, *last]])
+
+    def _read(self) -> dict[_Key, Any]:
+        import pandas as pd
+
+        if not is_joint_table(self._path):
+            check_table(self._path, self._overwrite)
+            return {}
+        table = pd.read_csv(self._path, dtype=str, keep_default_na=False, encoding="utf-8-sig")
+        table = table.assign(**{column: "" for column in _Key._fields if column not in table})
+        return {_Key(*key): rows for key, rows in table.groupby(list(_Key._fields), sort=False)}
+
+    def _key(self, entry: Entry) -> _Key:
+        return _Key(as_text(entry.name), self._relative(entry.source), self._relative(entry.labels), entry.origin)
+
+    def _relative(self, path: Path) -> str:
+        """Return the way from the table to ``path``, which holds when a project is moved or copied."""
+        try:
+            way = Path(os.path.relpath(path.parent.resolve() / path.name, self._path.parent.resolve()))
+        except ValueError:  # On Windows, they may be on different drives.
+            way = path.absolute()
+        # The slash keeps a spreadsheet from reading a folder's name as a number or a date.
+        return as_text(way.as_posix() + "/" * path.is_dir()).encode(errors="replace").decode()
+
+    def _has_labels(self, key: _Key) -> bool:
+        return any((self._path.parent / name).exists() for name in (key.output, key.output.removeprefix("'")))
+
+
+def _free_name(wishes: list[str], taken: set[str]) -> str:
+    """Return the first of ``wishes`` that no other rows have, or else the last with a number."""
+    numbered = (f"{wishes[-1]} ({number})" for number in count(2))
+    return next(name for names in (wishes, numbered) for name in names if name not in taken)

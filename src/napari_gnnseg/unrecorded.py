@@ -1,0 +1,109 @@
+"""Recognising the outputs of release 0.1, which carry no record of their origin.
+
+That can only be judged by their form, so a copy is kept of each such file that is replaced.
+"""
+
+import logging
+import math
+import shutil
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tifffile
+from PIL import Image
+
+from napari_gnnseg.atomic import atomic
+from napari_gnnseg.digests import digest_of_path
+from napari_gnnseg.files import HDF5_SUFFIXES, TIFF_SUFFIXES, file_of, open_image
+from napari_gnnseg.metrics.boundaries import boundary_map
+
+log = logging.getLogger(__name__)
+_SIDE = 4096
+_WHITE_IN_JPEG = 220
+
+
+def looks_like_old_labels(path: Path, command: str) -> bool:
+    """Say whether a file has the form in which ``command``, which is segment or refine, wrote labels."""
+    suffix = path.suffix.lower()
+    try:
+        if suffix == ".zarr":
+            import zarr
+
+            notes: Any = zarr.open_group(path, mode="r").attrs.asdict()
+            return "image-label" in notes and notes["multiscales"][0]["name"] == "labels"
+        if suffix in HDF5_SUFFIXES:
+            from napari_gnnseg.formats.hdf5 import dataset_names
+
+            return dataset_names(path, 0) == ["labels"]
+        if suffix in TIFF_SUFFIXES:
+            return _is_old_tiff(path, command)
+        return suffix == ".png" and _is_old_png(path, command)
+    except Exception:  # Each decoder has its own kinds of error, and a file that cannot be read is not ours.
+        return False
+
+
+def looks_like_old_overlay(path: Path, labels: Path) -> bool:
+    """Say whether a picture shows the outlines of the old ``labels`` in white, or a video has the old codec."""
+    if path.suffix.lower() == ".mp4":
+        with path.open("rb") as file:
+            file.seek(max(path.stat().st_size - (1 << 22), 0))
+            return b"mp4v" in file.read()
+    try:
+        stored = file_of(labels, ids=True)
+        assert stored is not None
+        picture = open_image(path).data
+        step = math.ceil(max(stored.data.shape[-2:]) / _SIDE)
+        # A picture shows the first frame, and the middle plane of a volume.
+        outer = zip(stored.axes or "", stored.data.shape[:-2], strict=False)
+        place = [size // 2 if letter == "Z" else 0 for letter, size in outer]
+        plane = np.asarray(stored.data[*place, ::step, ::step])
+    except (OSError, ValueError):
+        return False
+    if picture.shape != (*plane.shape, 3) or picture.dtype != np.uint8:
+        return False
+    outlines = picture[boundary_map(plane)]
+    return not outlines.size or bool(outlines.mean() > _WHITE_IN_JPEG)
+
+
+def keep_copy(path: Path) -> None:
+    """Copy a file that is about to be replaced into the folder ``.replaced`` beside it."""
+    copy = path.parent / ".replaced" / f"{path.stem}-{digest_of_path(path)[:8]}{path.suffix}"
+    with atomic(copy) as partial:
+        shutil.copyfile(path, partial)
+    log.info("%s has no record of its origin, so a copy is kept as %s", path, copy)
+
+
+def _is_old_tiff(path: Path, command: str) -> bool:
+    with tifffile.TiffFile(path) as tiff:
+        page = tiff.pages.first
+        written_by_us = (
+            len(tiff.series) == 1
+            and (tiff.is_ome or "axes" in (tiff.shaped_metadata or [{}])[0])
+            and page.software == "tifffile.py"
+            and page.compression == tifffile.COMPRESSION.ADOBE_DEFLATE
+            and page.photometric == tifffile.PHOTOMETRIC.MINISBLACK
+            and (command == "refine" or page.dtype == np.uint32)
+        )
+        if not written_by_us:
+            return False
+        middle = tiff.pages[len(tiff.pages) // 2]
+        if not page.is_tiled:
+            return _is_piecewise_constant(middle.asarray())
+        tile, _, _ = next(middle.segments())
+        return _is_piecewise_constant(np.squeeze(np.asarray(tile)))
+
+
+def _is_old_png(path: Path, command: str) -> bool:
+    with Image.open(path) as picture:
+        plane = np.asarray(picture)
+    if command == "refine":
+        return _is_piecewise_constant(plane)
+    return plane.dtype == np.uint16 and _is_piecewise_constant(plane)
+
+
+def _is_piecewise_constant(plane: np.ndarray) -> bool:
+    """Say whether most pixels outside the background equal the one below, as ids do and measured values do not."""
+    upper, lower = plane[:-1][:_SIDE, :_SIDE], plane[1:][:_SIDE, :_SIDE]
+    foreground = (upper != 0) | (lower != 0)
+    return not foreground.any() or bool((upper == lower)[foreground].mean() > 0.5)
