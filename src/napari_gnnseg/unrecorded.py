@@ -16,7 +16,6 @@ from PIL import Image
 from napari_gnnseg.atomic import atomic
 from napari_gnnseg.digests import digest_of_path
 from napari_gnnseg.files import HDF5_SUFFIXES, TIFF_SUFFIXES, file_of, open_image
-from napari_gnnseg.metrics.boundaries import boundary_map
 
 log = logging.getLogger(__name__)
 _SIDE = 4096
@@ -45,6 +44,8 @@ def looks_like_old_labels(path: Path, command: str) -> bool:
 
 def looks_like_old_overlay(path: Path, labels: Path) -> bool:
     """Say whether a picture shows the outlines of the old ``labels`` in white, or a video has the old codec."""
+    from napari_gnnseg.metrics.boundaries import boundary_map
+
     if path.suffix.lower() == ".mp4":
         with path.open("rb") as file:
             file.seek(max(path.stat().st_size - (1 << 22), 0))

@@ -206,7 +206,7 @@ def test_the_wells_of_a_zarr_plate_and_the_datasets_of_a_file(nuclei):
             file[f"raw{count}"] = nuclei(count)[0]
     assert segment("plate.zarr/*/*/0", "-o", "out", "--table", "all.csv") == 0
     assert segment("a.h5/raw1", "a.h5/raw2", "-o", "out", "--table", "all.csv") == 0
-    assert counts() == {"A/1/0/": 1, "A/2/0/": 2, "raw1": 1, "raw2": 2}
+    assert counts() == {"A/1/0/": 1, "A/2/0/": 2, "a.h5/raw1": 1, "a.h5/raw2": 2}
     assert read_image(Path("out/A/2/0.tif")).data.max() == 2
 
 
@@ -220,6 +220,13 @@ def test_brackets_in_names(pattern, found):
         Path(name).touch()
     for one in (Path(pattern), Path(pattern).absolute()):
         assert [path.stem for path in batch.expand([one], [])] == found
+
+
+def test_a_pattern_does_not_take_up_its_own_results(nuclei, caplog):
+    nuclei(1, "in/a.png")
+    for _ in range(2):
+        assert segment("*/*", "-o", "out", "--overlay", "look") == 0
+    assert "0 done, 1 skipped" in caplog.text
 
 
 def test_two_batches_at_once_keep_both_their_rows():

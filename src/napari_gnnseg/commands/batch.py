@@ -14,6 +14,8 @@ from typing import Any, NamedTuple
 from napari_gnnseg.atomic import reserving
 from napari_gnnseg.files import HDF5_SUFFIXES, LABEL_SUFFIXES, container
 from napari_gnnseg.options import shipped_models
+from napari_gnnseg.provenance import read_record
+from napari_gnnseg.stamps import overlay_record
 
 log = logging.getLogger(__name__)
 _CONTAINER_SUFFIX = re.compile(r"(\.ome)?\.(zarr|h5|hdf5|hdf)$", re.IGNORECASE)
@@ -30,7 +32,7 @@ def _is_pattern(path: Path) -> bool:
 def expand(sources: Sequence[Path], outputs: Iterable[Path | None]) -> list[Path]:
     """Match the patterns that a shell has left as they are, as it does ``*.h5/raw``.
 
-    A pattern that is used again may also match the folders of the ``outputs``, which are left out.
+    The folders of the ``outputs`` and our results in them are left out, for a second run may match those too.
     """
     folders = {folder.resolve() for folder in outputs if folder is not None}
     found: list[Path] = []
@@ -43,7 +45,14 @@ def expand(sources: Sequence[Path], outputs: Iterable[Path | None]) -> list[Path
             raise ValueError(f"no file matches {source}")
         found += matches
     # One file may be named in two ways, such as a.tif and ./sub/../a.tif.
-    return list({os.path.abspath(one): one for one in found}.values())  # noqa: PTH100
+    found = list({os.path.abspath(one): one for one in found}.values())  # noqa: PTH100
+    return [one for one in found if not _is_result(one, folders)] or found
+
+
+def _is_result(path: Path, folders: set[Path]) -> bool:
+    if folders.isdisjoint(path.resolve().parents):
+        return False
+    return (path.is_file() and overlay_record(path) is not None) or read_record(path) is not None
 
 
 def _matches(pattern: Path) -> list[Path]:
@@ -91,6 +100,8 @@ def relative_names(sources: Sequence[Path]) -> dict[Path, Name]:
     root = Path(os.path.commonpath([path.parent for path in paths.values()]))
     # The wells of a plate are named from the top of its store, even if all are in one row.
     root = next((one for one in root.parents if one.suffix.lower() == ".zarr"), root)
+    if container(root).is_file():  # The datasets of one HDF5 file keep its name.
+        root = container(root).parent
     for source, path in paths.items():
         relative = path.relative_to(root)
         folders = [_CONTAINER_SUFFIX.sub("", part) for part in relative.parent.parts]

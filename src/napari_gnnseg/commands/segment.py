@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from napari_gnnseg.ledger import Entry, Ledger
 from napari_gnnseg.movies import is_movie
 from napari_gnnseg.options import MAX_PIXELS, check_detail
 from napari_gnnseg.outputs import finished_record, has_overlay, is_taken
-from napari_gnnseg.provenance import describe_model, origin_id, read_record
+from napari_gnnseg.provenance import Record, describe_model, origin_id, read_record
 from napari_gnnseg.tables import check_table, has_origin, is_empty_table, write_table
 
 log = logging.getLogger(__name__)
@@ -67,45 +68,17 @@ def _segment_many(
         raise ValueError("A map or superpixels belong to one image. Pass one input with them.")
     joint = table is not None and table.suffix.lower() == ".csv"
     batch.check_folders([folder, overlay, None if joint else table])
-    sources, overwrite = batch.expand(patterns, [folder, overlay, table]), options["overwrite"]
+    sources = batch.expand(patterns, [folder, overlay, table])
     names = batch.relative_names(sources)
-    ledger = Ledger(table, overwrite=overwrite) if table is not None and joint else None
-    model, loaded_options = describe_model(options["model"]), batch.model_loader(options)
+    ledger = Ledger(table, overwrite=options["overwrite"]) if table is not None and joint else None
+    worker = _Worker(options, ledger)
 
     def work(source: Path, out: Path) -> bool:
-        name, wanted = names[source], record_of(source, model, options)
+        name = names[source]
         picture = overlay and overlay / f"{name.stem}{'.mp4' if is_movie(source) else '.png'}"
         own_table = None if joint else table and table / f"{name.stem}.csv"
         with batch.reserving_all(out, picture, own_table):
-            record = None if overwrite else finished_record(out, wanted)
-            replaces_unrecorded = overwrite and is_taken(out) and read_record(out) is None
-            if record is None:
-                if own_table is not None:
-                    check_table(own_table, overwrite)
-                image, labels, record = segment_file(
-                    source, out, wanted, overlay=picture, table=None, **loaded_options()
-                )
-            else:
-                entry = Entry(name.shown, source, out, origin_id(record))
-                if picture is not None and has_overlay(picture, out, record):
-                    picture = None
-                if own_table is not None and has_origin(own_table, entry.origin):
-                    own_table = None
-                if picture is None and own_table is None and (ledger is None or entry in ledger):
-                    return False
-                image = Input(source, options["axes"], options["spacing"], options["series"])
-                labels = open_image(out, ids=True).data
-                with image.extras(labels, record, picture, None):
-                    pass
-                if own_table is not None and own_table.exists():
-                    _check_same_objects(own_table, image, labels)
-                    return picture is not None
-            if own_table is not None:
-                write_table(own_table, image.measure(labels).assign(origin=origin_id(record)))
-        if ledger is not None:
-            entry = Entry(name.shown, source, out, origin_id(record))
-            ledger.add(entry, image.measure(labels), replaces_unrecorded=replaces_unrecorded)
-        return True
+            return worker.run(_Task(name.shown, source, out, picture, own_table))
 
     try:
         failure = batch.for_each(sources, [folder / (names[one].stem + suffix) for one in sources], work)
@@ -116,7 +89,70 @@ def _segment_many(
         raise ValueError(failure)
 
 
-def _check_same_objects(table: Path, image: Input, labels: Any) -> None:
-    """Accept a table that names no origin only if it and the labels are both empty."""
-    if not is_empty_table(table) or len(image.measure(labels)):
-        raise ValueError(f"{table} was not made from the labels of {image.path}. Pass another folder, or --overwrite.")
+@dataclass(frozen=True)
+class _Task:
+    """One input of a batch, and the outputs that are its own."""
+
+    name: str
+    source: Path
+    out: Path
+    overlay: Path | None
+    table: Path | None
+
+    def entry(self, record: Record) -> Entry:
+        return Entry(self.name, self.source, self.out, origin_id(record))
+
+
+class _Worker:
+    """Does whatever is left to do for each input of a batch."""
+
+    def __init__(self, options: dict[str, Any], ledger: Ledger | None) -> None:
+        self._options, self._ledger = options, ledger
+        self._model = describe_model(options["model"])
+        self._loaded_options = batch.model_loader(options)
+
+    def run(self, task: _Task) -> bool:
+        """Return whether there was anything to do."""
+        wanted = record_of(task.source, self._model, self._options)
+        if not self._options["overwrite"] and (found := finished_record(task.out, wanted)):
+            return self._complete(task, found)
+        if task.table is not None:
+            check_table(task.table, self._options["overwrite"])
+        unrecorded = is_taken(task.out) and read_record(task.out) is None
+        options = self._loaded_options()
+        image, labels, record = segment_file(task.source, task.out, wanted, overlay=task.overlay, table=None, **options)
+        if task.table is not None or self._ledger is not None:
+            self._write_rows(task, record, image.measure(labels), replaces_unrecorded=unrecorded)
+        return True
+
+    def _complete(self, task: _Task, record: Record) -> bool:
+        """Make the overlay and the rows that finished labels lack. Return whether they lacked any."""
+        entry = task.entry(record)
+        lacks_overlay = task.overlay is not None and not has_overlay(task.overlay, task.out, record)
+        if self._ledger is not None:
+            lacks_rows = entry not in self._ledger
+        else:
+            lacks_rows = task.table is not None and not has_origin(task.table, entry.origin)
+        if not lacks_overlay and not lacks_rows:
+            return False
+        image = Input(task.source, *(self._options[name] for name in ("axes", "spacing", "series")))
+        labels = open_image(task.out, ids=True).data
+        if lacks_overlay:
+            with image.extras(labels, record, task.overlay, None):
+                pass
+        if not lacks_rows:
+            return True
+        objects = image.measure(labels)
+        if task.table is not None and task.table.exists():
+            # A table with no rows cannot name its origin, but it is right for any labels with no objects.
+            if is_empty_table(task.table) and objects.empty:
+                return lacks_overlay
+            raise ValueError(f"{task.table} was not made from {task.out}. Pass another folder, or --overwrite.")
+        self._write_rows(task, record, objects, replaces_unrecorded=False)
+        return True
+
+    def _write_rows(self, task: _Task, record: Record, objects: Any, *, replaces_unrecorded: bool) -> None:
+        if self._ledger is not None:
+            self._ledger.add(task.entry(record), objects, replaces_unrecorded=replaces_unrecorded)
+        elif task.table is not None:
+            write_table(task.table, objects.assign(origin=origin_id(record)))
