@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from napari_gnnseg.formats.pictures import write_picture
+from napari_gnnseg.formats.video import frame_rate, write_video
 from napari_gnnseg.inputs import Source
-from napari_gnnseg.movies import frame_rate, write_video
 from napari_gnnseg.overlay import overlay
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".mp4")

@@ -1,0 +1,157 @@
+"""Folders with one file for each frame of a movie."""
+
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image, PngImagePlugin
+
+from napari_gnnseg.atomic import writing
+from napari_gnnseg.axes import default_axes
+from napari_gnnseg.files import TIFF_SUFFIXES, read_image, write_labels
+from napari_gnnseg.formats.frame_names import are_frames, split_numbers
+from napari_gnnseg.formats.image_file import ImageFile, provenance_text
+from napari_gnnseg.lazy import Frames
+
+FRAME_SUFFIXES = (*TIFF_SUFFIXES, ".png", ".jpg", ".jpeg", ".bmp", ".webp")
+_CHANNEL_PLACES = np.array([1 << 16, 1 << 8, 1], np.uint32)
+
+
+@dataclass(frozen=True)
+class UnorderedImages(ImageFile):
+    """The stacked pictures of a folder whose names do not say what the first axis is."""
+
+    question: str = ""
+    """The error for a caller who needs the axes and has not given them."""
+
+
+def frame_paths(folder: Path) -> list[Path]:
+    """Return the folder's pictures, with the numbers in their names in numeric order. Hidden files do not count."""
+    paths = [x for x in folder.iterdir() if x.suffix.lower() in FRAME_SUFFIXES and not x.name.startswith(".")]
+    if not paths:
+        raise ValueError(f"{folder} holds no TIFF, PNG, JPEG, BMP or WebP frame.")
+    if len({path.stem for path in paths}) < len(paths):
+        raise ValueError(f"{folder} holds frames of one name in several formats. Keep one of each.")
+    return sorted(paths, key=lambda x: [int(p) if i % 2 else p for i, p in enumerate(split_numbers(x.stem))])
+
+
+def open_frames(folder: Path, *, ids: bool = False) -> ImageFile:
+    """Return the folder's pictures as one lazy stack, whose first axis is T if they are numbered as frames.
+
+    Masks and labels, which are read with ``ids``, are a movie whatever their names, as an array of them is.
+    """
+    paths = frame_paths(folder)
+    first = read_image(paths[0], ids=ids)
+    frame = read_mask(paths[0]) if ids else first.data
+    read = partial(_read_frames, [one.absolute() for one in paths], ids, frame.shape, frame.dtype)
+    data = Frames((len(paths), *frame.shape), frame.dtype, read)
+    stack = replace(first, data=data, axes=None, coarser=(), opacity=not first.axes)
+    frame_axes = first.axes or default_axes(frame.shape)
+    if frame_axes is None or "T" in frame_axes:
+        return stack
+    if ids or are_frames([path.stem for path in paths]):
+        return replace(stack, axes="T" + frame_axes)
+    return UnorderedImages(**vars(stack), question=_question(folder, paths, frame_axes))
+
+
+def _question(folder: Path, paths: Sequence[Path], frame_axes: str) -> str:
+    """Return the error that asks what a folder holds, if its names are not those of frames."""
+    names = ", ".join(path.name for path in paths[:3]) + (", ..." if len(paths) > 3 else "")
+    as_volume = "" if "Z" in frame_axes else f", to Z{frame_axes} for the planes of a volume"
+    return (
+        f"{folder} holds {names}, which are not numbered as frames. Are they separate images or one movie? "
+        f'For separate images, give the command a pattern such as "{folder / f"*{paths[0].suffix}"}". '
+        f"Or set axes to T{frame_axes} for a movie{as_volume}, or to I{frame_axes} for a stack of unrelated images."
+    )
+
+
+def _read_frames(
+    paths: Sequence[Path], ids: bool, shape: tuple[int, ...], dtype: np.dtype, start: int
+) -> Iterator[np.ndarray]:
+    for one in paths[start:]:
+        frame = read_mask(one) if ids else read_image(one).data
+        if (frame.shape, frame.dtype) != (shape, dtype):
+            raise ValueError(
+                f"{one} is {frame.dtype} of shape {frame.shape}, but {paths[0].name} is {dtype} of shape {shape}. "
+                "The frames of a movie must be alike. For separate images, give the command a pattern."
+            )
+        yield frame
+
+
+def read_mask(path: Path, *, soft: bool = False) -> np.ndarray:
+    """Return a frame's ids, or ``soft`` probabilities. In a colour picture each colour is an id, and black is 0."""
+    frame = read_image(path, ids=True)
+    data = frame.data
+    if frame.axes is not None or data.ndim != 3 or data.shape[2] > 4:
+        return data
+    if data.shape[2] == 4:
+        colours, opacity = data[..., :3], data[..., 3:]
+        # Black on a transparent ground is a mask too.
+        data = colours * (opacity > 0) if colours.any() or opacity.all() else opacity.repeat(3, 2)
+    return data[..., 0] if soft else (data @ _CHANNEL_PLACES).astype(np.uint32)
+
+
+def write_masks(
+    folder: Path, masks: Iterable[np.ndarray], sources: Sequence[Path], provenance: dict[str, Any] | None = None
+) -> None:
+    """Write each mask under the name of its source, and with its palette."""
+    with _filling(folder, [source.stem for source in sources]) as place:
+        for mask, source in zip(masks, sources, strict=True):
+            _write_mask(place / source.name, mask, source, provenance)
+
+
+def write_frames(folder: Path, labels: ImageFile, names: Sequence[str]) -> None:
+    """Write each frame of ``labels``, whose first axis is T, as a 16-bit PNG; or as a TIFF, if it is a volume."""
+    suffix = ".png" if labels.data.ndim == 3 else ".tif"
+    with _filling(folder, names) as place:
+        for frame, name in zip(labels.data, names, strict=True):
+            write_labels(place / (name + suffix), replace(labels, data=frame, axes=(labels.axes or "")[1:]))
+
+
+def check_no_other_frames(folder: Path, names: Iterable[str]) -> None:
+    own = set(names)
+    if stale := [x for x in folder.glob("[!.]*") if x.suffix.lower() in FRAME_SUFFIXES and x.stem not in own]:
+        raise ValueError(f"{folder} holds other frames, such as {stale[0].name}. Pass another folder.")
+
+
+@contextmanager
+def _filling(folder: Path, names: Sequence[str]) -> Iterator[Path]:
+    """Yield a place for the frames of these ``names``. ``folder`` changes once all are written."""
+    check_no_other_frames(folder, names)
+    with writing(folder):
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        unfinished = Path(tempfile.mkdtemp(".partial", ".", folder.parent))
+        try:
+            yield unfinished
+            folder.mkdir(exist_ok=True)
+            for path in unfinished.iterdir():
+                path.replace(folder / path.name)
+        finally:
+            shutil.rmtree(unfinished)
+
+
+def _write_mask(path: Path, mask: np.ndarray, source: Path, provenance: dict[str, Any] | None) -> None:
+    if path.suffix.lower() in TIFF_SUFFIXES:
+        calibrated = read_image(source, ids=True)
+        write_labels(path, replace(calibrated, data=mask, axes="ZYX"[-mask.ndim :], provenance=provenance))
+        return
+    with Image.open(source) as original:
+        if mask.dtype == np.uint32:
+            picture = Image.fromarray((mask[..., None] // _CHANNEL_PLACES).astype(np.uint8))
+        else:
+            picture = Image.fromarray(mask)
+        if original.mode == "P" and picture.mode == "L":
+            # A frame's palette may stop at its own last id.
+            palette = original.getpalette() or []
+            picture.putpalette(palette + [index // 3 for index in range(len(palette), 768)])
+    texts = PngImagePlugin.PngInfo()
+    if provenance is not None:
+        texts.add_text("gnnseg", provenance_text(provenance))
+    # JPEG would change the ids.
+    picture.save(path.with_suffix(".png"), pnginfo=texts)
