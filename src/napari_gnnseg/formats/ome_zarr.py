@@ -1,5 +1,7 @@
 """OME-Zarr, through zarr. Versions 0.1 to 0.5 are read, and 0.4, which most tools know, is written."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -10,16 +12,21 @@ from numcodecs import Blosc
 from numpy.typing import DTypeLike
 
 from napari_gnnseg.boxes import Box, boxes, chunk_shape
-from napari_gnnseg.formats.image_file import UNITS, ImageFile, axes_named, in_one_unit, seconds, symbol_of
+from napari_gnnseg.formats.image_file import NO_UNITS, UNITS, ImageFile, axes_named, in_one_unit, seconds, symbol_of
+from napari_gnnseg.formats.transposing import transposed
 from napari_gnnseg.lazy import Stored
 
 # A viewer shows a plane of this side at once. Larger ones get a pyramid, which napari cannot paint on.
 _COARSEST = 4096
 _PROVENANCE = "gnnseg"
-_TYPES = {"T": "time", "Z": "space", "Y": "space", "X": "space"}
+_OWN_ORDER = "gnnseg_axes"
+"""The attribute with the order of the axes as they were given, if the specification made us store them in another."""
+_TYPES = {"T": "time", "I": "index", "C": "channel", "Z": "space", "Y": "space", "X": "space"}
+"""The kind of each axis, in the order that the specification demands."""
 
 
 def read_zarr(place: Path | zarr.Group) -> ImageFile:
+    """Open an OME-Zarr image with all its levels, or a plain zarr array."""
     node = zarr.open(place, mode="r") if isinstance(place, Path) else place
     name = place if isinstance(place, Path) else str(place.store_path)
 
@@ -27,47 +34,83 @@ def read_zarr(place: Path | zarr.Group) -> ImageFile:
         return Stored(name, array.shape, array.dtype, array.__getitem__)
 
     if isinstance(node, zarr.Array):
-        names = getattr(node.metadata, "dimension_names", None) or _notes(node).get("_ARRAY_DIMENSIONS", ())
+        names = getattr(node.metadata, "dimension_names", None) or ome_attributes(node).get("_ARRAY_DIMENSIONS", ())
         return ImageFile(stored(node), axes_named(names))
-    if "bioformats2raw.layout" in _notes(node) and "0" in node and "1" not in node:
+    if "bioformats2raw.layout" in ome_attributes(node) and "0" in node and "1" not in node:
         node = node["0"]
-    if not (pyramids := _notes(node).get("multiscales")):
+    if not (pyramids := ome_attributes(node).get("multiscales")):
         raise ValueError(f"it is a group and no image; name one in it, of {', '.join(sorted(node)[:9]) or 'none'}")
     pyramid = pyramids[0]
-    data, *coarser = (stored(node[level["path"]]) for level in pyramid["datasets"])
-    described = [{"name": one} if isinstance(one, str) else one for one in pyramid.get("axes", "tczyx")]
+    levels = [stored(node[level["path"]]) for level in pyramid["datasets"]]
+    image = ImageFile(levels[0], coarser=tuple(levels[1:]), provenance=node.attrs.get(_PROVENANCE))
+    if (axes := axis_letters(pyramid)) is None:
+        return image
+    own_order = node.attrs.get(_OWN_ORDER, axes)
+    data, *coarser = (transposed(level, axes, own_order, name) for level in levels)
+    return _calibrated(replace(image, data=data, axes=own_order, coarser=tuple(coarser)), pyramid, axes)
+
+
+def ome_attributes(node: Any) -> Any:
+    """Return the OME metadata of a group, which since version 0.5 lie under a key of their own."""
+    return node.attrs.get("ome", node.attrs)
+
+
+def described_axes(pyramid: dict[str, Any]) -> list[dict[str, Any]]:
+    """Return the name, and maybe the type and unit, of each axis. Versions before 0.4 give only names, or nothing."""
+    return [{"name": one} if isinstance(one, str) else one for one in pyramid.get("axes", "tczyx")]
+
+
+def axis_letters(pyramid: dict[str, Any]) -> str | None:
+    """Return the letters of the stored axes, if their names and types leave none in doubt."""
     by_type = {"time": "t", "channel": "c"}
-    if (axes := axes_named(by_type.get(one.get("type", ""), one["name"]) for one in described)) is None:
-        return ImageFile(data, coarser=tuple(coarser))
-    scale, shift = np.ones(len(axes)), np.zeros(len(axes))
-    for owner in (pyramid["datasets"][0], pyramid):
-        for change in owner.get("coordinateTransformations", ()):
-            scale, shift = scale * change.get("scale", 1), shift * change.get("scale", 1) + change.get("translation", 0)
-    units = {letter: symbol_of(one["unit"]) for letter, one in zip(axes, described, strict=True) if one.get("unit")}
-    lengths, unit = {letter: units[letter] for letter in "ZYX" if letter in units}, units.get("X")
+    return axes_named(by_type.get(one.get("type", ""), one["name"]) for one in described_axes(pyramid))
 
-    def spatial(values: np.ndarray) -> dict[str, float]:
-        found = {letter: value for letter, value in zip(axes, values.tolist(), strict=True) if letter in "ZYX"}
-        return found if unit is None else in_one_unit(found, lengths, unit)
 
-    interval = seconds(float(scale[axes.index("T")]), units.get("T")) if "T" in axes else None
-    provenance = node.attrs.get(_PROVENANCE)
-    return ImageFile(data, axes, spatial(scale), unit, 1, interval, spatial(shift), tuple(coarser), False, provenance)
+def scale_and_shift(pyramid: dict[str, Any], level: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the size of a level's pixels and the place of its first, along each stored axis."""
+    count = len(described_axes(pyramid))
+    scale, shift = np.ones(count), np.zeros(count)
+    for owner in (pyramid["datasets"][level], pyramid):
+        for change in owner.get("coordinateTransformations") or ():
+            scale = scale * change.get("scale", 1)
+            shift = shift * change.get("scale", 1) + change.get("translation", 0)
+    return scale, shift
+
+
+def _calibrated(image: ImageFile, pyramid: dict[str, Any], axes: str) -> ImageFile:
+    """Return the image with the pixel sizes, frame interval and position that the pyramid gives."""
+    scale, shift = (dict(zip(axes, values.tolist(), strict=True)) for values in scale_and_shift(pyramid, 0))
+    named = zip(axes, (one.get("unit") or "" for one in described_axes(pyramid)), strict=True)
+    units = {letter: symbol_of(unit) for letter, unit in named if symbol_of(unit) not in NO_UNITS}
+    unit, length_units = units.get("X"), {letter: units[letter] for letter in "ZYX" if letter in units}
+    spacing = {letter: scale[letter] for letter in axes if letter in "ZYX" and scale[letter] > 0}
+    origin = {letter: shift[letter] for letter in axes if letter in "ZYX"}
+    if unit is not None:
+        # The format demands a scale for every axis, so writers give an axis of unknown size a stand-in and no unit.
+        stand_ins = (1, scale["X"])
+        spacing = {letter: size for letter, size in spacing.items() if letter in units or size not in stand_ins}
+        spacing, origin = in_one_unit(spacing, length_units, unit), in_one_unit(origin, length_units, unit)
+    elif all(size == 1 for size in spacing.values()):
+        spacing = {}
+    interval = seconds(scale.get("T"), units.get("T"))
+    return replace(image, spacing=spacing or None, unit=unit, interval=interval, origin=origin)
 
 
 def holds_labels(path: Path) -> bool:
+    """Return whether the path is an OME-Zarr label image, by whichever tool."""
     try:
-        return "image-label" in _notes(zarr.open_group(path, mode="r"))
+        return "image-label" in ome_attributes(zarr.open_group(path, mode="r"))
     except (ValueError, OSError):
         return False
 
 
-def _notes(node: Any) -> Any:
-    return node.attrs.get("ome", node.attrs)
+def stored_order(axes: str) -> str:
+    """Return the ``axes`` in the order in which OME-Zarr stores them."""
+    return "".join(letter for letter in _TYPES if letter in axes)
 
 
 def open_array(path: Path, shape: tuple[int, ...], dtype: DTypeLike, chunks: tuple[int, ...]) -> zarr.Array:
-    """The array at ``path``, which is made if there is none."""
+    """Return the array at ``path``, which is made if there is none."""
     return zarr.open_array(
         path,
         mode="a",
@@ -82,7 +125,7 @@ def open_array(path: Path, shape: tuple[int, ...], dtype: DTypeLike, chunks: tup
 
 
 def open_levels(path: Path, shape: tuple[int, ...], dtype: DTypeLike, axes: str) -> list[zarr.Array]:
-    """The arrays of a pyramid, finest first. It is no image to any reader until `describe` has been called."""
+    """Return the arrays of a pyramid, finest first. It is no image to any reader until `describe` has been called."""
     shapes = [shape]
     while max(shapes[-1][axes.index(letter)] for letter in "YX") > _COARSEST:
         shapes.append(tuple((n + 1) // 2 if a in "YX" else n for n, a in zip(shapes[-1], axes, strict=True)))
@@ -90,44 +133,84 @@ def open_levels(path: Path, shape: tuple[int, ...], dtype: DTypeLike, axes: str)
 
 
 def shrink(fine: zarr.Array, coarse: zarr.Array, axes: str, box: Box) -> None:
-    """Fill a ``box`` of a level with every other pixel of the one before, for ids have no mean."""
-    spans = zip(box, axes, strict=True)
-    coarse[box] = fine[tuple(slice(2 * s.start, 2 * s.stop, 2) if a in "YX" else s for s, a in spans)]
+    """Fill a ``box`` of a level with the nearest pixels of the one before, for ids have no mean."""
+    coarse[box] = fine.oindex[tuple(map(_nearest, box, fine.shape, coarse.shape))]
 
 
-def fill_pyramid(levels: list[zarr.Array], axes: str) -> None:
+def _nearest(span: slice, fine_size: int, coarse_size: int) -> slice | np.ndarray:
+    """Return the indices along one axis of a finer level that stand for the ``span`` of a coarser one."""
+    step = round(fine_size / coarse_size)
+    if step > 0 and abs(fine_size / step - coarse_size) < 1:
+        return slice(step * span.start, step * span.stop, step)
+    return (2 * np.arange(span.start, span.stop) + 1) * fine_size // (2 * coarse_size)
+
+
+def fill_pyramid(levels: Sequence[zarr.Array], axes: str) -> None:
+    """Fill each level but the finest from the one before it."""
     for fine, coarse in pairwise(levels):
         for box in boxes(coarse.shape, axes):
             shrink(fine, coarse, axes, box)
 
 
+def fill_levels(levels: Sequence[zarr.Array], data: Any, axes: str) -> None:
+    """Copy ``data``, which may be lazy, into the finest level, and fill the others from it."""
+    for box in boxes(data.shape, axes):
+        levels[0][box] = np.asarray(data[box])
+    fill_pyramid(levels, axes)
+
+
 def describe(path: Path, image: ImageFile, axes: str, levels: int) -> None:
-    named = dict.fromkeys("ZYX", UNITS[image.unit][0]) if image.unit is not None and image.unit in UNITS else {}
-    units = named | ({"T": "second"} if image.interval else {})
-    steps, origin = (image.spacing or {}) | {"T": image.interval or 1.0}, image.origin or {}
+    """Make the arrays at ``path`` a label image with the calibration of ``image``. ``axes`` is their stored order."""
+    units = {"T": "second"} if image.interval else {}
+    if image.unit is not None and image.unit in UNITS:
+        units |= dict.fromkeys(image.spacing or (), UNITS[image.unit][0])
+    steps = dict(zip("ZYX", image.steps("ZYX"), strict=True)) | {"T": image.interval or 1.0}
+    shift = [(image.origin or {}).get(letter, 0) for letter in axes]
 
     def level(number: int) -> dict[str, Any]:
-        scale = [float(steps.get(letter, 1) * (2**number if letter in "YX" else 1)) for letter in axes]
-        shift = {"type": "translation", "translation": [float(origin.get(letter, 0)) for letter in axes]}
-        return {"path": str(number), "coordinateTransformations": [{"type": "scale", "scale": scale}, shift]}
+        scale = [steps.get(letter, 1) * (2**number if letter in "YX" else 1) for letter in axes]
+        return dataset_entry(number, scale, shift)
 
-    fields = ({"name": letter.lower(), "type": _TYPES.get(letter), "unit": units.get(letter)} for letter in axes)
+    fields = ({"name": letter.lower(), "type": _TYPES[letter], "unit": units.get(letter)} for letter in axes)
     pyramid = {
-        "version": "0.4",
         "name": "labels",
         "axes": [{key: value for key, value in one.items() if value} for one in fields],
         "datasets": [level(number) for number in range(levels)],
     }
-    notes: Any = {"multiscales": [pyramid], "image-label": {"version": "0.4"}}
-    if image.provenance is not None:
-        notes[_PROVENANCE] = image.provenance
-    zarr.open_group(path, mode="a", zarr_format=2).attrs.update(notes)
+    write_attributes(zarr.open_group(path, mode="a", zarr_format=2), pyramid, {}, image, axes)
+
+
+def dataset_entry(level: int, scale: Sequence[float], shift: Sequence[float]) -> dict[str, Any]:
+    """Return what a pyramid's metadata say about one of its levels."""
+    changes = [
+        {"type": "scale", "scale": list(map(float, scale))},
+        {"type": "translation", "translation": list(map(float, shift))},
+    ]
+    return {"path": str(level), "coordinateTransformations": changes}
+
+
+def write_attributes(
+    group: zarr.Group, pyramid: dict[str, Any], image_label: dict[str, Any], labels: ImageFile, axes: str
+) -> None:
+    """Mark a group as a label image: of version 0.4 if it is a group of zarr's format 2, and otherwise of 0.5."""
+    attributes: dict[str, Any]
+    if group.metadata.zarr_format == 2:
+        attributes = {"multiscales": [{"version": "0.4"} | pyramid], "image-label": {"version": "0.4"} | image_label}
+    else:
+        attributes = {"ome": {"version": "0.5", "multiscales": [pyramid], "image-label": image_label}}
+    own_order = labels.axes or axes
+    if set(own_order) <= set(axes) and list(own_order) != sorted(own_order, key=axes.index):
+        attributes[_OWN_ORDER] = "".join(letter for letter in axes if letter not in own_order) + own_order
+    if labels.provenance is not None:
+        attributes[_PROVENANCE] = labels.provenance
+    group.update_attributes(attributes)
 
 
 def write_zarr(path: Path, image: ImageFile) -> None:
-    axes = image.axes or "YX"
-    levels = open_levels(path, image.data.shape, image.data.dtype, axes)
-    for box in boxes(image.data.shape, axes):
-        levels[0][box] = np.asarray(image.data[box])
-    fill_pyramid(levels, axes)
+    """Write labels as a store of their own. `read_zarr` gives their axes back in the same order."""
+    own_order = image.axes or "YX"
+    axes = stored_order(own_order)
+    data = transposed(image.data, own_order, axes, path)
+    levels = open_levels(path, data.shape, data.dtype, axes)
+    fill_levels(levels, data, axes)
     describe(path, image, axes, len(levels))
