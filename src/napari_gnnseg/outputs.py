@@ -26,9 +26,21 @@ class Output(PathLike[str]):
         return str(self.path)
 
 
+def is_in_labels_group(path: Path) -> bool:
+    """Say whether ``path`` has the form ``IMAGE.zarr/labels/NAME``, where OME-Zarr keeps an image's labels."""
+    names_a_file = path.suffix.lower() in (*FRAME_SUFFIXES, *HDF5_SUFFIXES, ".csv", ".mp4")
+    folder = path.absolute().parent
+    return folder.name == "labels" and is_zarr(folder.parent) and not names_a_file
+
+
+def output_suffix(path: Path) -> str:
+    """Return the suffix that stands for the format in which ``path`` is written."""
+    return ".zarr" if is_in_labels_group(path) else path.suffix.lower()
+
+
 def check_output(path: Path, suffixes: Sequence[str] | None, others: Iterable[object]) -> None:
     """With no ``suffixes``, the output is a folder. Those of ``others`` that are paths must stay as they are."""
-    if suffixes is not None and path.suffix.lower() not in suffixes:
+    if suffixes is not None and output_suffix(path) not in suffixes:
         raise ValueError(f"cannot write {path}: its name must end in one of {', '.join(suffixes)}")
     for other in (container(Path(one).expanduser()) for one in others if isinstance(one, str | PathLike)):
         same = path.resolve() == other.resolve() or (path.exists() and other.exists() and path.samefile(other))

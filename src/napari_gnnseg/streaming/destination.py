@@ -19,10 +19,11 @@ from napari_gnnseg.atomic import move, reserving, writing
 from napari_gnnseg.boxes import boxes
 from napari_gnnseg.files import STACK_SUFFIXES, open_image, write_labels
 from napari_gnnseg.formats.image_file import ImageFile
-from napari_gnnseg.formats.ome_zarr import describe, fill_pyramid, open_levels
+from napari_gnnseg.formats.labels_group import check_fits_image, write_into_image
+from napari_gnnseg.formats.ome_zarr import describe, fill_pyramid, open_levels, stored_order
 from napari_gnnseg.layout import Layout
 from napari_gnnseg.lazy import restored
-from napari_gnnseg.outputs import Output, check_labels, check_output, make_way
+from napari_gnnseg.outputs import Output, check_labels, check_output, is_in_labels_group, make_way
 from napari_gnnseg.provenance import Record, describe_model, make_record
 from napari_gnnseg.resuming import claim, claimant
 
@@ -45,6 +46,8 @@ class Destination:
         if self.path is not None:
             check_output(self.path, STACK_SUFFIXES, inputs)
             check_labels(self.path, command, overwrite, flag="overwrite=True")
+            if is_in_labels_group(self.path):
+                check_fits_image(self.path, layout.shape, layout.axes, self._dtype)
         elif tuple(getattr(out, "shape", ())) != layout.shape:
             raise ValueError(
                 f"out has shape {getattr(out, 'shape', None)}. Pass a path, or an array of shape {layout.shape}."
@@ -104,10 +107,12 @@ class Destination:
                 self._out[box] = levels[0][box]
             return self._out
         make_way(self.path, self._command, self._overwrite)
-        if self.path.suffix.lower() != ".zarr":
-            write_labels(self.path, replace(notes, data=levels[0]))
+        axes, in_image = notes.axes or self._layout.axes, is_in_labels_group(self.path)
+        if in_image or self.path.suffix.lower() != ".zarr" or axes != stored_order(axes):
+            write = write_into_image if in_image else write_labels
+            write(self.path, replace(notes, data=levels[0], axes=axes))
             return restored(open_image(self.path, ids=True).data, self._layout.shape)
-        describe(folder / "labels", notes, notes.axes or self._layout.axes, len(levels))
+        describe(folder / "labels", notes, axes, len(levels))
         _discard(folder / "done")
         move(folder / "labels", self.path)
         return zarr.open_array(self.path / "0", mode="r")

@@ -7,6 +7,7 @@ from ome_zarr_models.v05.image_label import ImageLabelAttrs
 from ome_zarr_models.v05.labels import LabelsAttrs
 from pydantic_zarr.v2 import ArraySpec, GroupSpec
 
+import napari_gnnseg as gs
 from napari_gnnseg.files import open_image, write_labels
 from napari_gnnseg.formats import ome_zarr
 from napari_gnnseg.formats.image_file import ImageFile
@@ -128,3 +129,34 @@ def test_labels_that_do_not_fit_the_image_are_refused(tmp_path):
     assert not (image / "labels").exists()
     with pytest.raises(ValueError, match="there is no OME-Zarr image at"):
         write_into_image(tmp_path / "b.zarr/labels/new", ImageFile(ids_of("YX"), "YX"))
+
+
+def discs(*leading):
+    y, x = np.mgrid[:64, :96]
+    inside = (np.hypot(y - 30, x - 25) < 10) | (np.hypot(y - 34, x - 70) < 10)
+    return np.random.default_rng(0).poisson(20 + 150 * inside, (*leading, 64, 96)).astype(np.uint16)
+
+
+@pytest.mark.parametrize(("axes", "leading"), [("ZTYX", (1, 2)), ("IYX", (2,)), ("ITYX", (2, 3))])
+def test_streamed_labels_are_valid_and_equal_those_in_memory(tmp_path, axes, leading):
+    expected = gs.segment(discs(*leading), axes=axes)
+    assert_array_equal(gs.segment(discs(*leading), axes=axes, out=tmp_path / "a.zarr")[:], expected, strict=True)
+    v04.ImageLabel.from_zarr(zarr.open_group(tmp_path / "a.zarr", mode="r"))
+    assert_array_equal(open_image(tmp_path / "a.zarr").data, expected, strict=True)
+
+
+@pytest.mark.parametrize("version", ["0.4", "0.5"])
+def test_segmenting_an_image_into_its_own_labels_group(tmp_path, version):
+    image = make_image(tmp_path / "a.zarr", version, discs(2, 1, 1), "tczyx", scale=[1, 1, 2, 0.5, 0.5], levels=1)
+    before, expected = contents(image), gs.segment(image)
+    assert expected.max() == 2
+    assert_array_equal(gs.segment(image, out=image / "labels/new")[:], expected, strict=True)
+    with pytest.raises(ValueError, match="exists"):
+        gs.segment(image, out=image / "labels/new")
+    gs.segment(image, out=image / "labels/new", overwrite=True)
+    gs.refine(image / "labels/new", out=image / "labels/refined")
+    with pytest.raises(ValueError, match="do not fit the image"):
+        gs.segment(discs(), out=image / "labels/other")
+    assert listed_labels(image, version) == ["new", "refined"]
+    assert sorted(one.name for one in (image / "labels").iterdir() if one.is_dir()) == ["new", "refined"]
+    assert contents(image) == before
