@@ -26,6 +26,7 @@ from napari_gnnseg.movies import frame_paths, is_movie
 from napari_gnnseg.options import WEIGHTS, shipped_models
 
 Record = dict[str, Any]
+_COMMANDS = ("segment", "refine")
 
 
 def make_record(command: str, inputs: Mapping[str, Any], model: Record | None, options: Mapping[str, Any]) -> Record:
@@ -79,9 +80,9 @@ def read_record(path: Path) -> Record | None:
         first, *last = (open_image(one, ids=True).provenance for one in dict.fromkeys([frames[0], frames[-1]]))
     except (ValueError, OSError):
         return None
-    if not isinstance(first, dict) or first.get("holds") != "labels" or last not in ([], [first]):
-        return None
-    return first
+    # Labels that were saved from napari may be painted by hand, so no run takes them for its own.
+    made_by_a_run = isinstance(first, dict) and first.get("holds") == "labels" and first.get("command") in _COMMANDS
+    return first if made_by_a_run and last in ([], [first]) else None
 
 
 def difference(found: Record, wanted: Record) -> str | None:

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from PIL import PngImagePlugin
 
-from napari_gnnseg.formats.image_file import provenance_text
 from napari_gnnseg.provenance import Record
 
 _PNG_END_BYTES, _JPEG_END, _JPEG_COMMENT = 12, b"\xff\xd9", b"\xff\xfe"
@@ -17,11 +16,12 @@ _TAIL_BYTES = 1 << 16
 def stamp_overlay(path: Path, record: Record) -> None:
     """Mark a picture or a video as an overlay of the labels that have this ``record``."""
     text = b"gnnseg-overlay\0" + json.dumps(record | {"holds": "overlay"}).encode() + b"\n"
-    if path.suffix.lower() == ".png":
-        _add_png_text(path, text)
-        return
     with path.open("r+b") as file:
-        if path.suffix.lower() == ".mp4":
+        if path.suffix.lower() == ".png":
+            file.seek(-_PNG_END_BYTES, os.SEEK_END)
+            PngImagePlugin.putchunk(file, b"tEXt", text)
+            PngImagePlugin.putchunk(file, b"IEND")
+        elif path.suffix.lower() == ".mp4":
             file.seek(0, os.SEEK_END)
             file.write((len(text) + 8).to_bytes(4) + b"free" + text)
         else:
@@ -35,15 +35,3 @@ def overlay_record(path: Path) -> Record | None:
         file.seek(max(path.stat().st_size - _TAIL_BYTES, 0))
         found = re.search(rb"gnnseg-overlay\0(\{.*\})\n", file.read())
     return None if found is None else json.loads(found[1])
-
-
-def stamp_png_labels(path: Path, record: Record) -> None:
-    """Add a record to a PNG of labels, as its writer would have."""
-    _add_png_text(path, b"gnnseg\0" + provenance_text(record).encode())
-
-
-def _add_png_text(path: Path, text: bytes) -> None:
-    with path.open("r+b") as file:
-        file.seek(-_PNG_END_BYTES, os.SEEK_END)
-        PngImagePlugin.putchunk(file, b"tEXt", text)
-        PngImagePlugin.putchunk(file, b"IEND")

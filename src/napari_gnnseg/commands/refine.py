@@ -14,7 +14,7 @@ import napari_gnnseg as gs
 from napari_gnnseg.atomic import atomic
 from napari_gnnseg.axes import axes_of_image, check_mask_axes, with_channels
 from napari_gnnseg.commands import batch, overlays
-from napari_gnnseg.files import STACK_SUFFIXES, file_of, open_image, read_image, write_labels
+from napari_gnnseg.files import STACK_SUFFIXES, file_of, open_image, read_image
 from napari_gnnseg.formats.image_file import ImageFile
 from napari_gnnseg.inputs import Source, labels_like
 from napari_gnnseg.layout import Layout
@@ -30,7 +30,7 @@ from napari_gnnseg.outputs import (
 )
 from napari_gnnseg.progress import reporting
 from napari_gnnseg.provenance import Record, describe_model, make_record, refine_inputs
-from napari_gnnseg.stamps import stamp_overlay, stamp_png_labels
+from napari_gnnseg.stamps import stamp_overlay
 
 log = logging.getLogger(__name__)
 _RECORDED = ("axes", "trust", "kind", "window")
@@ -122,21 +122,12 @@ def _refine(
             )
             if to_folder:
                 make_way(out, "refine", overwrite)
-                write_masks(out, refined, paths)
-                _stamp_frames(output)
+                write_masks(out, refined, paths, output.record)
             else:
                 _write_stack(output, refined, paths, overwrite)
     log.info("The refined masks are in %s", out)
     if overlay is not None:
         _show(overlay, output, image, axes, options["kind"])
-
-
-def _stamp_frames(folder: Output) -> None:
-    for path in frame_paths(folder.path):
-        if path.suffix.lower() == ".png":
-            stamp_png_labels(path, folder.record)
-        else:
-            write_labels(path, replace(read_image(path, ids=True), provenance=folder.record))
 
 
 def _write_stack(out: Output, frames: Iterator[np.ndarray], sources: Sequence[Path], overwrite: bool) -> None:

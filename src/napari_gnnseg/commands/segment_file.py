@@ -7,16 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 import napari_gnnseg as gs
 from napari_gnnseg.atomic import atomic
 from napari_gnnseg.axes import check_axes
 from napari_gnnseg.commands import overlays
 from napari_gnnseg.downloads import finds_motion
 from napari_gnnseg.files import LABEL_SUFFIXES, STACK_SUFFIXES, file_of, write_labels
-from napari_gnnseg.formats.image_file import ImageFile
-from napari_gnnseg.formats.pictures import upright
 from napari_gnnseg.inputs import Source
 from napari_gnnseg.lazy import restored
 from napari_gnnseg.memory import TooLarge, check_memory
@@ -108,12 +104,12 @@ def segment_file(
     except TooLarge:
         if not (stream := suffix in STACK_SUFFIXES):
             raise
-    if stream or (suffix == ".zarr" and image.file.orientation == 1):
+    if stream or suffix == ".zarr":
         labels = gs.segment(image.file, spacing=spacing, out=Output(out, record), overwrite=overwrite, **options)
         record = read_record(out) or record
         with image.extras(labels, record, overlay, table):
             return image, labels, record
-    labels, count, model_name = _in_memory(image, **options)
+    labels, count, model_name = _in_memory(image, spacing=spacing, **options)
     record = with_default_model(record, model_name)
     with image.extras(labels, record, overlay, table):
         result = replace(image.source.notes, data=labels, provenance=record)
@@ -125,13 +121,10 @@ def segment_file(
 
 def _in_memory(image: Input, *, detail: float, **options: Any) -> tuple[Any, int, str]:
     """Return the labels, the largest id and the model's name. Labels of moving objects are drawn on demand."""
-    # The networks know upright scenes. The labels go back to the stored order.
-    turn = image.file.orientation if image.axes in ("YX", "YXC") and not any(options[name] for name in MAPS) else 1
-    file = image.file if turn == 1 else ImageFile(upright(np.asarray(image.file.data), turn), image.file.axes)
-    graph: Any = gs.build_graph(file, spacing=image.spacing[::-1] if turn in (5, 6, 7, 8) else image.spacing, **options)
+    graph: Any = gs.build_graph(image.file, **options)
     if finds_motion(options["model"]) and image.source.layout.axes == "TYX":
         return *graph.lazy_cut(detail), graph.model
-    labels = upright(graph.cut(detail=detail), turn, undo=True)
+    labels = graph.cut(detail=detail)
     return labels, labels.max(), graph.model
 
 
