@@ -27,6 +27,7 @@ from napari_gnnseg.outputs import (
     finished_record,
     has_overlay,
     make_way,
+    output_suffix,
 )
 from napari_gnnseg.progress import reporting
 from napari_gnnseg.provenance import Record, describe_model, make_record, refine_inputs
@@ -100,7 +101,7 @@ def _refine(
 ) -> None:
     out = output.path
     frames, inputs = source.is_dir() and is_movie(source), [source, *also, image]
-    to_folder = frames and out.suffix.lower() not in STACK_SUFFIXES
+    to_folder = frames and output_suffix(out) not in STACK_SUFFIXES
     check_output(out, None if to_folder else STACK_SUFFIXES, inputs)
     check_labels(out, "refine", overwrite)
     if overlay is not None:

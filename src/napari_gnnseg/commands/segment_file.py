@@ -17,7 +17,7 @@ from napari_gnnseg.inputs import Source
 from napari_gnnseg.lazy import restored
 from napari_gnnseg.memory import TooLarge, check_memory
 from napari_gnnseg.movies import check_no_other_frames, frame_paths, is_movie, write_frames
-from napari_gnnseg.outputs import Output, check_labels, check_output, check_overlay, make_way
+from napari_gnnseg.outputs import Output, check_labels, check_output, check_overlay, make_way, output_suffix
 from napari_gnnseg.provenance import Record, make_record, read_record, with_default_model
 from napari_gnnseg.stamps import stamp_overlay
 from napari_gnnseg.tables import check_table, write_table
@@ -79,7 +79,7 @@ def segment_file(
     **options: Any,
 ) -> tuple[Input, Any, Record]:
     """Write the outputs, which the caller has reserved. Return the image, its labels and their complete record."""
-    inputs, suffix = [path, *(options[name] for name in MAPS)], out.suffix.lower()
+    inputs, suffix = [path, *(options[name] for name in MAPS)], output_suffix(out)
     to_folder = suffix != ".zarr" and (not suffix or out.is_dir())
     check_output(out, None if to_folder else LABEL_SUFFIXES, inputs)
     check_labels(out, "segment", overwrite)

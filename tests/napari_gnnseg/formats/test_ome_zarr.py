@@ -8,6 +8,7 @@ from ome_zarr_models.v05.labels import LabelsAttrs
 from pydantic_zarr.v2 import ArraySpec, GroupSpec
 
 import napari_gnnseg as gs
+from napari_gnnseg.cli import main
 from napari_gnnseg.files import open_image, write_labels
 from napari_gnnseg.formats import ome_zarr
 from napari_gnnseg.formats.image_file import ImageFile
@@ -159,4 +160,15 @@ def test_segmenting_an_image_into_its_own_labels_group(tmp_path, version):
         gs.segment(discs(), out=image / "labels/other")
     assert listed_labels(image, version) == ["new", "refined"]
     assert sorted(one.name for one in (image / "labels").iterdir() if one.is_dir()) == ["new", "refined"]
+    assert contents(image) == before
+
+
+@pytest.mark.parametrize("version", ["0.4", "0.5"])
+def test_the_command_writes_into_the_labels_group(tmp_path, version):
+    image = make_image(tmp_path / "a.zarr", version, discs(2, 1), "tcyx")
+    before = contents(image)
+    command = ["segment", str(image), "-o", str(image / "labels/new"), "--table", str(tmp_path / "a.csv")]
+    assert [main(command), main(command), main([*command, "--overwrite"])] == [0, 1, 0]
+    assert listed_labels(image, version) == ["new"]
+    assert_array_equal(open_image(image / "labels/new").data, gs.segment(image))
     assert contents(image) == before
