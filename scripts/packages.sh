@@ -18,6 +18,12 @@ need_packages() {
     apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq "${missing[@]}" >/dev/null
 }
 
+# The tests open our TIFF files with ImageJ's own opener. Java needs its compiler to run a source file.
+need_imagej() {
+    need_packages imagej
+    command -v javac >/dev/null || need_packages default-jdk-headless
+}
+
 need_display_libraries() {
     need_packages xvfb xauth libegl1 libgl1 libgl1-mesa-dri libglib2.0-0 libdbus-1-3 libfontconfig1 \
         fonts-dejavu-core libxkbcommon-x11-0 libxcb-cursor0 libxcb-icccm4 libxcb-keysyms1 libxcb-shape0

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from napari_gnnseg.downloads import finds_motion
 from napari_gnnseg.inputs import Source
+from napari_gnnseg.lazy import as_dtype
 from napari_gnnseg.memory import STREAM, check_memory
 from napari_gnnseg.options import check_detail
 from napari_gnnseg.progress import Preview, Report, reporting
@@ -105,7 +106,9 @@ def segment(
         # A cluster's workers move the model to their own devices.
         here = device if active_client() is None or finds_motion(model) else "cpu"
         with reporting(progress) as report:
-            return stream(make_plan(source, model, method, diameter, maps, here), detail, device, destination, report)
+            labels = stream(make_plan(source, model, method, diameter, maps, here), detail, device, destination, report)
+        # A TIFF holds the ids in 16 bits if they fit.
+        return labels if destination.path is None else as_dtype(labels, "uint32", destination.path)
     check_memory(source.layout, "labels" if finds_motion(model) else "all", to_read=source.bytes_to_read)
     from napari_gnnseg.plan import make_plan
 

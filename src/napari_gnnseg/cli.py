@@ -77,6 +77,7 @@ def _parser() -> argparse.ArgumentParser:
     for sub in (segment, refine):
         sub.add_argument("--format", choices=("tif", "zarr", "h5"), help="of the files in a folder OUT; default tif")
         sub.add_argument("--overlay", type=Path, metavar="PICTURE", help="a .png, .jpg or .mp4; or a folder")
+    segment.add_argument("--series", type=int, metavar="N", help="which image of a TIFF that holds several, from 0")
     segment.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster, such as tcp://HOST:8786")
     segment.add_argument("--detail", type=float, default=0.5, help="0 (few objects) to 1 (many); default 0.5")
     segment.add_argument("--diameter", type=float, help="a typical object's size, in the unit of the spacing")

@@ -3,6 +3,7 @@
 import math
 import sys
 from dataclasses import replace
+from numbers import Integral
 from os import PathLike
 from pathlib import Path
 
@@ -10,12 +11,19 @@ import numpy as np
 
 from napari_gnnseg.atomic import atomic
 from napari_gnnseg.formats.image_file import ImageFile
-from napari_gnnseg.formats.pictures import read_picture, write_picture
-from napari_gnnseg.formats.tiff import read_tiff, write_tiff
+from napari_gnnseg.formats.pictures import picture_orientation, read_picture, write_picture
+from napari_gnnseg.formats.tiff import read_tiff, tiff_orientation
+from napari_gnnseg.formats.tiff_writer import write_tiff
 from napari_gnnseg.lazy import first_along, naming
 from napari_gnnseg.options import MAX_TOTAL
 
 TIFF_SUFFIXES, HDF5_SUFFIXES = (".tif", ".tiff"), (".h5", ".hdf5", ".hdf")
+TIFF_INPUT_SUFFIXES = (
+    *TIFF_SUFFIXES,
+    *(".btf", ".tf2", ".tf8", ".ptif", ".ptiff", ".lsm", ".stk", ".svs", ".scn", ".ndpi", ".bif", ".qptiff"),
+)
+"""BigTIFF's and vendors' names for a TIFF are read, but not written."""
+PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".webp")
 STACK_SUFFIXES = (*TIFF_SUFFIXES, ".zarr", *HDF5_SUFFIXES)
 LABEL_SUFFIXES = (*STACK_SUFFIXES, ".png")
 
@@ -24,6 +32,18 @@ def is_zarr(path: Path) -> bool:
     return path.suffix.lower() == ".zarr" or any(
         (path / name).is_file() for name in (".zgroup", ".zarray", "zarr.json")
     )
+
+
+def is_tiff(path: Path) -> bool:
+    return path.suffix.lower() in TIFF_INPUT_SUFFIXES and not path.is_dir()
+
+
+def orientation_of(path: Path) -> int:
+    """Return the EXIF orientation of a TIFF or a picture, and 1 for any other file."""
+    with naming(path):
+        if is_tiff(path):
+            return tiff_orientation(path)
+        return picture_orientation(path) if path.suffix.lower() in PICTURE_SUFFIXES else 1
 
 
 def container(path: Path) -> Path:
@@ -42,6 +62,8 @@ def open_image(path: Path, *, ids: bool = False, series: int | None = None) -> I
 
 def _open(path: Path, ids: bool, series: int | None) -> ImageFile:
     (file := container(path)).stat()
+    if is_tiff(path) and file == path:
+        return read_tiff(path, ids, series)
     if file.suffix.lower() in HDF5_SUFFIXES:
         from napari_gnnseg.formats.hdf5 import read_hdf5
 
@@ -50,7 +72,7 @@ def _open(path: Path, ids: bool, series: int | None) -> ImageFile:
         from napari_gnnseg.formats.ome_zarr import read_zarr
 
         return read_zarr(path.resolve())
-    return read_tiff(path, ids, series) if path.suffix.lower() in TIFF_SUFFIXES else read_picture(path, ids)
+    return read_picture(path, ids)
 
 
 def read_image(path: Path, *, ids: bool = False, series: int | None = None) -> ImageFile:
@@ -68,6 +90,7 @@ def file_of(given: object, *, ids: bool = False, series: int | None = None) -> I
     """What a path or an OME-Zarr group holds. None for anything else."""
     from napari_gnnseg.movies import is_movie, open_movie
 
+    _check_series(given, series)
     if isinstance(given, str | PathLike):
         path = Path(given).expanduser()
         return open_movie(path, ids=ids) if is_movie(path) else open_image(path, ids=ids, series=series)
@@ -77,6 +100,18 @@ def file_of(given: object, *, ids: bool = False, series: int | None = None) -> I
         with naming(str(given)):
             return read_zarr(given)
     return given if isinstance(given, ImageFile) else None
+
+
+def _check_series(given: object, series: int | None) -> None:
+    if series is None or isinstance(given, ImageFile):
+        return
+    if isinstance(series, bool) or not isinstance(series, Integral):
+        raise TypeError(f"series is {series!r}. Pass a whole number, counted from 0.")
+    is_path = isinstance(given, str | PathLike)
+    if series != 0 and not (is_path and is_tiff(Path(str(given)))):
+        raise ValueError(
+            f"series is {series}, but {given if is_path else 'the image'} is not a TIFF file. Leave it out."
+        )
 
 
 def write_labels(path: Path, labels: ImageFile) -> None:

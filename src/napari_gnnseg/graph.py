@@ -1,6 +1,7 @@
 """An image's scored graph, which can be cut at any level of detail, corrected and inspected."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -95,6 +96,7 @@ class SegmentationGraph:
         (True, False)
         """
         prior, strokes = prior_at(check_detail(detail), self._prior), read_strokes(join, split, self._layout)
+        strokes = replace(strokes, places=self._layout.upright_places(strokes.places))
         check_result(self._layout)
         if previous is not None and (previous := read_ids(previous, "previous", self.shape)).max() >= 1 << 32:
             raise ValueError(f"previous has the id {previous.max()}. Pass ids that fit in 32 bits.")
@@ -106,7 +108,8 @@ class SegmentationGraph:
 
     def frames(self, *, detail: float = 0.5) -> Iterator[np.ndarray]:
         """Each image or volume of `cut` in turn."""
-        return iter(self._layout.frames_of(self.cut(detail=detail)))
+        stored = replace(self._layout, orientation=1)
+        return iter(stored.frames_of(self.cut(detail=detail)))
 
     def doubts(self, *, detail: float = 0.5, count: int = 100) -> np.ndarray:
         """A point on each of the ``count`` least certain boundaries, drawn or missed, with the least certain first."""

@@ -1,8 +1,10 @@
 """Checking the caller's image once, at the door, and handing it on as images or volumes."""
 
+import copy
+import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -11,12 +13,16 @@ from napari_gnnseg.axes import SPATIAL, check_axes
 from napari_gnnseg.boxes import Box
 from napari_gnnseg.files import file_of
 from napari_gnnseg.formats.image_file import ImageFile
+from napari_gnnseg.formats.pictures import TRANSPOSED
 from napari_gnnseg.layers import is_layer, layer_axes, layer_file, placement
 from napari_gnnseg.layout import Layout
 from napari_gnnseg.options import check_positive
 from napari_gnnseg.pipeline.intensities import black_and_white, to_picture
 
+log = logging.getLogger("napari_gnnseg.api")
 _SAMPLED = 8
+_MOST_OBLONG = 50
+"""The largest ratio of a pixel's sides. The networks see square pixels, so the work grows with it."""
 Holed = tuple[np.ndarray, np.ndarray | None]
 """Pixels with C last, and the mask of the NaN, infinite or transparent ones if there are any."""
 
@@ -53,8 +59,19 @@ class Source:
         """For each pixel, if all were read into memory."""
         notes = layer_file(layer, self._axes) if layer is not None else file or ImageFile(None)
         self.spacing = space_spacing(notes.steps(self._axes) if spacing is None else spacing, self.layout)
-        self.notes = labels_like(notes, self._axes, spacing)
+        _check_oblong(self.spacing)
+        self.notes = replace(labels_like(notes, self._axes, spacing), compact=True)
         """What a file of its labels should say."""
+
+    def upright(self) -> Self:
+        """Return the same image, with a flat picture's frame turned as its EXIF orientation says."""
+        if self.layout.axes != "YX" or self.notes.orientation == self.layout.orientation:
+            return self
+        turned = copy.copy(self)
+        turned.layout = replace(self.layout, orientation=self.notes.orientation)
+        if self.notes.orientation in TRANSPOSED:
+            turned.spacing = self.spacing[::-1]
+        return turned
 
     def frames(self) -> Iterator[Holed]:
         """Each image or volume. All are read at once, which suits any chunks."""
@@ -106,6 +123,21 @@ class Source:
             part.shape[-1] == 3 and not all(np.array_equal(part[..., 0], part[..., c], equal_nan=True) for c in (1, 2))
             for part in parts
         )
+
+
+def _check_oblong(spacing: Sequence[float]) -> None:
+    height, width = spacing[-2:]
+    if (ratio := max(height, width) / min(height, width)) > _MOST_OBLONG:
+        raise ValueError(
+            f"spacing is {height:g} along Y and {width:g} along X, so a pixel is {ratio:g} times as long as it is "
+            f"wide, and the limit is {_MOST_OBLONG}. Pass a spacing whose sizes are all in one unit."
+        )
+
+
+def warn_of_unknown_depth(notes: ImageFile, layout: Layout) -> None:
+    """Say what is assumed of a calibrated volume that has no size along Z."""
+    if "Z" in layout.space and notes.unit is not None and "Z" not in (notes.spacing or {}):
+        log.warning("The Z step is unknown, so it is taken to equal a pixel's width. Pass spacing to set it.")
 
 
 def _varies(values: np.ndarray) -> bool:

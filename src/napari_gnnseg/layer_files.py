@@ -1,30 +1,50 @@
 """napari's reader and writer, which keep axes and calibration. Imports neither napari nor Qt."""
 
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from napari_gnnseg.files import HDF5_SUFFIXES, STACK_SUFFIXES, file_of, is_zarr, write_labels
+from napari_gnnseg.files import (
+    HDF5_SUFFIXES,
+    PICTURE_SUFFIXES,
+    STACK_SUFFIXES,
+    TIFF_INPUT_SUFFIXES,
+    container,
+    file_of,
+    is_tiff,
+    is_zarr,
+    write_labels,
+)
 from napari_gnnseg.formats.image_file import UNITS, ImageFile
+from napari_gnnseg.formats.tiff import holds_unmarked_labels, series_names
 from napari_gnnseg.layers import layer_axes, layer_file
+from napari_gnnseg.lazy import naming
 from napari_gnnseg.movies import VIDEO_SUFFIXES
 
 LayerData = tuple[Any, dict[str, Any], str]
+_SUFFIXES = (*STACK_SUFFIXES, *TIFF_INPUT_SUFFIXES, *PICTURE_SUFFIXES, *VIDEO_SUFFIXES)
+_SAVED_FROM_NAPARI: dict[str, Any] = {"holds": "labels", "command": "napari", "inputs": {}, "model": None, "options": {}}
 _AT_ONCE = 1 << 28
 """Bytes. Less is read into memory, where it is quick to browse and can be painted on."""
 
 
 def get_reader(path: str | list[str]) -> Any:
     one = Path(path) if isinstance(path, str) else None
-    known = one is not None and (one.suffix.lower() in (*STACK_SUFFIXES, *VIDEO_SUFFIXES) or one.is_dir())
+    known = one is not None and (one.suffix.lower() in _SUFFIXES or one.is_dir())
     return read_layers if known else None
 
 
 def read_layers(path: str) -> list[LayerData]:
-    """One layer for each channel, or for each dataset of an HDF5 file."""
+    """One layer for each channel, of each series of a TIFF or each dataset of an HDF5 file."""
     place, parts = Path(path), [Path(path)]
+    if is_tiff(place):
+        with naming(place):
+            names = series_names(place)
+        if len(names) > 1:
+            return [_layer(place, f"{place.stem} {name}", number) for number, name in enumerate(names)]
     if place.suffix.lower() in HDF5_SUFFIXES:
         from napari_gnnseg.formats.hdf5 import dataset_names
 
@@ -32,17 +52,39 @@ def read_layers(path: str) -> list[LayerData]:
     return [_layer(part, place.stem if len(parts) == 1 else f"{place.stem} {part.name}") for part in parts]
 
 
-def _layer(path: Path, name: str) -> LayerData:
-    file = file_of(path)
-    assert file is not None
-    shape, dtype = file.data.shape, file.data.dtype
+def _holds_labels(path: Path, file: ImageFile) -> bool:
+    dtype, has_channels = file.data.dtype, "C" in (file.axes or "")
+    if dtype.kind not in "biu":
+        return False
     # napari takes wide integers for labels too.
-    labels = dtype.kind in "iu" and dtype.itemsize >= 4 and "C" not in (file.axes or "")
+    if file.provenance is not None or (dtype.itemsize >= 4 and not has_channels):
+        return True
     if is_zarr(path):
         from napari_gnnseg.formats.ome_zarr import holds_labels
 
-        labels = dtype.kind in "biu" and (labels or holds_labels(path))
-    rgb = not labels and len(shape) > 2 and shape[-1] in (3, 4) and (file.axes or "C").endswith("C")
+        return holds_labels(path)
+    if container(path) != path:
+        return path.name == "labels" and not has_channels
+    return is_tiff(path) and not has_channels and holds_unmarked_labels(path)
+
+
+def _with_colour_last(file: ImageFile) -> ImageFile:
+    """napari shows RGB(A) only along the last axis. Three planes of more than 8 bits are more likely stains."""
+    if not (file.opacity and file.axes == "CYX" and (file.data.dtype == np.uint8 or file.data.shape[0] == 4)):
+        return file
+    levels = [one if isinstance(one, np.ndarray) else _sliceable(one) for one in (file.data, *file.coarser)]
+    data, *coarser = (one.transpose(1, 2, 0) for one in levels)
+    return replace(file, data=data, axes="YXC", coarser=tuple(coarser))
+
+
+def _layer(path: Path, name: str, series: int | None = None) -> LayerData:
+    file = file_of(path, series=series)
+    assert file is not None
+    labels, file = _holds_labels(path, file), _with_colour_last(file)
+    shape, dtype = file.data.shape, file.data.dtype
+    # Four channels that the file names are four stains, as they are for `segment`.
+    colours = (3, 4) if file.axes is None or file.opacity else (3,)
+    rgb = not labels and len(shape) > 2 and shape[-1] in colours and (file.axes or "C").endswith("C")
     axes = file.axes or "YXC"[: 2 + rgb].rjust(len(shape), "?")
     levels = [file.data, *file.coarser]
     if not file.coarser and np.prod(shape) * dtype.itemsize <= _AT_ONCE:
@@ -51,6 +93,12 @@ def _layer(path: Path, name: str) -> LayerData:
     if "C" in axes and not rgb and not labels:
         levels = [one if isinstance(one, np.ndarray) else _sliceable(one) for one in levels]
         options |= {"channel_axis": axes.index("C"), "name": [f"{name} {n + 1}" for n in range(shape[axes.index("C")])]}
+    notes = {
+        "series": series,
+        "provenance": file.provenance,
+        "orientation": file.orientation if file.orientation != 1 else None,
+    }
+    options["metadata"] = {key: value for key, value in notes.items() if value is not None}
     options |= _geometry(file, axes if labels else axes.replace("C", ""))
     return levels if len(levels) > 1 else levels[0], options, "labels" if labels else "image"
 
@@ -65,8 +113,11 @@ def _sliceable(array: Any) -> Any:
 
 
 def _geometry(file: ImageFile, axes: str) -> dict[str, Any]:
-    steps = (file.spacing or {}) | {"T": file.interval or 1.0}
-    units = dict.fromkeys("ZYX", UNITS[file.unit][0]) if file.unit is not None and file.unit in UNITS else {}
+    """An axis whose step is unknown is drawn with that of X, and gets no unit."""
+    steps = dict(zip("ZYX", file.steps("ZYX"), strict=True)) | {"T": file.interval or 1.0}
+    units = (
+        dict.fromkeys(file.spacing or {}, UNITS[file.unit][0]) if file.unit is not None and file.unit in UNITS else {}
+    )
     units |= {"T": "second"} if file.interval else {}
     return {
         "scale": tuple(steps.get(letter, 1.0) for letter in axes),
@@ -84,5 +135,6 @@ def write_layer(path: str, data: Any, attributes: dict[str, Any]) -> list[str]:
         raise ValueError(f"cannot write {path}: the layer has {layer.ndim} axes, and the limit is 5")
     axes = layer_axes(layer) or "ITZYX"[-layer.ndim :]
     target = Path(path) if Path(path).suffix.lower() in STACK_SUFFIXES else Path(f"{path}.tif")
-    write_labels(target, layer_file(layer, axes))
+    provenance = attributes.get("metadata", {}).get("provenance") or _SAVED_FROM_NAPARI
+    write_labels(target, replace(layer_file(layer, axes), provenance=provenance, compact=True))
     return [str(target)]

@@ -1,9 +1,12 @@
 """What a napari layer says about its array. Imports neither napari nor Qt."""
 
+from contextlib import suppress
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 from napari_gnnseg.axes import SPATIAL
+from napari_gnnseg.files import orientation_of
 from napari_gnnseg.formats.image_file import UNITS, ImageFile, in_one_unit, letter_of, seconds, symbol_of
 
 
@@ -23,8 +26,20 @@ def snapshot(layer: Any, level: int = 0) -> Any:
         multiscale=False,
         scale=layer.scale * (layer.downsample_factors[level] if level else 1),
         rgb=getattr(layer, "rgb", False),
-        **{name: getattr(layer, name) for name in ("axis_labels", "ndim", "translate", "units")},
+        metadata={"orientation": layer_orientation(layer)},
+        **{name: getattr(layer, name) for name in ("name", "axis_labels", "ndim", "translate", "units")},
     )
+
+
+def layer_orientation(layer: Any) -> int:
+    """Return the EXIF orientation of the layer's picture. Our reader notes it, and napari's leaves it in the file."""
+    if (noted := getattr(layer, "metadata", {}).get("orientation", 0)) in range(1, 9):
+        return int(noted)
+    source: Any = getattr(layer, "source", None)
+    if getattr(source, "path", None) and source.reader_plugin == "napari":
+        with suppress(ValueError):  # The file may be gone, or be a URL.
+            return orientation_of(Path(source.path))
+    return 1
 
 
 def placement(layer: Any) -> tuple[tuple[float, ...], ...]:
@@ -56,5 +71,10 @@ def layer_file(layer: Any, axes: str) -> ImageFile:
         own = {letter: lengths[letter] for letter in units}
         return own if unit is None or not set(units.values()) <= set(UNITS) else in_one_unit(own, units, unit)
 
+    # Beside a calibrated plane, a depth with no unit is only napari's default or our reader's stand-in.
+    if unit is not None and units.get("Z") == "pixel" and steps["Z"] in (1, steps["X"]):
+        del units["Z"]
     interval = seconds(steps.get("T"), names.get("T"))
-    return ImageFile(layer_data(layer), axes, spatial(steps), unit, interval=interval, origin=spatial(starts))
+    return ImageFile(
+        layer_data(layer), axes, spatial(steps), unit, layer_orientation(layer), interval, origin=spatial(starts)
+    )

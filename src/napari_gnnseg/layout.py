@@ -7,6 +7,7 @@ import numpy as np
 
 from napari_gnnseg.arrays import numbers
 from napari_gnnseg.boxes import Box, boxes
+from napari_gnnseg.formats.pictures import FLIPPED_AXES, TRANSPOSED, upright
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,8 @@ class Layout:
 
     shape: tuple[int, ...]
     axes: str
+    orientation: int = 1
+    """The EXIF orientation of a flat picture. Its frame is upright, while the labels keep the stored order."""
 
     @property
     def space(self) -> str:
@@ -23,7 +26,8 @@ class Layout:
 
     @property
     def space_shape(self) -> tuple[int, ...]:
-        return tuple(map(self._size, self.space))
+        sizes = tuple(map(self._size, self.space))
+        return sizes[::-1] if self.orientation in TRANSPOSED else sizes
 
     @property
     def length(self) -> int:
@@ -39,13 +43,20 @@ class Layout:
         """Views of each image or volume of ``array``, clip by clip. Any axes after those of the layout come along."""
         order = [self.axes.index(letter) for letter in "ITZYX" if letter in self.axes]
         moved = np.moveaxis(array, order, range(len(order)))
-        return [moved[index] for index in np.ndindex(moved.shape[: len(order) - len(self.space)])]
+        return [
+            upright(moved[index], self.orientation) for index in np.ndindex(moved.shape[: len(order) - len(self.space)])
+        ]
 
     def points(self, index: int, places: np.ndarray) -> np.ndarray:
         """``places`` (..., ndim) in the image or volume ``index``, as coordinates of the labels."""
+        places = self._flipped(places)[..., :: -1 if self.orientation in TRANSPOSED else 1]
         along = dict(zip("ITZ", (*divmod(index, self.length), 0), strict=True))
         along |= dict(zip(self.space, np.moveaxis(places, -1, 0), strict=True))
         return np.stack([along[letter] + 0 * places[..., 0] for letter in self.axes], axis=-1)
+
+    def upright_places(self, places: np.ndarray) -> np.ndarray:
+        """Return ``places`` (..., ndim) along the stored spatial axes as coordinates of the frame."""
+        return self._flipped(places[..., :: -1 if self.orientation in TRANSPOSED else 1])
 
     def boxes(self) -> list[Box]:
         """The parts in which a frame is read or written, if it may be too large to hold."""
@@ -54,7 +65,7 @@ class Layout:
     def place(self, index: int, frame: np.ndarray, box: Box | None = None) -> tuple[tuple[Any, ...], np.ndarray]:
         """Where the image or volume ``index``, or a ``box`` of it, lies in the labels; and ``frame`` in their order."""
         order = [self.space.index(letter) for letter in self.axes if letter in self.space]
-        return self._at(self.axes, index, box), frame.transpose(order)
+        return self._at(self.axes, index, box), upright(frame, self.orientation, undo=True).transpose(order)
 
     def read(self, array: Any, index: int, box: Box | None = None, axes: str | None = None) -> np.ndarray:
         """The reverse of `place`, for an array that may be lazy. If its ``axes`` have a C, that comes last."""
@@ -63,12 +74,28 @@ class Layout:
         if hasattr(part, "__dask_graph__"):  # This may be within a task already.
             part = part.compute(scheduler="synchronous")
         left = [letter for letter in axes if letter in self.space + "C"]
-        return numbers(part).transpose([left.index(letter) for letter in self.space + "C" if letter in left])
+        order = [left.index(letter) for letter in self.space + "C" if letter in left]
+        return upright(numbers(part).transpose(order), self.orientation)
 
     def _at(self, axes: str, index: int, box: Box | None) -> tuple[Any, ...]:
         places: dict[str, Any] = dict(zip("ITZ", (*divmod(index, self.length), 0), strict=True))
-        places |= dict(zip(self.space, box or [slice(None)] * len(self.space), strict=True))
+        places |= dict(zip(self.space, self._stored(box) if box else [slice(None)] * len(self.space), strict=True))
         return tuple(places.get(letter, slice(None)) for letter in axes)
+
+    def _stored(self, box: Box) -> Box:
+        """Return where a ``box`` of the upright frame is stored."""
+        spans = list(box)
+        for axis in FLIPPED_AXES.get(self.orientation, ()):
+            size = self.space_shape[axis]
+            taken = range(size)[spans[axis]]
+            spans[axis] = slice(size - 1 - taken[-1], size - taken[0], taken.step) if taken else slice(0, 0)
+        return tuple(spans[::-1] if self.orientation in TRANSPOSED else spans)
+
+    def _flipped(self, places: np.ndarray) -> np.ndarray:
+        places = places.copy()
+        for axis in FLIPPED_AXES.get(self.orientation, ()):
+            places[..., axis] = self.space_shape[axis] - 1 - places[..., axis]
+        return places
 
     def _size(self, letter: str) -> int:
         return self.shape[self.axes.index(letter)] if letter in self.axes else 1

@@ -120,6 +120,17 @@ def restored(array: Any, shape: tuple[int, ...]) -> Any:
     return (array if isinstance(array, np.ndarray) else dask.array.from_array(array)).reshape(shape)
 
 
+def as_dtype(array: Any, dtype: DTypeLike, name: Path) -> Any:
+    """Return ``array`` in ``dtype``. The parts of a lazy one are cast as they are read."""
+    if array.dtype == dtype or isinstance(array, np.ndarray):
+        return array if array.dtype == dtype else array.astype(dtype)
+    return Stored(name, array.shape, dtype, partial(_read_as, array, dtype))
+
+
+def _read_as(array: Any, dtype: DTypeLike, index: Any) -> np.ndarray:
+    return np.asarray(array[index], dtype)
+
+
 def first_along(array: Any, axis: int, name: Path) -> Stored:
     return Stored(name, (*array.shape[:axis], *array.shape[axis + 1 :]), array.dtype, partial(_read_first, array, axis))
 

@@ -39,7 +39,12 @@ contributions:
   readers:
     - command: napari-gnnseg.read
       accepts_directories: true
-      filename_patterns: ["*.tif", "*.tiff", "*.zarr", "*.h5", "*.hdf5", "*.hdf", "*.mp4", "*.mov", "*.avi", "*.mkv"]
+      filename_patterns: [
+        "*.tif", "*.tiff", "*.btf", "*.tf2", "*.tf8", "*.ptif", "*.ptiff",
+        "*.lsm", "*.stk", "*.svs", "*.scn", "*.ndpi", "*.bif", "*.qptiff",
+        "*.png", "*.jpg", "*.jpeg", "*.bmp", "*.webp",
+        "*.zarr", "*.h5", "*.hdf5", "*.hdf", "*.mp4", "*.mov", "*.avi", "*.mkv",
+      ]
   writers:
     - command: napari-gnnseg.write
       display_name: calibrated labels

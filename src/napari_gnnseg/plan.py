@@ -13,7 +13,7 @@ import numpy as np
 from napari_gnnseg.devices import resolve_device
 from napari_gnnseg.given import Given
 from napari_gnnseg.graph import SegmentationGraph
-from napari_gnnseg.inputs import Holed, Source
+from napari_gnnseg.inputs import Holed, Source, warn_of_unknown_depth
 from napari_gnnseg.models.model import Model, ready_model
 from napari_gnnseg.options import METHODS, MICROSCOPY_MODEL, PHOTO_MODEL, check_positive
 from napari_gnnseg.pipeline.batches import Encoded, encode_in_batches
@@ -122,6 +122,10 @@ def make_plan(
         raise ValueError(f'method is {method!r}, which has no use for superpixels. Pass "regions".')
     if network is not None and network.config.head == "motion" and (given.has_any or by_pixels):
         raise ValueError("model finds moving objects by its own regions. Pass no method, map or superpixels with it.")
+    # The networks know upright scenes. A caller's maps already follow the stored order.
+    if not given.has_any and (network is None or network.config.head != "motion"):
+        source = source.upright()
+    warn_of_unknown_depth(source.notes, source.layout)
     if model is None and not given.has_map:
         model = PHOTO_MODEL if source.is_photograph() else MICROSCOPY_MODEL
         network = ready_model(model, place)

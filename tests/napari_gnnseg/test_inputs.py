@@ -193,3 +193,9 @@ GREY = np.zeros((8, 8))
 def test_refusals(image, options, error, message):
     with pytest.raises(error, match=message):
         gs.segment(image, **options)
+
+
+@pytest.mark.parametrize(("shape", "spacing"), [((64, 64), (1, 1000)), ((5, 64, 64), (2, 325, 0.325))])
+def test_absurdly_oblong_pixels_are_refused(shape, spacing):
+    with pytest.raises(ValueError, match="1000 times as long"):
+        gs.segment(np.zeros(shape), axes="ZYX"[-len(shape) :], spacing=spacing)

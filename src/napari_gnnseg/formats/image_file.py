@@ -1,6 +1,8 @@
 """What every format reads into, and writes from."""
 
+import html
 import json
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -16,7 +18,12 @@ UNITS = {
 }
 """By symbol: the name, and the length in metres."""
 _SYMBOLS = {name: symbol for symbol, (name, _) in UNITS.items()}
-_SYMBOLS |= dict.fromkeys(("micron", "microns", "um", "μm", "\\u00B5m"), "µm")
+_SYMBOLS |= {symbol.lower(): symbol for symbol in UNITS}
+# The third has a Greek mu. The last two are UTF-8 that was read as Latin-1.
+_SYMBOLS |= dict.fromkeys(("micron", "um", "μm", "µ", "μ", "mum", "âµm", "î¼m"), "µm")
+_SYMBOLS |= {"in": "inch", "inche": "inch", "inch": "inch", "pixel": "pixel", "px": "pixel"}
+NO_UNITS = ("pixel", "", "reference frame")
+"""What files and layers put in the place of a unit if they have none."""
 _SECONDS = {
     **dict.fromkeys(("µs", "us", "microsecond"), 1e-6),
     **dict.fromkeys(("ms", "msec", "millisecond"), 1e-3),
@@ -48,13 +55,17 @@ class ImageFile:
     coarser: tuple[Any, ...] = ()
     """The other levels of a pyramid."""
     opacity: bool = False
-    """Whether a fourth channel is opacity although the axes have names."""
+    """Whether the channels are RGB or RGBA, so that a fourth is opacity, although the axes have names."""
     provenance: dict[str, Any] | None = None
     """In labels that we wrote: the input, model and options that made them, as JSON values."""
+    compact: bool = False
+    """Whether a TIFF may hold these ids in 16 bits if they fit, and not in their own dtype."""
 
     def steps(self, axes: str) -> list[float]:
-        """The spacing along each spatial axis of ``axes``."""
-        return [(self.spacing or {}).get(letter, 1.0) for letter in axes if letter in "ZYX"]
+        """Return the spacing along each spatial axis of ``axes``. A size that is unknown is taken as that along X."""
+        known = self.spacing or {}
+        width = known.get("X", known.get("Y", known.get("Z", 1.0)))
+        return [known.get(letter, width) for letter in axes if letter in "ZYX"]
 
 
 def provenance_text(provenance: dict[str, Any]) -> str:
@@ -72,10 +83,20 @@ def provenance_in(text: object) -> dict[str, Any] | None:
 
 
 def symbol_of(unit: str) -> str:
-    return _SYMBOLS.get(unit, unit)
+    """Return the usual symbol of a unit of length however it is spelled, or else the unit as it is."""
+    plain = _unescaped(unit)
+    name = plain.lower().replace("metre", "meter")
+    return _SYMBOLS.get(name, _SYMBOLS.get(name.removesuffix("s"), plain) if len(name) > 3 else plain)
+
+
+def _unescaped(text: str) -> str:
+    """Decode the escapes of Java, in which ImageJ writes, and those of XML."""
+    decoded = re.sub(r"\\+(?:u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2}))", lambda code: chr(int(code[1] or code[2], 16)), text)
+    return html.unescape(decoded).strip()
 
 
 def seconds(step: float | None, unit: str | None) -> float | None:
+    unit = _unescaped(str(unit)).replace("μ", "µ")
     return step * _SECONDS[unit] if step and unit in _SECONDS else None
 
 

@@ -7,15 +7,21 @@ import imagecodecs
 import numpy as np
 from PIL import ExifTags, Image, PngImagePlugin, UnidentifiedImageError
 
+from napari_gnnseg.formats.colours import GREY_AND_OPACITY, from_palette
 from napari_gnnseg.formats.image_file import ImageFile, provenance_in, provenance_text
 
 _FORMATS = ("PNG", "JPEG", "BMP", "WEBP")
 _PROVENANCE_KEY = "gnnseg"
-GREY_AND_OPACITY = [0, 0, 0, 1]
+TRANSPOSED = (5, 6, 7, 8)
+"""The EXIF orientations that swap rows and columns."""
+FLIPPED_AXES: dict[int, tuple[int, ...]] = {2: (1,), 3: (0, 1), 4: (0,), 6: (1,), 7: (0, 1), 8: (0,)}
+"""By EXIF orientation: the axes that are reversed after any swap."""
 
 
 def picture_array(picture: Image.Image) -> np.ndarray:
     """A Pillow image as grey, RGB or RGBA."""
+    if picture.mode == "P" and not picture.has_transparency_data:
+        return from_palette(np.asarray(picture), np.array(picture.getpalette(), np.uint8).reshape(-1, 3))
     direct = picture.mode in ("1", "L", "F", "RGB", "RGBA") or picture.mode.startswith("I")
     return np.asarray(picture if direct else picture.convert("RGBA"))
 
@@ -34,7 +40,7 @@ def read_picture(path: Path, ids: bool) -> ImageFile:
         picture.load()
         if ids:
             data = np.asarray(picture)
-        elif picture.format == "PNG":  # Pillow would keep only 8 bits of 16-bit colour.
+        elif picture.format == "PNG" and picture.mode != "P":  # Pillow would keep only 8 bits of 16-bit colour.
             data = imagecodecs.png_decode(path.read_bytes())
         else:
             data = picture_array(picture)
@@ -42,6 +48,12 @@ def read_picture(path: Path, ids: bool) -> ImageFile:
             data = data[..., GREY_AND_OPACITY]
         orientation = picture.getexif().get(ExifTags.Base.Orientation, 1)
         return ImageFile(data, orientation=orientation, provenance=provenance_in(picture.info.get(_PROVENANCE_KEY)))
+
+
+def picture_orientation(path: Path) -> int:
+    """Return the picture's EXIF orientation."""
+    with Image.open(path, formats=_FORMATS) as picture:
+        return picture.getexif().get(ExifTags.Base.Orientation, 1)
 
 
 def write_picture(
@@ -58,6 +70,6 @@ def write_picture(
 
 def upright(picture: np.ndarray, orientation: int, *, undo: bool = False) -> np.ndarray:
     """A view of ``picture`` (Y, X, ...) as its EXIF ``orientation`` says to show it, or the reverse of that."""
-    flipped = {2: (1,), 3: (0, 1), 4: (0,), 6: (1,), 7: (0, 1), 8: (0,)}.get(orientation, ())
-    order = (1, 0) if orientation in (5, 6, 7, 8) else (0, 0)
+    flipped = FLIPPED_AXES.get(orientation, ())
+    order = (1, 0) if orientation in TRANSPOSED else (0, 0)
     return np.flip(picture, flipped).swapaxes(*order) if undo else np.flip(picture.swapaxes(*order), flipped)

@@ -1,7 +1,6 @@
-"""ImageJ, OME and plain TIFF, through tifffile."""
+"""Reading ImageJ, OME, vendors' and plain TIFF, through tifffile."""
 
 import logging
-import math
 import re
 import threading
 from collections.abc import Iterator
@@ -11,30 +10,30 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tifffile
 from PIL import Image
+from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, RESUNIT, TiffFile, TiffPage, TiffPageSeries, imread
 
-from napari_gnnseg.formats.image_file import (
-    UNITS,
-    ImageFile,
-    in_one_unit,
-    provenance_in,
-    provenance_text,
-    seconds,
-    symbol_of,
-)
-from napari_gnnseg.formats.pictures import GREY_AND_OPACITY, picture_array
-from napari_gnnseg.lazy import Stored
+from napari_gnnseg.formats.colours import GREY_AND_OPACITY, from_cmyk, from_lab, from_palette, from_ycbcr
+from napari_gnnseg.formats.image_file import ImageFile, provenance_in
+from napari_gnnseg.formats.tiff_calibration import calibration_of
+from napari_gnnseg.formats.tiff_series import Parts, choose, images_in
+from napari_gnnseg.lazy import Frames, Stored
 
-_OME_TYPES = ("int8", "int16", "int32", "uint8", "uint16", "uint32", "float32", "float64")
-_MICROMETRES = {tifffile.RESUNIT.CENTIMETER: 1e4, tifffile.RESUNIT.MILLIMETER: 1e3, tifffile.RESUNIT.MICROMETER: 1}
+PROVENANCE_TAG = 65123
+"""One of the numbers that TIFF leaves free for private use."""
 _SMALL = 1 << 25
 """A file of so many values is read at once."""
-_PROVENANCE_TAG = 65123
-_TILE, _PLANES = 1024, 16
 # Tag 270 holds the axes and the calibration.
 _DAMAGE = re.compile("invalid page offset|Tag 270 .*invalid value offset|corrupted file|OME series failed to read")
-Calibration = tuple[dict[str, float] | None, str | None]
+_JPEG = (
+    COMPRESSION.JPEG,
+    COMPRESSION.OJPEG,
+    COMPRESSION.ALT_JPEG,
+    COMPRESSION.JPEG_LOSSY,
+    COMPRESSION.APERIO_JP2000_YCBC,
+)
+"""Their decoders give RGB."""
+_ALPHA = (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
 
 
 @contextmanager
@@ -56,142 +55,167 @@ def _refusing_damage() -> Iterator[None]:
 
 
 def read_tiff(path: Path, ids: bool, number: int | None = None) -> ImageFile:
-    with _refusing_damage(), tifffile.TiffFile(path) as tiff:
-        images = [series for series in tiff.series if not series.keyframe.is_reduced]  # Not thumbnails.
-        if not images:
-            raise ValueError("it holds no image, so it may be truncated")
-        if number is not None:
-            images = [images[number]]
-        if len(images) > 1:
-            raise ValueError(f"it holds {len(images)} separate images; save the one that you want by itself")
-        (series,) = images
-        page, axes, kinds = series.keyframe, series.axes.replace("S", "C"), tifffile.PHOTOMETRIC
-        data: Any = series.asarray() if series.size <= _SMALL else _stored(path, tiff.series.index(series), series)
-        plain = series.axes in ("YX", "YXS") and page.photometric != kinds.MINISBLACK
-        if page.photometric == kinds.PALETTE and plain and not (tiff.is_imagej or ids):
-            data = page.colormap.T[data[...]]
-        elif data.shape[2:] == (2,) and series.axes == "YXS" and any(page.extrasamples):
-            data, plain = data[...][..., GREY_AND_OPACITY], True
-        elif page.photometric == kinds.SEPARATED and data.shape[2:] == (4,):
-            data = picture_array(Image.fromarray(data[...], "CMYK"))
+    """Read the file's image, or the one with this ``number``. With ``ids``, a palette's indices are kept."""
+    with _refusing_damage(), TiffFile(path) as tiff:
+        parts = choose(images_in(tiff), number)
+        series, page = parts[0], parts[0].keyframe
+        stored, axes = _pixels(path, parts)
+        # In a microscope's file a palette only says how to show the values.
+        keeps_indices = ids or series.kind in ("imagej", "ome", "lsm", "stk")
+        data, axes, is_colour = _in_colour(stored, axes, page, keeps_indices)
+        is_picture = axes in ("YX", "YXS") and (is_colour or page.photometric != PHOTOMETRIC.MINISBLACK)
+        letters = axes.replace("S", "C")
         # tifffile calls a plain stack of pages I or Q, which says nothing of what they are.
-        named = not plain and set(axes) <= set("XYZTC") and len(set(axes)) == len(axes)
-        spacing, unit, interval = _calibration(tiff, page)
+        is_named = not is_picture and set(letters) <= set("XYZTC") and len(set(letters)) == len(letters)
+        levels = range(1, len(series.levels)) if data is stored and isinstance(data, Stored) else ()
+        calibration = calibration_of(tiff, series)
         return ImageFile(
             data,
-            axes if named else None,
-            spacing,
-            unit,
-            page.tags.valueof("Orientation", 1),
-            interval,
-            provenance=provenance_in(page.tags.valueof(_PROVENANCE_TAG)),
+            letters if is_named else None,
+            calibration.spacing,
+            calibration.unit,
+            orientation=int(page.tags.valueof("Orientation", 1)),
+            interval=calibration.interval,
+            coarser=tuple(_stored(path, series, level) for level in levels),
+            opacity=is_colour,
+            provenance=provenance_in(page.tags.valueof(PROVENANCE_TAG)),
         )
 
 
-def _stored(path: Path, number: int, series: Any) -> Stored:
-    if series.dataoffset is None:
-        read = partial(_read_chunks, path.resolve(), number)
+def series_names(path: Path) -> list[str]:
+    """Return the name of each image in the file, or its number if it has none."""
+    with _refusing_damage(), TiffFile(path) as tiff:
+        return [parts[0].name or f"series {number}" for number, parts in enumerate(images_in(tiff))]
+
+
+def tiff_orientation(path: Path) -> int:
+    """Return the EXIF orientation of the first page, without reading its pixels."""
+    with TiffFile(path) as tiff:
+        return int(tiff.pages.first.tags.valueof("Orientation", 1))
+
+
+def holds_unmarked_labels(path: Path) -> bool:
+    """Whether it has the marks of the calibrated labels that we wrote before files had a provenance.
+
+    They are compressed, and give their pixel size both in OME's terms and in resolution tags that have no unit.
+    """
+    with TiffFile(path) as tiff:
+        page = tiff.pages.first
+        size = re.search(r'PhysicalSizeX"?[=:] ?"?([\d.e+-]+)', page.description)
+        by_tifffile = page.software == "tifffile.py" and page.compression == COMPRESSION.ADOBE_DEFLATE
+        if size is None or not by_tifffile or page.resolutionunit != RESUNIT.NONE or page.resolution == (1, 1):
+            return False
+        return bool(np.isclose(float(size[1]) * page.resolution[0], 1))
+
+
+def _pixels(path: Path, parts: Parts) -> tuple[Any, str]:
+    """Return the stored values, which are lazy if they are many, and tifffile's letters for their axes."""
+    series = parts[0]
+    if _has_subsampled_chroma(series.keyframe):
+        return _decoded_by_pillow(path, parts)
+    if len(parts) == 1:
+        return series.asarray() if series.size <= _SMALL else _stored(path, series, 0), series.axes
+    shape = (len(parts), *series.get_shape(squeeze=True))
+    axes = "Q" + series.get_axes(squeeze=True)
+    if len(parts) * series.size <= _SMALL:
+        return np.stack([part.asarray() for part in parts]).reshape(shape), axes
+    return Frames(shape, series.dtype, partial(_read_appended, path.resolve(), shape[1:])), axes
+
+
+def _has_subsampled_chroma(page: TiffPage) -> bool:
+    is_ycbcr = page.photometric == PHOTOMETRIC.YCBCR and page.compression not in _JPEG
+    return is_ycbcr and page.subsampling not in (None, (1, 1))
+
+
+def _decoded_by_pillow(path: Path, parts: Parts) -> tuple[np.ndarray, str]:
+    """tifffile cannot decode subsampled chroma outside JPEG. The result is RGB."""
+    frames = []
+    with Image.open(path) as picture:
+        for page in (page for part in parts for page in part.pages if page is not None):
+            picture.seek(page.index)
+            frames.append(np.asarray(picture.convert("RGB")))
+    return (frames[0], "YXS") if len(frames) == 1 else (np.stack(frames), "QYXS")
+
+
+def _in_colour(data: Any, axes: str, page: TiffPage, keeps_indices: bool) -> tuple[Any, str, bool]:
+    """Return the values as channels, grey or RGB(A); their axes; and whether they are RGB(A)."""
+    kind, count = page.photometric, page.samplesperpixel
+    if kind == PHOTOMETRIC.PALETTE and axes == "YX" and not keeps_indices and page.colormap is not None:
+        # Some writers store 8-bit colours where TIFF asks for 16.
+        palette = page.colormap.T >> (8 if page.colormap.max() > 255 else 0)
+        data = from_palette(np.asarray(data), palette.astype(np.uint8))
+        return (data, "YX", False) if data.ndim == 2 else (data, "YXS", True)
+    if "S" not in axes:
+        return data, axes, False
+    if kind == PHOTOMETRIC.RGB or (kind == PHOTOMETRIC.YCBCR and page.compression in _JPEG):
+        return data, axes, count == 3 or (count == 4 and _fourth_is_opacity(data, axes, page))
+    if _has_subsampled_chroma(page):
+        return data, axes, True
+
+    def samples() -> np.ndarray:
+        return np.moveaxis(np.asarray(data), axes.index("S"), -1)
+
+    if count == 2 and axes in ("YXS", "SYX") and any(extra in _ALPHA for extra in page.extrasamples):
+        colours = samples()[..., GREY_AND_OPACITY]
+    elif kind == PHOTOMETRIC.SEPARATED and count == 4:
+        colours = from_cmyk(samples())
+    elif kind == PHOTOMETRIC.YCBCR and count == 3:
+        top = np.iinfo(data.dtype).max
+        luma = _fractions(page, "YCbCrCoefficients", [0.299, 0.587, 0.114])
+        reference = _fractions(page, "ReferenceBlackWhite", [0, top, *[(top + 1) / 2, top] * 2])
+        colours = from_ycbcr(samples(), luma, reference)
+    elif kind in (PHOTOMETRIC.CIELAB, PHOTOMETRIC.ICCLAB) and count in (3, 4):
+        lab = samples()
+        rgb = from_lab(lab[..., :3], signed=kind == PHOTOMETRIC.CIELAB)
+        colours = np.concatenate([rgb, lab[..., 3:].astype(rgb.dtype)], axis=-1)
     else:
-        dtype = series.dtype.newbyteorder(series.parent.byteorder)
-        read = partial(_read_mapped, path.resolve(), dtype, series.dataoffset, series.shape)
-    return Stored(path, series.shape, series.dtype, read)
+        return data, axes, False
+    return colours, axes.replace("S", "") + "S", True
+
+
+def _fourth_is_opacity(data: Any, axes: str, page: TiffPage) -> bool:
+    """tifffile marks any array of four planes as RGBA, so the fourth must also look like opacity and not a stain."""
+    if not any(extra in _ALPHA for extra in page.extrasamples):
+        return False
+    if axes.endswith("S"):
+        return True
+    index = tuple(3 if letter == "S" else slice(None, None, 4) if letter in "YX" else 0 for letter in axes)
+    fourth = np.asarray(data[index])
+    opaque = np.mean(fourth == (np.iinfo(fourth.dtype).max if fourth.dtype.kind in "iu" else 1))
+    return bool(opaque > 0.05 and opaque + np.mean(fourth == 0) > 0.5)
+
+
+def _fractions(page: TiffPage, tag: str, default: list[float]) -> np.ndarray:
+    pairs = page.tags.valueof(tag)
+    return np.array(default) if pairs is None else np.divide(pairs[::2], pairs[1::2])
+
+
+def _stored(path: Path, series: TiffPageSeries, level: int) -> Stored:
+    tiff, own = series.parent, series.levels[level]
+    assert tiff is not None
+    if own.dataoffset is None:
+        read = partial(_read_chunks, path.resolve(), tiff.series.index(series), level)
+    else:
+        read = partial(_read_mapped, path.resolve(), own.dtype.newbyteorder(tiff.byteorder), own.dataoffset, own.shape)
+    return Stored(path, own.shape, own.dtype, read)
+
+
+def _read_appended(path: Path, shape: tuple[int, ...], start: int) -> Iterator[np.ndarray]:
+    with TiffFile(path) as tiff:
+        for part in images_in(tiff)[0][start:]:
+            yield part.asarray().reshape(shape)
 
 
 def _read_mapped(path: Path, dtype: np.dtype, offset: int, shape: tuple[int, ...], index: Any) -> np.ndarray:
     return np.array(np.memmap(path, dtype, "r", offset, shape)[index], dtype.newbyteorder("="))
 
 
-def _read_chunks(path: Path, number: int, index: Any) -> np.ndarray:
-    return _chunked(path, number, path.stat().st_mtime_ns)[index]
+def _read_chunks(path: Path, number: int, level: int, index: Any) -> np.ndarray:
+    return _chunked(path, number, level, path.stat().st_mtime_ns)[index]
 
 
-@lru_cache(4)
-def _chunked(path: Path, number: int, version: int) -> Any:
+@lru_cache(16)
+def _chunked(path: Path, number: int, level: int, version: int) -> Any:
     import zarr
 
-    return zarr.open(tifffile.imread(path, series=number, level=0, aszarr=True), mode="r")
-
-
-def _calibration(tiff: tifffile.TiffFile, page: tifffile.TiffPage) -> tuple[*Calibration, float | None]:
-    if tiff.is_ome:
-        image = tifffile.xml2dict(tiff.ome_metadata)["OME"]["Image"]
-        notes = (image[0] if isinstance(image, list) else image)["Pixels"]
-    else:
-        notes = (tiff.shaped_metadata or [{}])[0]
-    if tiff.is_ome or "PhysicalSizeX" in notes:
-        return *_ome_calibration(notes), seconds(notes.get("TimeIncrement"), notes.get("TimeIncrementUnit", "s"))
-    notes = tiff.imagej_metadata or {}
-    return *_tag_calibration(page, notes), seconds(notes.get("finterval"), notes.get("tunit", "s"))
-
-
-def _tag_calibration(page: tifffile.TiffPage, imagej: dict[str, Any]) -> Calibration:
-    if min(page.resolution) <= 0:
-        return None, None
-    sizes = {"X": 1 / page.resolution[0], "Y": 1 / page.resolution[1]}
-    if "unit" in imagej:
-        units = {axis: symbol_of(imagej[key]) for axis, key in (("Y", "yunit"), ("Z", "zunit")) if key in imagej}
-        unit = symbol_of(imagej["unit"])
-        return in_one_unit({**sizes, "Z": abs(imagej.get("spacing", 1.0)) or 1.0}, units, unit), unit
-    # Dots per inch describe a print, not the specimen.
-    if factor := _MICROMETRES.get(page.resolutionunit):
-        return {axis: size * factor for axis, size in sizes.items()}, "µm"
-    return (sizes, None) if page.resolutionunit == tifffile.RESUNIT.NONE else (None, None)
-
-
-def _ome_calibration(pixels: dict[str, Any]) -> Calibration:
-    sizes = {axis: size for axis in "ZYX" if (size := float(pixels.get(f"PhysicalSize{axis}", 0))) > 0}
-    if not (in_plane := [axis for axis in "XY" if axis in sizes]):
-        return None, None
-    units = {axis: pixels.get(f"PhysicalSize{axis}Unit", "µm") for axis in sizes}
-    sizes = in_one_unit(sizes, units, unit := units[in_plane[0]])
-    # With one side given, the pixels are square.
-    return dict.fromkeys("XY", sizes[in_plane[0]]) | sizes, unit
-
-
-def write_tiff(path: Path, image: ImageFile) -> None:
-    """OME-TIFF, if the image has a unit and its axes allow it."""
-    data, axes, spacing = image.data, image.axes or "YX", image.spacing or {}
-    metadata: dict[str, object] = {"axes": axes}
-    measured = image.unit in UNITS or (image.interval is not None and set(spacing.values()) <= {1})
-    ome = measured and axes.endswith("YX") and "I" not in axes and data.dtype.name in _OME_TYPES
-    for axis, size in spacing.items() if image.unit or not ome else ():
-        metadata |= {f"PhysicalSize{axis}": float(size), f"PhysicalSize{axis}Unit": image.unit}
-    if image.interval is not None and "T" in axes:
-        metadata |= {"TimeIncrement": image.interval, "TimeIncrementUnit": "s"}
-    resolution = [1 / spacing.get(axis, 1) for axis in "XY"]
-    data = np.asarray(data) if data.shape[-1] == 1 else data  # tifffile takes such an axis for the samples.
-    lazy = not isinstance(data, np.ndarray)
-    tiled = lazy and math.prod(data.shape[-2:]) > _SMALL
-    tifffile.imwrite(
-        path,
-        _tiles(data) if tiled else _pages(data) if lazy else data,
-        shape=data.shape,
-        dtype=data.dtype,
-        tile=(_TILE, _TILE) if tiled else None,
-        bigtiff=math.prod(data.shape) * data.dtype.itemsize >= 1 << 32,
-        photometric="minisblack",
-        compression="zlib",
-        ome=ome,
-        metadata=metadata,
-        # The tag holds fractions of 32-bit integers.
-        resolution=resolution if all(1e-9 < value < 1e9 for value in resolution) else None,
-        resolutionunit="none",
-        extratags=[]
-        if image.provenance is None
-        else [(_PROVENANCE_TAG, "s", 0, provenance_text(image.provenance), True)],
-    )
-
-
-def _pages(data: Any) -> Iterator[np.ndarray]:
-    if len(data.shape) == 2:
-        yield np.asarray(data)
-        return
-    count = min(max(2 * _SMALL // math.prod(data.shape[-2:]), 1), _PLANES)
-    for outer in np.ndindex(data.shape[:-3]):
-        for start in range(0, data.shape[-3], count):
-            yield from np.asarray(data[*outer, start : start + count])
-
-
-def _tiles(data: Any) -> Iterator[np.ndarray]:
-    for *page, row, column in np.ndindex(*data.shape[:-2], *(math.ceil(side / _TILE) for side in data.shape[-2:])):
-        yield np.asarray(data[*page, *(slice(at * _TILE, (at + 1) * _TILE) for at in (row, column))])
+    return zarr.open(imread(path, series=number, level=level, aszarr=True), mode="r")

@@ -10,8 +10,8 @@ from napari_gnnseg.arrays import array_like, check_ids
 from napari_gnnseg.axes import axes_of_image, check_mask_axes, with_channels
 from napari_gnnseg.boxes import Box
 from napari_gnnseg.files import file_of
-from napari_gnnseg.inputs import space_spacing
-from napari_gnnseg.layers import is_layer, layer_axes, layer_spacing
+from napari_gnnseg.inputs import space_spacing, warn_of_unknown_depth
+from napari_gnnseg.layers import is_layer, layer_axes, layer_file
 from napari_gnnseg.layout import Layout
 from napari_gnnseg.tracking.divisions import Sightings
 from napari_gnnseg.tracking.objects import Runs, Sums, moments, objects_of
@@ -21,7 +21,12 @@ if TYPE_CHECKING:
 
 
 def measure(
-    labels: Any, *, image: Any = None, axes: str | None = None, spacing: Sequence[float] | None = None
+    labels: Any,
+    *,
+    image: Any = None,
+    axes: str | None = None,
+    spacing: Sequence[float] | None = None,
+    series: int | None = None,
 ) -> "pd.DataFrame":
     """A table with one row for each object in each frame.
 
@@ -34,7 +39,10 @@ def measure(
     axes : str, optional
         As for `segment`. It may be left out for a flat image, or a layer whose axes have names.
     spacing : sequence of float, optional
-        A pixel's size along each spatial axis. Lengths, areas and volumes come out in its unit.
+        A pixel's size along each spatial axis. Lengths, areas and volumes come out in its unit. The default is
+        that of the labels' file or layer.
+    series : int, optional
+        Which image to take from a TIFF that holds several: from ``image``, or without one from ``labels``.
 
     Returns
     -------
@@ -52,9 +60,11 @@ def measure(
     """
     import pandas as pd
 
+    if image is None:
+        labels = file_of(labels, ids=True, series=series) or labels
     ids, axes, steps = _read(labels, axes, spacing, movie=False)
     layout = Layout(tuple(ids.shape), axes.replace("C", ""))
-    file = file_of(image)
+    file = None if image is None else file_of(image, series=series)
     values, axes = (
         None if image is None else array_like(file or image),
         with_channels(axes, file.axes if file else None),
@@ -148,6 +158,8 @@ def _read(
         )
     axes = check_mask_axes(tuple(ids.shape), axes, "labels")
     layout = Layout(tuple(ids.shape), axes.replace("C", ""))
-    if spacing is None:
-        spacing = layer_spacing(layer, layout.axes) if layer is not None else file.steps(layout.axes) if file else None
+    notes = file if layer is None else layer_file(layer, layout.axes)
+    if spacing is None and notes is not None:
+        warn_of_unknown_depth(notes, layout)
+        spacing = notes.steps(layout.axes)
     return ids, axes, space_spacing(spacing, layout)

@@ -69,7 +69,9 @@ class Request:
         path, axes = self.layers[0].source.path, self.axes
         if self.level or any(layer.source.path != path for layer in self.layers):
             raise ValueError("the command takes one file for each image, at its finest level. Use Copy Python.")
-        if path is not None and (file := file_of(Path(path))) is not None and "C" in (file.axes or ""):
+        series = self.layers[0].metadata.get("series")
+        file = None if path is None else file_of(Path(path), series=series)
+        if file is not None and "C" in (file.axes or ""):
             if math.prod(file.data.shape) != sum(math.prod(one.data.shape) for one in self._snapshots):
                 raise ValueError("the command takes all channels of a file. Select them under With, or Copy Python.")
             if "C" not in axes:  # They were opened as one layer each.
@@ -77,7 +79,10 @@ class Request:
         shown = {name: self.options[name] for name in ("model", "method", "diameter", "device")}
         # Without a scale of napari's, each file's own calibration is better. A diameter must keep its unit.
         calibrated = set(self.options["spacing"]) != {1} or self.options["diameter"] is not None
-        shown |= {"axes": None if axes in ("YX", "YXC") else axes, "detail": detail}
+        shown |= {"axes": None if axes in ("YX", "YXC") else axes, "series": series, "detail": detail}
+        if file is not None and file.spacing and "Z" not in file.spacing and "Z" in axes:
+            # Passing the stand-in for an unknown Z step would make it look measured.
+            calibrated = self.options["spacing"] != file.steps(axes)
         return folder_command(path and Path(path), shown | {"spacing": self.options["spacing"] if calibrated else None})
 
     def placed(self, labels: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:

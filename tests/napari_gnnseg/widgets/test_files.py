@@ -2,10 +2,13 @@
 
 import numpy as np
 import pytest
+import tifffile
 from numpy.testing import assert_array_equal
+from PIL import Image
 
+import napari_gnnseg as gs
 from napari_gnnseg import layer_files
-from napari_gnnseg.files import write_labels
+from napari_gnnseg.files import read_image, write_labels
 from napari_gnnseg.formats import ome_zarr
 from napari_gnnseg.formats.image_file import ImageFile
 from napari_gnnseg.lazy import Stored
@@ -42,3 +45,63 @@ def test_napari_opens_movies_channels_and_pyramids(viewer, tmp_path, monkeypatch
     (labels,) = viewer.open(tmp_path / "a.zarr", plugin="napari-gnnseg")
     assert labels.multiscale
     assert isinstance(labels.data[0], Stored)
+
+
+@pytest.mark.parametrize("name", ["a.tif", "a.png", "a.h5", "a.zarr"])
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+def test_our_narrow_labels_open_as_labels(tmp_path, name, dtype):
+    write_labels(tmp_path / name, ImageFile(IDS[0, 0].astype(dtype), "YX", provenance={"holds": "labels"}))
+    ((_, options, kind),) = layer_files.read_layers(str(tmp_path / name))
+    assert (kind, options["metadata"]) == ("labels", {"provenance": {"holds": "labels"}})
+
+
+def test_calibrated_labels_with_no_provenance_are_told_from_an_image(tmp_path):
+    options = {"ome": True, "compression": "zlib", "metadata": {"axes": "YX", "PhysicalSizeX": 0.25}}
+    tifffile.imwrite(tmp_path / "image.tif", IDS[0, 0].astype(np.uint8), **options)
+    tifffile.imwrite(
+        tmp_path / "labels.tif", IDS[0, 0].astype(np.uint8), resolution=(4, 4), resolutionunit="none", **options
+    )
+    for kind in ("image", "labels"):
+        assert layer_files.read_layers(str(tmp_path / f"{kind}.tif"))[0][2] == kind
+
+
+def test_an_unknown_depth_stays_unknown_through_napari(viewer, tmp_path):
+    write_labels(tmp_path / "a.tif", ImageFile(IDS[0], "ZYX", {"Y": 325.0, "X": 325.0}, "nm"))
+    (layer,) = viewer.open(tmp_path / "a.tif", plugin="napari-gnnseg")
+    assert tuple(layer.scale) == (325, 325, 325)
+    viewer.layers.save(str(tmp_path / "b.tif"), plugin="napari-gnnseg")
+    saved = read_image(tmp_path / "b.tif")
+    assert (saved.spacing, saved.unit, saved.data.dtype) == ({"Y": 325, "X": 325}, "nm", np.uint16)
+    assert saved.provenance["command"] == "napari"
+
+
+def test_every_series_is_opened(viewer, tmp_path):
+    with tifffile.TiffWriter(tmp_path / "a.tif", ome=True) as writer:
+        writer.write(IDS[0, 0].astype(np.uint8), metadata={"Name": "A1"})
+        writer.write(IDS[0, :2].astype(np.uint8), metadata={"Name": "B2", "axes": "CYX"})
+    layers = viewer.open(tmp_path / "a.tif", plugin="napari-gnnseg")
+    assert [(one.name, one.metadata["series"]) for one in layers] == [("a A1", 0), ("a B2 1", 1), ("a B2 2", 1)]
+
+
+@pytest.fixture
+def widget(viewer):
+    return viewer.window.add_plugin_dock_widget("napari-gnnseg", "Segment")[1]
+
+
+@pytest.mark.parametrize("plugin", ["napari", "napari-gnnseg"])
+def test_the_widget_agrees_with_python_on_a_turned_jpeg(viewer, run, photo, tmp_path, plugin):
+    exif = Image.Exif()
+    exif[274] = 6
+    Image.fromarray(photo).save(path := tmp_path / "a.jpg", exif=exif)
+    (layer,) = viewer.open(path, plugin=plugin)
+    expected = gs.segment(path)
+    assert not np.array_equal(gs.segment(layer.data), expected)
+    assert_array_equal(run().data, expected)
+
+
+def test_the_widget_agrees_with_python_on_planar_rgba(viewer, run, photo, tmp_path):
+    planes = np.concatenate([photo.transpose(2, 0, 1), np.full((1, *photo.shape[:2]), 255, np.uint8)])
+    planes[3, :20] = 0
+    tifffile.imwrite(path := tmp_path / "a.tif", planes, photometric="rgb", planarconfig="separate")
+    viewer.open(path, plugin="napari-gnnseg")
+    assert_array_equal(run().data, gs.segment(path))

@@ -1,0 +1,127 @@
+"""The pixel sizes and the frame interval of a TIFF. A size that the file does not give is left out."""
+
+import math
+import re
+from typing import Any, NamedTuple
+
+from tifffile import RESUNIT, TiffFile, TiffPage, TiffPageSeries, xml2dict
+
+from napari_gnnseg.formats.image_file import NO_UNITS, UNITS, in_one_unit, seconds, symbol_of
+
+_INCH = 25_400
+"""In micrometres, as are the values of ``_MICROMETRES``."""
+_MICROMETRES = {RESUNIT.INCH: _INCH, RESUNIT.CENTIMETER: 1e4, RESUNIT.MILLIMETER: 1e3, RESUNIT.MICROMETER: 1}
+_SCREEN_DPI = (72, 96, 120, 144, 192)
+_PRINTER_DPI = (150, 180, 200, 240, 300, 350, 360, 400, 600, 720, 1200, 1440, 2400, 4800)
+_LARGEST_PIXEL = {RESUNIT.INCH: 2.5, RESUNIT.CENTIMETER: 100}
+"""Micrometres. Programs for screens and print fill in the resolution tags in these units, whatever the picture."""
+_TIFFFILE_S_IMAGEJ = "1.11a"
+
+
+class Calibration(NamedTuple):
+    spacing: dict[str, float] | None = None
+    unit: str | None = None
+    interval: float | None = None
+
+
+def calibration_of(tiff: TiffFile, series: TiffPageSeries) -> Calibration:
+    """Read the metadata of the program that wrote the file, or else the resolution tags."""
+    page = series.keyframe
+    if series.kind == "ome":
+        images = xml2dict(tiff.ome_metadata or "")["OME"]["Image"]
+        return _ome((images[tiff.series.index(series)] if isinstance(images, list) else images)["Pixels"])
+    notes = (tiff.shaped_metadata or [{}])[0]
+    if "PhysicalSizeX" in notes or "TimeIncrement" in notes:
+        return _ome(notes)
+    if lsm := tiff.lsm_metadata:
+        sizes = {axis: lsm.get(f"VoxelSize{axis}", 0) * 1e6 for axis in "ZYX"}
+        return _known(sizes, "µm")._replace(interval=seconds(lsm.get("TimeIntervall"), "s"))
+    if (stk := tiff.stk_metadata) and stk.get("SpatialCalibration"):
+        return _metamorph(stk)
+    if page.is_svs and (size := re.search(r"\|\s*MPP = ([\d.]+)", page.description)):
+        return _known({"X": float(size[1])}, "µm")
+    imagej = tiff.imagej_metadata or {}
+    found = _imagej(page, imagej) if "unit" in imagej or "spacing" in imagej else _resolution(page)
+    return found._replace(interval=seconds(imagej.get("finterval"), imagej.get("tunit", "s")))
+
+
+def _known(sizes: dict[str, float], unit: str | None, units: dict[str, str] | None = None) -> Calibration:
+    """Keep the real sizes, in one ``unit``. Some may have other ``units``."""
+    units = units or {}
+    if unit is not None:
+        sizes = {axis: size for axis, size in sizes.items() if units.get(axis, unit) not in NO_UNITS}
+    sizes = {axis: size for axis, size in sizes.items() if 0 < size < math.inf}
+    if unit is not None:
+        sizes = in_one_unit(sizes, {axis: own for axis, own in units.items() if axis in sizes}, unit)
+    if (side := sizes.get("X", sizes.get("Y"))) is None or (unit is None and set(sizes.values()) == {1}):
+        return Calibration()
+    # With one side given, the pixels are square.
+    return Calibration({"Y": side, "X": side} | sizes, unit)
+
+
+def _unit(name: object) -> str | None:
+    return None if name is None or (symbol := symbol_of(str(name))) in NO_UNITS else symbol
+
+
+def _is_usual_dpi(dpi: float) -> bool:
+    """The tolerance allows for a whole number of dots to the centimetre."""
+    return any(abs(dpi - usual) <= 1.3 for usual in (*_SCREEN_DPI, *_PRINTER_DPI))
+
+
+def _unless_for_display(found: Calibration) -> Calibration:
+    """Converters pass a screen's or a printer's resolution on as if it were a pixel's size, but add no depth."""
+    if found.spacing is None or "Z" in found.spacing or found.unit not in UNITS:
+        return found
+    dpi = _INCH / (found.spacing["X"] * UNITS[found.unit][1] * 1e6)
+    return Calibration() if _is_usual_dpi(dpi) else found
+
+
+def _ome(pixels: dict[str, Any]) -> Calibration:
+    sizes = {axis: float(pixels[key]) for axis in "XYZ" if (key := f"PhysicalSize{axis}") in pixels}
+    units = {axis: _unit(pixels.get(f"PhysicalSize{axis}Unit", "µm")) for axis in sizes}
+    found = _known(sizes, units.get("X", units.get("Y")), {axis: own or "pixel" for axis, own in units.items()})
+    interval = seconds(pixels.get("TimeIncrement"), pixels.get("TimeIncrementUnit", "s"))
+    return _unless_for_display(found)._replace(interval=interval)
+
+
+def _metamorph(notes: dict[str, Any]) -> Calibration:
+    sizes = {axis: float(notes.get(f"{axis}Calibration", 0)) for axis in "YX"}
+    sizes["Z"] = abs(float(notes.get("ZDistance", [0])[0]))
+    return _known(sizes, _unit(notes.get("CalibrationUnits")))
+
+
+def _tag_sizes(page: TiffPage) -> dict[str, float]:
+    return {axis: 1 / dots for axis, dots in zip("XY", page.resolution, strict=True) if dots > 0}
+
+
+def _resolution(page: TiffPage) -> Calibration:
+    sizes = _tag_sizes(page)
+    if (factor := _MICROMETRES.get(page.resolutionunit)) is None:
+        return Calibration() if _is_usual_dpi(page.resolution[0]) else _known(sizes, None)
+    sizes = {axis: size * factor for axis, size in sizes.items()}
+    if sizes.get("X", 0) > _LARGEST_PIXEL.get(page.resolutionunit, math.inf):
+        return Calibration()
+    return _unless_for_display(_known(sizes, "µm"))
+
+
+def _imagej(page: TiffPage, notes: dict[str, Any]) -> Calibration:
+    sizes, unit = _tag_sizes(page), _unit(notes.get("unit"))
+    if unit == "inch":
+        # ImageJ takes a picture's dots per inch for a calibration, and saves them as one.
+        if sizes.get("X", 0) * _INCH > _LARGEST_PIXEL[RESUNIT.INCH]:
+            return Calibration()
+        inches = sizes | {"Z": abs(notes.get("spacing", 0))}
+        return _known({axis: size * _INCH for axis, size in inches.items()}, "µm")
+    if unit is None and _is_usual_dpi(page.resolution[0]):
+        return Calibration()
+    units = {axis: symbol_of(str(notes[key])) for axis, key in (("Y", "yunit"), ("Z", "zunit")) if key in notes}
+    found = _unless_for_display(_known(sizes | {"Z": abs(notes.get("spacing", 0))}, unit, units))
+    if found.spacing and "Z" not in found.spacing | units and _means_a_step_of_one(notes, found.spacing["X"]):
+        return found._replace(spacing=found.spacing | {"Z": 1.0})
+    return found
+
+
+def _means_a_step_of_one(notes: dict[str, Any], width: float) -> bool:
+    """ImageJ itself leaves out a Z step of exactly 1. That is believed where it makes a likely voxel."""
+    by_imagej = str(notes.get("ImageJ")) != _TIFFFILE_S_IMAGEJ
+    return by_imagej and notes.get("slices", 1) > 1 and 1 / 20 <= width <= 1
