@@ -29,11 +29,37 @@ def draw_disc():
 
 
 @pytest.fixture(scope="session")
-def bsds():
-    folder = Path(os.environ.get("GNNSEG_BSDS", ""))
-    if not (folder / "groundTruth").is_dir():
-        pytest.skip("GNNSEG_BSDS does not name a BSDS500 folder")
-    return folder
+def bsds(data_set):
+    return data_set("BSDS500")
+
+
+@pytest.fixture(scope="session")
+def data_set():
+    """Gives the folder of a public data set within GNNSEG_DATA, or skips the test if it is not there."""
+
+    def find(name):
+        root = os.environ.get("GNNSEG_DATA")
+        if not root or not Path(root, name).is_dir():
+            pytest.skip(f"GNNSEG_DATA does not name a folder that has {name}")
+        return Path(root, name)
+
+    return find
+
+
+@pytest.fixture(scope="session")
+def need_encoders():
+    """Fetches the given downloads, and skips the test only if huggingface.co cannot be reached."""
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import LocalEntryNotFoundError
+
+    def need(*downloads):
+        for download in downloads:
+            try:
+                hf_hub_download(download.name, "model.safetensors", revision=download.revision)
+            except LocalEntryNotFoundError:
+                pytest.skip(f"{download.name} is not in the cache, and huggingface.co cannot be reached")
+
+    return need
 
 
 @pytest.fixture

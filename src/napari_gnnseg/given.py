@@ -9,6 +9,9 @@ from napari_gnnseg.arrays import array_like, check_ids, numbers
 from napari_gnnseg.layout import Layout
 from napari_gnnseg.options import MAX_TOTAL
 from napari_gnnseg.pipeline.own_maps import cuts_of_affinities, cuts_of_boundaries
+from napari_gnnseg.pipeline.polarity import is_inverted
+
+_SAMPLED_PLANES, _SAMPLED_SIDE = 5, 768
 
 
 class Given:
@@ -26,6 +29,8 @@ class Given:
             spatial = [letter for letter in layout.axes if letter in "ZYX"]
             stack = _read(affinities, "affinities", layout.shape, channels=len(spatial))
             self._affinities = [layout.frames_of(stack[spatial.index(letter)]) for letter in layout.space]
+        if self.has_map:
+            self._check_polarity()
         if superpixels is not None:
             self._superpixels = layout.frames_of(read_ids(superpixels, "superpixels", layout.shape))
 
@@ -48,6 +53,31 @@ class Given:
 
     def superpixels(self, index: int) -> np.ndarray | None:
         return None if self._superpixels is None else self._superpixels[index]
+
+    def _check_polarity(self) -> None:
+        """Refuse a map that is the wrong way round, judging by a few of its planes."""
+        if self._boundaries is not None:
+            planes = _probabilities(_sample_planes(self._boundaries), "boundaries", unknown=0)
+            if is_inverted(planes[:, None]):
+                raise ValueError(
+                    "boundaries looks inverted: it is high inside the objects and low between them. "
+                    "It must be high on the boundaries. Pass 1 - boundaries, or 255 - boundaries for 8 bits."
+                )
+        if self._affinities is not None:
+            along_y_and_x = np.stack([_sample_planes(frames) for frames in self._affinities[-2:]], axis=1)
+            if is_inverted(1 - _probabilities(along_y_and_x, "affinities", unknown=1)):
+                raise ValueError(
+                    "affinities looks inverted: it has 1 for a boundary, as elf's mutex watershed takes it. "
+                    "It must have 1 within an object. Pass 1 - affinities, or 255 - affinities for 8 bits."
+                )
+
+
+def _sample_planes(frames: list[np.ndarray]) -> np.ndarray:
+    """Return the middles (N, Y, X) of a few planes, evenly spread over these images or volumes."""
+    planes = [plane for frame in frames for plane in (frame if frame.ndim == 3 else [frame])]
+    chosen = planes[:: math.ceil(len(planes) / _SAMPLED_PLANES)]
+    top, left = (max(side - _SAMPLED_SIDE, 0) // 2 for side in planes[0].shape)
+    return np.stack([plane[top : top + _SAMPLED_SIDE, left : left + _SAMPLED_SIDE] for plane in chosen])
 
 
 def read_ids(given: Any, name: str, shape: tuple[int, ...]) -> np.ndarray:
