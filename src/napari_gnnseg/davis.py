@@ -42,23 +42,28 @@ def sequences(data: Path, split: str | None, *, unsupervised: bool) -> list[Path
 
 
 def has_several_objects(annotations: Path) -> bool:
-    return len(_objects(read_ids(path) for path in scored_frames(annotations)[::8])) > 1
+    return len(_objects(read_ids(path) for path in scored_frames(annotations, "unsupervised")[::8])) > 1
 
 
-def scored_frames(annotations: Path) -> list[Path]:
-    """All but the first and the last."""
-    return sorted(annotations.glob("[!.]*.png"))[1:-1]
+def scored_frames(annotations: Path, protocol: str) -> list[Path]:
+    """Return the annotations of the frames that the official scorer counts.
+
+    The unsupervised task of DAVIS 2017 counts every frame. Its semi-supervised task ("ids") and DAVIS 2016
+    ("foreground") leave out the first and the last.
+    """
+    paths = sorted(annotations.glob("[!.]*.png"))
+    return paths if protocol == "unsupervised" else paths[1:-1]
 
 
 def score_sequence(annotations: Path, results: Sequence[np.ndarray], protocol: str) -> list[ObjectScores]:
     """The scores of each annotated object. ``results`` are the labels of the `scored_frames`."""
-    paths = scored_frames(annotations)
+    paths = scored_frames(annotations, protocol)
     truths = [read_ids(path) for path in paths]
     for path, truth, labels in zip(paths, truths, results, strict=True):
         if labels.shape != truth.shape:
             raise ValueError(f"the result for {path} has shape {labels.shape}, but the annotation has {truth.shape}.")
     if not _objects(truths):
-        raise ValueError(f"{annotations} has no object between its first and last frame.")
+        raise ValueError(f"{annotations} has no object in the frames that are scored.")
     return score_labels(results, truths, protocol)
 
 

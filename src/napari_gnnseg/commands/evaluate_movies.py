@@ -27,7 +27,8 @@ def score_davis(data: Path, split: str | None, protocol: str | None, results: Pa
     with reporting(True) as report:
         for done, folder in enumerate(found):
             report("evaluate", done, len(found))
-            wanted, frames = davis.scored_frames(folder), data / "JPEGImages" / "480p" / folder.name
+            wanted = davis.scored_frames(folder, protocol)
+            frames = data / "JPEGImages" / "480p" / folder.name
             if results is None:
                 names = {path.stem for path in wanted}
                 pairs = zip(frame_paths(frames), _segmented(frames, **options), strict=True)

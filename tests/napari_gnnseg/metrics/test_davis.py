@@ -51,3 +51,14 @@ def test_the_command_averages_over_objects_without_the_end_frames(tmp_path, caps
     (results / "two" / "00002.png").unlink()
     assert main(command) == 1
     assert "00002.png" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("protocol", "expected"), [("unsupervised", 0.9), ("ids", 1), ("foreground", 1)])
+def test_only_the_unsupervised_protocol_counts_the_first_and_last_frames(tmp_path, capsys, protocol, expected):
+    truth = np.zeros((40, 60), np.uint8)
+    truth[5:15, 10:30], truth[25:35, 10:30] = 1, 2
+    save(tmp_path / "Annotations" / "480p" / "clip", dict.fromkeys(range(20), truth))
+    save(tmp_path / "results" / "clip", dict.fromkeys(range(1, 19), truth) | dict.fromkeys((0, 19), 0 * truth))
+    assert main(["evaluate", str(tmp_path), "--results", str(tmp_path / "results"), "--protocol", protocol]) == 0
+    j_and_f = np.loadtxt(capsys.readouterr().out.splitlines()[2:3], usecols=(1, 2))
+    np.testing.assert_allclose(j_and_f, expected)
