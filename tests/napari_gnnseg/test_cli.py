@@ -30,7 +30,7 @@ def test_the_installed_command_gives_the_labels_of_the_api(photo, png, tmp_path)
     out, picture = tmp_path / "new folder" / "labels.tif", tmp_path / "look.png"
     command = [Path(sys.executable).with_name("gnnseg"), "segment", png, "-o", out, "--overlay", picture]
     subprocess.run([*command, "--detail", "0.7"], check=True)
-    assert_array_equal(tifffile.imread(out), gs.segment(photo, detail=0.7), strict=True)
+    assert_array_equal(tifffile.imread(out), gs.segment(photo, detail=0.7).astype(np.uint16), strict=True)
     assert (np.asarray(Image.open(picture)) == 255).all(2).mean() > 0.02
 
 
