@@ -26,7 +26,13 @@ from napari_gnnseg.movies import VIDEO_SUFFIXES
 
 LayerData = tuple[Any, dict[str, Any], str]
 _SUFFIXES = (*STACK_SUFFIXES, *TIFF_INPUT_SUFFIXES, *PICTURE_SUFFIXES, *VIDEO_SUFFIXES)
-_SAVED_FROM_NAPARI: dict[str, Any] = {"holds": "labels", "command": "napari", "inputs": {}, "model": None, "options": {}}
+_SAVED_FROM_NAPARI: dict[str, Any] = {
+    "holds": "labels",
+    "command": "napari",
+    "inputs": {},
+    "model": None,
+    "options": {},
+}
 _AT_ONCE = 1 << 28
 """Bytes. Less is read into memory, where it is quick to browse and can be painted on."""
 

@@ -5,9 +5,13 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
+
 from napari_gnnseg.axes import SPATIAL
-from napari_gnnseg.files import orientation_of
+from napari_gnnseg.files import is_tiff, orientation_of
 from napari_gnnseg.formats.image_file import UNITS, ImageFile, in_one_unit, letter_of, seconds, symbol_of
+from napari_gnnseg.formats.tiff import pixel_proportions
+from napari_gnnseg.lazy import naming
 
 
 def is_layer(image: object) -> bool:
@@ -24,7 +28,7 @@ def snapshot(layer: Any, level: int = 0) -> Any:
     return SimpleNamespace(
         data=layer_data(layer, level),
         multiscale=False,
-        scale=layer.scale * (layer.downsample_factors[level] if level else 1),
+        scale=layer_scale(layer) * (layer.downsample_factors[level] if level else 1),
         rgb=getattr(layer, "rgb", False),
         metadata={"orientation": layer_orientation(layer)},
         **{name: getattr(layer, name) for name in ("name", "axis_labels", "ndim", "translate", "units")},
@@ -35,11 +39,25 @@ def layer_orientation(layer: Any) -> int:
     """Return the EXIF orientation of the layer's picture. Our reader notes it, and napari's leaves it in the file."""
     if (noted := getattr(layer, "metadata", {}).get("orientation", 0)) in range(1, 9):
         return int(noted)
-    source: Any = getattr(layer, "source", None)
-    if getattr(source, "path", None) and source.reader_plugin == "napari":
+    if (path := _opened_by_napari(layer)) is not None:
         with suppress(ValueError):  # The file may be gone, or be a URL.
-            return orientation_of(Path(source.path))
+            return orientation_of(path)
     return 1
+
+
+def layer_scale(layer: Any) -> np.ndarray:
+    """Return the layer's scale. An image that napari's reader left without one gets its TIFF's, in pixel widths."""
+    path, is_image = _opened_by_napari(layer), hasattr(layer, "rgb")
+    if path is not None and is_image and is_tiff(path) and set(layer.scale) == {1}:
+        with suppress(ValueError), naming(path):
+            return np.array(pixel_proportions(path, tuple(layer_data(layer).shape))[: layer.ndim])
+    return layer.scale
+
+
+def _opened_by_napari(layer: Any) -> Path | None:
+    """Return the layer's file, if it was opened by napari's own reader, which keeps only the pixels."""
+    source: Any = getattr(layer, "source", None)
+    return Path(source.path) if getattr(source, "path", None) and source.reader_plugin == "napari" else None
 
 
 def placement(layer: Any) -> tuple[tuple[float, ...], ...]:
@@ -62,7 +80,7 @@ def layer_spacing(layer: Any, axes: str) -> list[float]:
 def layer_file(layer: Any, axes: str) -> ImageFile:
     """The layer's finest level, with its calibration."""
     # An RGB layer has no scale for its last axis.
-    steps, starts = (dict(zip(axes, x.tolist(), strict=False)) for x in (abs(layer.scale), layer.translate))
+    steps, starts = (dict(zip(axes, x.tolist(), strict=False)) for x in (abs(layer_scale(layer)), layer.translate))
     names = dict(zip(axes, map(str, layer.units), strict=False))
     units = {letter: symbol_of(name) for letter, name in names.items() if letter in SPATIAL}
     unit = units["X"] if units.get("X") in UNITS else None

@@ -9,8 +9,8 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
+import imagecodecs
 import numpy as np
-from PIL import Image
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, RESUNIT, TiffFile, TiffPage, TiffPageSeries, imread
 
 from napari_gnnseg.formats.colours import GREY_AND_OPACITY, from_cmyk, from_lab, from_palette, from_ycbcr
@@ -94,6 +94,16 @@ def tiff_orientation(path: Path) -> int:
         return int(tiff.pages.first.tags.valueof("Orientation", 1))
 
 
+def pixel_proportions(path: Path, shape: tuple[int, ...]) -> list[float]:
+    """Return the step along each axis of the first series in pixel widths, or all 1 if it has another ``shape``."""
+    with TiffFile(path) as tiff:
+        series = tiff.series[0]
+        sizes = calibration_of(tiff, series).spacing
+        if sizes is None or series.shape != shape:
+            return [1.0] * len(shape)
+        return [sizes.get(letter, sizes["X"]) / sizes["X"] for letter in series.axes]
+
+
 def holds_unmarked_labels(path: Path) -> bool:
     """Whether it has the marks of the calibrated labels that we wrote before files had a provenance.
 
@@ -112,7 +122,7 @@ def _pixels(path: Path, parts: Parts) -> tuple[Any, str]:
     """Return the stored values, which are lazy if they are many, and tifffile's letters for their axes."""
     series = parts[0]
     if _has_subsampled_chroma(series.keyframe):
-        return _decoded_by_pillow(path, parts)
+        return _decoded_by_libtiff(path, parts)
     if len(parts) == 1:
         return series.asarray() if series.size <= _SMALL else _stored(path, series, 0), series.axes
     shape = (len(parts), *series.get_shape(squeeze=True))
@@ -127,13 +137,10 @@ def _has_subsampled_chroma(page: TiffPage) -> bool:
     return is_ycbcr and page.subsampling not in (None, (1, 1))
 
 
-def _decoded_by_pillow(path: Path, parts: Parts) -> tuple[np.ndarray, str]:
+def _decoded_by_libtiff(path: Path, parts: Parts) -> tuple[np.ndarray, str]:
     """tifffile cannot decode subsampled chroma outside JPEG. The result is RGB."""
-    frames = []
-    with Image.open(path) as picture:
-        for page in (page for part in parts for page in part.pages if page is not None):
-            picture.seek(page.index)
-            frames.append(np.asarray(picture.convert("RGB")))
+    encoded, pages = path.read_bytes(), [page for part in parts for page in part.pages if page is not None]
+    frames = [imagecodecs.tiff_decode(encoded, index=page.index, asrgb=True)[..., :3] for page in pages]
     return (frames[0], "YXS") if len(frames) == 1 else (np.stack(frames), "QYXS")
 
 

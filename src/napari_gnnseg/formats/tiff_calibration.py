@@ -64,8 +64,9 @@ def _unit(name: object) -> str | None:
 
 
 def _is_usual_dpi(dpi: float) -> bool:
-    """The tolerance allows for a whole number of dots to the centimetre."""
-    return any(abs(dpi - usual) <= 1.3 for usual in (*_SCREEN_DPI, *_PRINTER_DPI))
+    """Some programs round it to a whole number of dots to the centimetre."""
+    is_rounded = abs(dpi / 2.54 - round(dpi / 2.54)) < 1e-3
+    return any(abs(dpi - usual) <= (2.54 if is_rounded else usual / 1000) for usual in (*_SCREEN_DPI, *_PRINTER_DPI))
 
 
 def _unless_for_display(found: Calibration) -> Calibration:

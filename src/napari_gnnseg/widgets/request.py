@@ -78,11 +78,12 @@ class Request:
                 axes = axes[: (at := str(file.axes).index("C"))] + "C" + axes[at:]
         shown = {name: self.options[name] for name in ("model", "method", "diameter", "device")}
         # Without a scale of napari's, each file's own calibration is better. A diameter must keep its unit.
-        calibrated = set(self.options["spacing"]) != {1} or self.options["diameter"] is not None
-        shown |= {"axes": None if axes in ("YX", "YXC") else axes, "series": series, "detail": detail}
+        has_scale = set(self.layers[0].scale) != {1} and set(self.options["spacing"]) != {1}
         if file is not None and file.spacing and "Z" not in file.spacing and "Z" in axes:
             # Passing the stand-in for an unknown Z step would make it look measured.
-            calibrated = self.options["spacing"] != file.steps(axes)
+            has_scale = has_scale and self.options["spacing"] != file.steps(axes)
+        calibrated = has_scale or self.options["diameter"] is not None
+        shown |= {"axes": None if axes in ("YX", "YXC") else axes, "series": series, "detail": detail}
         return folder_command(path and Path(path), shown | {"spacing": self.options["spacing"] if calibrated else None})
 
     def placed(self, labels: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:

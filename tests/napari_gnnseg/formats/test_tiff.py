@@ -217,6 +217,23 @@ def test_pillow_s_ycbcr(path, compression):
     assert_allclose(read_image(path).data.mean((0, 1)), RGB.mean((0, 1)), atol=2)
 
 
+def test_ycbcr_with_one_chroma_sample_for_four_pixels(path):
+    smooth = RGB[::2, ::2].repeat(2, 0).repeat(2, 1)
+    samples = np.asarray(Image.fromarray(smooth).convert("YCbCr"))
+    blocks = samples[::2, ::2][..., [0, 0, 0, 0, 1, 2]]
+    padded = np.resize(blocks, smooth.shape)
+    tifffile.imwrite(path, padded, photometric="ycbcr", metadata=None, rowsperstrip=len(smooth))
+    with tifffile.TiffFile(path, mode="r+b") as file:
+        file.pages.first.tags["YCbCrSubSampling"].overwrite((2, 2))
+        file.pages.first.tags["StripByteCounts"].overwrite(blocks.size)
+    assert_allclose(read_image(path).data, smooth.astype(int), atol=4)
+
+
+def test_a_real_pixel_size_near_a_screen_s_is_kept(path):
+    tifffile.imwrite(path, STACK, **ome(0.35, "mm"))
+    assert read_image(path).spacing == {"Y": 0.35, "X": 0.35}
+
+
 def test_planar_rgba_is_rgba_and_four_stains_are_not(path):
     planes = np.concatenate([RGB.transpose(2, 0, 1), np.full((1, *RGB.shape[:2]), 255, np.uint8)])
     planes[3, :20] = 0

@@ -11,6 +11,8 @@ from napari_gnnseg import layer_files
 from napari_gnnseg.files import read_image, write_labels
 from napari_gnnseg.formats import ome_zarr
 from napari_gnnseg.formats.image_file import ImageFile
+from napari_gnnseg.inputs import Source
+from napari_gnnseg.layers import snapshot
 from napari_gnnseg.lazy import Stored
 from napari_gnnseg.movies import write_video
 
@@ -73,6 +75,14 @@ def test_an_unknown_depth_stays_unknown_through_napari(viewer, tmp_path):
     saved = read_image(tmp_path / "b.tif")
     assert (saved.spacing, saved.unit, saved.data.dtype) == ({"Y": 325, "X": 325}, "nm", np.uint16)
     assert saved.provenance["command"] == "napari"
+
+
+def test_napari_s_own_reader_does_not_lose_a_stack_s_proportions(viewer, tmp_path):
+    write_labels(tmp_path / "a.tif", ImageFile(IDS[:, 0].astype(np.uint16), "ZYX", LABELS.spacing, "µm"))
+    (layer,) = viewer.open(tmp_path / "a.tif", plugin="napari")
+    assert Source(layer, "ZYX", None).spacing == Source(snapshot(layer), "ZYX", None).spacing == (8, 2, 1)
+    layer.scale = (3, 1, 1)
+    assert Source(layer, "ZYX", None).spacing == (3, 1, 1)
 
 
 def test_every_series_is_opened(viewer, tmp_path):
