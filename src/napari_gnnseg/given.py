@@ -24,12 +24,14 @@ class Given:
         self.has_any = self.has_map or self.has_superpixels
         self._boundaries = self._affinities = self._superpixels = None
         if boundaries is not None:
-            self._boundaries = layout.frames_of(_read(boundaries, "boundaries", layout.shape))
+            stack = _read(boundaries, "boundaries", layout.shape)
+            self._boundaries = layout.frames_of(stack)
         if affinities is not None:
             spatial = [letter for letter in layout.axes if letter in "ZYX"]
             stack = _read(affinities, "affinities", layout.shape, channels=len(spatial))
             self._affinities = [layout.frames_of(stack[spatial.index(letter)]) for letter in layout.space]
         if self.has_map:
+            self._full_scale = _full_scale(stack)
             self._check_polarity()
         if superpixels is not None:
             self._superpixels = layout.frames_of(read_ids(superpixels, "superpixels", layout.shape))
@@ -45,19 +47,27 @@ class Given:
     def cut(self, index: int) -> np.ndarray | None:
         """The cut probabilities (ndim, *space) of a frame."""
         if self._boundaries is not None:
-            return cuts_of_boundaries(_probabilities(self._boundaries[index], "boundaries", unknown=1))
+            return cuts_of_boundaries(self._probabilities(self._boundaries[index], "boundaries", unknown=1))
         if self._affinities is not None:
             stack = np.stack([frames[index] for frames in self._affinities])
-            return cuts_of_affinities(_probabilities(stack, "affinities", unknown=0))
+            return cuts_of_affinities(self._probabilities(stack, "affinities", unknown=0))
         return None
 
     def superpixels(self, index: int) -> np.ndarray | None:
         return None if self._superpixels is None else self._superpixels[index]
 
+    def _probabilities(self, values: np.ndarray, name: str, *, unknown: float) -> np.ndarray:
+        values = np.nan_to_num(values.astype(np.float32), nan=unknown) / np.float32(self._full_scale)
+        if not -1e-3 <= values.min() <= values.max() <= 1 + 1e-3:
+            raise ValueError(
+                f"{name} has values from {values.min():g} to {values.max():g}. Pass probabilities from 0 to 1."
+            )
+        return values.clip(0, 1)
+
     def _check_polarity(self) -> None:
         """Refuse a map that is the wrong way round, judging by a few of its planes."""
         if self._boundaries is not None:
-            planes = _probabilities(_sample_planes(self._boundaries), "boundaries", unknown=0)
+            planes = self._probabilities(_sample_planes(self._boundaries), "boundaries", unknown=0)
             if is_inverted(planes[:, None]):
                 raise ValueError(
                     "boundaries looks inverted: it is high inside the objects and low between them. "
@@ -65,7 +75,7 @@ class Given:
                 )
         if self._affinities is not None:
             along_y_and_x = np.stack([_sample_planes(frames) for frames in self._affinities[-2:]], axis=1)
-            if is_inverted(1 - _probabilities(along_y_and_x, "affinities", unknown=1)):
+            if is_inverted(1 - self._probabilities(along_y_and_x, "affinities", unknown=1)):
                 raise ValueError(
                     "affinities looks inverted: it has 1 for a boundary, as elf's mutex watershed takes it. "
                     "It must have 1 within an object. Pass 1 - affinities, or 255 - affinities for 8 bits."
@@ -97,13 +107,7 @@ def _read(given: Any, name: str, shape: tuple[int, ...], channels: int = 0) -> n
     return numbers(array[:channels] if channels else array, name)
 
 
-def _probabilities(values: np.ndarray, name: str, *, unknown: float) -> np.ndarray:
-    # Integers of 8 bits, or of as many more as they use.
+def _full_scale(values: np.ndarray) -> int:
+    """Return the value that means a probability of 1. Integers have 8 bits, or as many more as any frame uses."""
     top = 1 if values.dtype.kind in "bf" else int(values.max())
-    full = 1 if top <= 1 else 2 ** max(top.bit_length(), 8) - 1
-    values = np.nan_to_num(values.astype(np.float32), nan=unknown) / np.float32(full)
-    if not -1e-3 <= values.min() <= values.max() <= 1 + 1e-3:
-        raise ValueError(
-            f"{name} has values from {values.min():g} to {values.max():g}. Pass probabilities from 0 to 1."
-        )
-    return values.clip(0, 1)
+    return 1 if top <= 1 else 2 ** max(top.bit_length(), 8) - 1

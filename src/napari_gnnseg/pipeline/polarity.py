@@ -81,7 +81,8 @@ def _is_walls(is_low: np.ndarray, *, contrast: float) -> bool:
 
 def _is_ground_with_blobs(is_low: np.ndarray) -> bool:
     """Return whether the high pixels form solid, separate blobs, where boundaries would form lines."""
-    ground, pieces = _pieces(is_low.all(0), connectivity=2), _pieces(~is_low.any(0), connectivity=1)
+    ground = _pieces(is_low.min(0), connectivity=2)
+    pieces = _pieces(~is_low.max(0), connectivity=1)
     is_blob = (pieces.radii >= _BLOB_RADIUS) & (pieces.spreads <= _BLOB_SPREAD)
     are_many = is_blob.sum() >= max(_LEAST_BLOBS, 2 * len(ground.areas))
     return are_many and pieces.areas[is_blob].sum() > 0.7 * pieces.areas.sum()

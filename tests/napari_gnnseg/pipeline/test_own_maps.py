@@ -1,4 +1,4 @@
-"""A map that is the wrong way round is refused, and a right one never is."""
+"""A caller's maps are read at the right scale, and refused only if they are the wrong way round."""
 
 import h5py
 import numpy as np
@@ -64,3 +64,11 @@ def test_real_maps(data_set):
     for path in sorted(data_set("DSB2018").glob("train/labels/*.png"))[::40]:
         labels = np.asarray(Image.open(path))
         assert gs.segment(labels, affinities=blurred(affinities_of(labels))).shape == labels.shape
+
+
+def test_all_frames_of_an_integer_map_have_one_scale(draw_cells):
+    _, truth, walls = draw_cells((96, 96), 32)
+    # The walls of the second frame have a probability of 0.004, although they would fill 8 bits.
+    boundaries = np.stack([walls * 65535, walls * 250]).astype(np.uint16)
+    labels = gs.segment(boundaries, axes="IYX", boundaries=boundaries)
+    assert [len(np.unique(frame)) for frame in labels] == [truth.max(), 1]
