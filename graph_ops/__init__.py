@@ -9,6 +9,7 @@ from graph_ops.loss import affinity_loss
 from graph_ops.mpgnn import MPGNN, Scores
 from graph_ops.online import StreamFrame, spectral_stream
 from graph_ops.passing import EdgeList, Graph, Grid, primitives
+from graph_ops.process import allow_forking, import_rich
 from graph_ops.rays import ray_lift
 from graph_ops.solvers import cut_costs, lifted_multicut, multicut
 from graph_ops.spectral import fuse_masks, spectral_filter, spectral_vote
@@ -38,3 +39,6 @@ __all__ = [
     "spectral_stream",
     "spectral_vote",
 ]
+
+import_rich()
+allow_forking()

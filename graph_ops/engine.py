@@ -1,9 +1,13 @@
 """The one place that imports DGL."""
 
 import os
+import threading
+import warnings
 from functools import cache
 from importlib.util import find_spec
 from types import ModuleType
+
+_importing = threading.Lock()
 
 
 @cache
@@ -13,6 +17,10 @@ def load_dgl() -> ModuleType | None:
         return None
     # Without this DGL prints a notice, and fails if it cannot write to the home folder.
     os.environ.setdefault("DGLBACKEND", "pytorch")
-    import dgl
+    # DGL replaces the format of all warnings with its own.
+    with _importing:
+        format_warning = warnings.formatwarning
+        import dgl
 
+        warnings.formatwarning = format_warning
     return dgl

@@ -1,7 +1,9 @@
 """The one hook that drives progress bars and cancels work."""
 
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -23,9 +25,7 @@ def reporting(progress: bool | Report) -> Iterator[Report]:
     elif progress is False:
         yield silent
     elif progress is True:
-        from tqdm import tqdm
-
-        with tqdm(delay=1, leave=False, disable=None) as bar:
+        with _bar_class()(delay=1, leave=False, miniters=1, disable=None) as bar:
 
             def show(stage: str, done: int, total: int) -> None:
                 bar.set_description_str(stage, refresh=False)
@@ -35,6 +35,19 @@ def reporting(progress: bool | Report) -> Iterator[Report]:
             yield show
     else:
         raise TypeError(f"progress is {progress!r}. Pass True, False or a function of (stage, done, total).")
+
+
+@cache
+def _bar_class() -> Any:
+    """Return a kind of tqdm bar that leaves the process as it was."""
+    from tqdm import tqdm
+
+    class Bar(tqdm):
+        # tqdm's own lock would fix multiprocessing's start method, and its monitor is a thread that never ends.
+        _lock = threading.RLock()
+        monitor_interval = 0
+
+    return Bar
 
 
 def ticking(items: Iterable[T], tick: Callable[[], None] | None) -> Iterator[T]:

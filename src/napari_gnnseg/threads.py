@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import torch
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from napari_gnnseg.memory import LIBRARIES, machine_memory
 
@@ -16,26 +16,32 @@ T = TypeVar("T")
 Tick = Callable[[], None]
 """A task calls it often. It raises once the work has been cancelled."""
 _POLL_SECONDS, _MOST = 0.1, 16
+# Held while a thread count of the whole process is read or changed.
+_lock = threading.Lock()
+# The limits on BLAS that running calls have asked for, and each library's count from before the first of them.
+_blas_limits: list[int] = []
+_blas_before: list[tuple[Any, int]] = []
 
 
 def thread_count(tasks: int, bytes_each: int) -> int:
     room = (machine_memory() * 9 // 10 - LIBRARIES) // bytes_each
-    return max(min(torch.get_num_threads(), tasks, room, _MOST), 1)
+    return max(min(_torch_threads(), tasks, room, _MOST), 1)
 
 
 @contextmanager
 def pool_of(threads: int) -> Iterator[tuple[ThreadPoolExecutor, Tick]]:
     """Threads that share torch's cores, and the tick of their tasks, which raises once the block is left."""
-    cores, stop = torch.get_num_threads(), threading.Event()
+    share = max(_torch_threads() // threads, 1)
+    stop = threading.Event()
 
     def tick() -> None:
         if stop.is_set():
             raise CancelledError
 
-    pool = ThreadPoolExecutor(threads, "gnnseg", _take_share, (max(cores // threads, 1), cores))
+    pool = ThreadPoolExecutor(threads, "gnnseg", _set_torch_threads, (share,))
     try:
         # numpy's idle threads spin, and would take a fifth of the cores' time.
-        with threadpool_limits(max(cores // threads, 1), "blas"):
+        with _limiting_blas(share):
             yield pool, tick
     finally:
         stop.set()
@@ -45,7 +51,7 @@ def pool_of(threads: int) -> Iterator[tuple[ThreadPoolExecutor, Tick]]:
 @contextmanager
 def helpers() -> Iterator[ThreadPoolExecutor]:
     """Two threads for a caller that goes on with work of its own. Each of the three has half of torch's cores."""
-    cores = torch.get_num_threads()
+    cores = _torch_threads()
     with pool_of(min(cores, 2)) as (pool, _), using_cores(max(cores // 2, 1)):
         yield pool
 
@@ -53,21 +59,59 @@ def helpers() -> Iterator[ThreadPoolExecutor]:
 @contextmanager
 def using_cores(share: int) -> Iterator[None]:
     """Limits torch in this thread, and numpy in all."""
-    cores = torch.get_num_threads()
+    cores = _torch_threads()
     try:
-        _take_share(share, cores)
-        with threadpool_limits(share, "blas"):
+        _set_torch_threads(share)
+        with _limiting_blas(share):
             yield
     finally:
-        torch.set_num_threads(cores)
+        _set_torch_threads(cores)
 
 
-def _take_share(share: int, cores: int) -> None:
-    torch.get_num_threads()  # A thread's first call sets it to the default.
-    torch.set_num_threads(share)
-    # That has changed the default for new threads too. Another thread sets it back without losing this share.
-    (other := threading.Thread(target=torch.set_num_threads, args=(cores,))).start()
-    other.join()
+def _torch_threads() -> int:
+    """Return the number of cores that torch uses in this thread."""
+    with _lock:
+        return torch.get_num_threads()
+
+
+def _set_torch_threads(count: int) -> None:
+    """Set the number of cores that torch uses in this thread, and keep the default that new threads start with."""
+    with _lock:
+        # A thread's first call takes on the default, and would undo a count that was set before it.
+        if torch.get_num_threads() == count:
+            return
+        # torch sets the default too, so another thread notes it first and sets it back afterwards.
+        with ThreadPoolExecutor(1) as other:
+            default = other.submit(torch.get_num_threads).result()
+            torch.set_num_threads(count)
+            other.submit(torch.set_num_threads, default).result()
+
+
+@contextmanager
+def _limiting_blas(limit: int) -> Iterator[None]:
+    """Limit the threads of BLAS, which the whole process shares. The last call to finish restores the old count."""
+    with _lock:
+        if not _blas_limits:
+            libraries = ThreadpoolController().select(user_api="blas").lib_controllers
+            _blas_before[:] = [(library, library.num_threads) for library in libraries]
+        _blas_limits.append(limit)
+        _apply_blas_limits()
+    try:
+        yield
+    finally:
+        with _lock:
+            _blas_limits.remove(limit)
+            _apply_blas_limits()
+
+
+def _apply_blas_limits() -> None:
+    def apply() -> None:
+        for library, before in _blas_before:
+            library.set_num_threads(min([before, *_blas_limits]))
+
+    # threadpoolctl lets only one thread set OpenBLAS's count for as long as that thread lives, so a brief one does it.
+    with ThreadPoolExecutor(1) as brief:
+        brief.submit(apply).result()
 
 
 def result_of(future: Future[T], waiting: Callable[[], None]) -> T:

@@ -14,7 +14,7 @@ from napari_gnnseg.devices import resolve_device
 from napari_gnnseg.files import read_image
 from napari_gnnseg.formats.image_file import ImageFile
 from napari_gnnseg.models.model import Model
-from napari_gnnseg.models.store import CONFIG, TENSORS
+from napari_gnnseg.models.store import CONFIG, TENSORS, removed_if_empty
 from napari_gnnseg.movies import frame_paths, read_mask
 from napari_gnnseg.options import PHOTO_MODEL, TRAINING_STEPS, check_positive
 from napari_gnnseg.progress import reporting
@@ -34,15 +34,24 @@ def run(
     check_positive("budget", budget)
     work = out / "unfinished-run"
     logging.getLogger("napari_gnnseg.api").setLevel(logging.WARNING)
-    if labels is not None and recipe is None:
-        model = _adapt(data, labels, steps=math.ceil(budget * TRAINING_STEPS), checkpoint=work, **options)
-    elif labels is None and not any(options[name] for name in ("base", "sparse", "axes", "spacing")):
-        model = _from_recipe(data, recipe or PHOTO_MODEL, budget, work, options["seed"], options["device"])
-    else:
-        raise ValueError("Pass --labels, with any of --base, --sparse, --axes and --spacing; or --recipe by itself.")
-    model.save(out)
+    with removed_if_empty(work):
+        try:
+            _train(data, labels, recipe, budget, work, **options).save(out)
+        except BaseException:
+            # A run that has saved no checkpoint and no features has nothing to resume from.
+            if not any(work.glob("*.pt")) and not any(work.glob("*/*.safetensors")):
+                shutil.rmtree(work, ignore_errors=True)
+            raise
     shutil.rmtree(work)
     log.info("The model is in %s", out)
+
+
+def _train(data: Path, labels: Path | None, recipe: str | None, budget: float, work: Path, **options: Any) -> Model:
+    if labels is not None and recipe is None:
+        return _adapt(data, labels, steps=math.ceil(budget * TRAINING_STEPS), checkpoint=work, **options)
+    if labels is None and not any(options[name] for name in ("base", "sparse", "axes", "spacing")):
+        return _from_recipe(data, recipe or PHOTO_MODEL, budget, work, options["seed"], options["device"])
+    raise ValueError("Pass --labels, with any of --base, --sparse, --axes and --spacing; or --recipe by itself.")
 
 
 def _adapt(data: Path, labels: Path, *, axes: str | None, spacing: Sequence[float] | None, **options: Any) -> Model:

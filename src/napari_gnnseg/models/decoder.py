@@ -8,6 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from napari_gnnseg.models.dropout import Dropout
+
 DESCRIPTOR = 32
 """Channels of the learned embedding, and of each sketch of the encoder's features."""
 
@@ -78,7 +80,7 @@ class _Input(nn.Module):
         self.register_buffer("mean", torch.zeros(channels))
         self.register_buffer("spread", torch.ones(channels))
         self.project = nn.Conv2d(channels, width, 1)
-        self.dropout = nn.Dropout2d(0.15 if sketched else 0.0)
+        self.dropout = Dropout(0.15 if sketched else 0.0)
         # The level's principal components. No label shaped them, so they are as good on new images as on the
         # training images, which the embedding is not.
         self.sketch = nn.Conv2d(channels, DESCRIPTOR, 1).requires_grad_(False) if sketched else None

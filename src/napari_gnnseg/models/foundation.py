@@ -1,5 +1,8 @@
 """The frozen encoder of the large models: SAM 2.1 tiny for edges and parts, DINOv2 small for meaning."""
 
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -12,6 +15,7 @@ from napari_gnnseg.downloads import DINO, SAM, Download, fetching
 
 _DINO_PATCH = 14
 _ATTENTION, _MOST_TOKENS = "gnnseg", 2048
+_loading = threading.Lock()
 
 
 class SamAndDino(nn.Module):
@@ -57,29 +61,44 @@ def _attend(
     return read.transpose(1, 2).contiguous(), None
 
 
-@cache
 def load_networks(device: torch.device, attention: str = _ATTENTION) -> tuple[Any, Any]:
     """SAM's image encoder and DINOv2, from the Hugging Face cache or, the first time, from the hub."""
-    from transformers import AttentionInterface, Dinov2Model, Sam2VideoModel, logging
+    # While it loads a network, transformers changes settings of the whole process. Two threads would mix them up.
+    with _loading:
+        return _load_networks(device, attention)
+
+
+@cache
+def _load_networks(device: torch.device, attention: str) -> tuple[Any, Any]:
+    from transformers import AttentionInterface, Dinov2Model, Sam2VideoModel
 
     AttentionInterface.register(_ATTENTION, _attend)
 
     def fetch(kind: Any, download: Download) -> Any:
-        # SAM's config draws a deprecation notice that a user can do nothing about.
-        verbosity = logging.get_verbosity()
-        logging.set_verbosity_error()
-        try:
-            with fetching(download):
-                return kind.from_pretrained(
-                    download.name,
-                    revision=download.revision,
-                    use_safetensors=True,
-                    use_kernels=False,
-                    attn_implementation=attention,
-                )
-        finally:
-            logging.set_verbosity(verbosity)
+        with _quiet_transformers(), fetching(download):
+            return kind.from_pretrained(
+                download.name,
+                revision=download.revision,
+                use_safetensors=True,
+                use_kernels=False,
+                attn_implementation=attention,
+            )
 
     networks = fetch(Sam2VideoModel, SAM).vision_encoder, fetch(Dinov2Model, DINO)
     sam, dino = (network.to(device, fast_dtype(device)).eval().requires_grad_(False) for network in networks)
     return sam, dino
+
+
+@contextmanager
+def _quiet_transformers() -> Iterator[None]:
+    """Hide the bar for reading the weights, and a deprecation notice that a user can do nothing about."""
+    from transformers import logging
+
+    verbosity = logging.get_verbosity()
+    logging.set_verbosity_error()
+    hook = logging.set_tqdm_hook(lambda _, arguments, options: logging.EmptyTqdm(*arguments, **options))
+    try:
+        yield
+    finally:
+        logging.set_tqdm_hook(hook)
+        logging.set_verbosity(verbosity)

@@ -18,7 +18,7 @@ from napari_gnnseg.models.foundation import QuickSamAndDino, SamAndDino
 from napari_gnnseg.models.map_net import MapNet, SmallCNN
 from napari_gnnseg.models.pixel_net import Ensemble, PixelNet
 from napari_gnnseg.models.region_net import RegionNet
-from napari_gnnseg.models.store import find_folder, read_folder, write_folder
+from napari_gnnseg.models.store import check_finite, find_folder, read_folder, write_folder
 from napari_gnnseg.models.vgg import VGG16
 from napari_gnnseg.models.video_net import VideoNet
 from napari_gnnseg.options import shipped_models
@@ -96,9 +96,14 @@ def load_model(name_or_folder: str | PathLike[str]) -> Model:
         raise TypeError(f"model is a {type(name_or_folder).__name__}. Pass a name, a folder or a Model.")
     folder = find_folder(name_or_folder if isinstance(name_or_folder, str) else Path(name_or_folder))
     config, state = read_folder(folder)
-    # Forked, so that drawing the initial weights leaves the caller's random numbers alone.
-    with torch.random.fork_rng(devices=[]):
+    # On the meta device no initial weights are drawn, so the caller's random numbers are left alone.
+    with torch.device("meta"):
         model = Model(config)
+    empty = {
+        name: torch.empty_strided(value.shape, value.stride(), dtype=value.dtype, device="cpu")
+        for name, value in model.state_dict().items()
+    }
+    model.load_state_dict(empty, assign=True)
     try:
         model.load_state_dict(state)
     except RuntimeError as error:
@@ -109,6 +114,7 @@ def load_model(name_or_folder: str | PathLike[str]) -> Model:
 def ready_model(model: str | PathLike[str] | Model, device: torch.device) -> Model:
     """``model`` on ``device``, for inference. Shipped models load once, and a caller's object is never changed."""
     if isinstance(model, Model):
+        check_finite(model.state_dict(), "model")
         there = model.device == torch.empty(0, device=device).device
         return model if there and not model.training else copy.deepcopy(model).to(device).eval()
     if isinstance(model, str) and model in shipped_models():

@@ -10,6 +10,7 @@ from torch.nn import functional as F
 from graph_ops import MPGNN, EdgeList, explicit_graph, ray_lift
 from graph_ops.mpgnn import Scores
 from napari_gnnseg.models.decoder import DESCRIPTOR
+from napari_gnnseg.models.dropout import Dropout
 
 APPEARANCE = 5
 CONTACT = 4
@@ -120,7 +121,7 @@ class RegionNet(nn.Module):
         super().__init__()
         appearance = APPEARANCE + movie * OF_MOTION
         self.nodes = nn.Sequential(
-            nn.Dropout(0.2 if descriptors else 0.0),
+            Dropout(0.2 if descriptors else 0.0),
             nn.Linear(descriptors * DESCRIPTOR + appearance + 1, channels),
             nn.LayerNorm(channels),
         )

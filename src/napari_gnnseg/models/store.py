@@ -1,9 +1,13 @@
 """A model's folder: ``config.json`` and ``weights.safetensors``. Nothing in it is ever run."""
 
 import json
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 
+import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor
@@ -15,6 +19,7 @@ from napari_gnnseg.options import WEIGHTS, shipped_models
 # Format 1 lacks the config's fields from volume_prior on, whose defaults describe its models.
 FORMAT = 2
 CONFIG, TENSORS = "config.json", "weights.safetensors"
+_MOST_ROUNDING = 0.01
 
 
 def find_folder(model: str | Path) -> Path:
@@ -38,13 +43,57 @@ def read_folder(folder: Path) -> tuple[Config, dict[str, Tensor]]:
     except (ValueError, TypeError) as error:
         raise ValueError(f"model: cannot read {folder / CONFIG}: {error}") from error
     try:
-        return config, load_file(folder / TENSORS)
+        state = load_file(folder / TENSORS)
     except (SafetensorError, OSError) as error:
         raise ValueError(f"model: cannot read {folder / TENSORS}: {error}") from error
+    check_finite(state, f"model: {folder / TENSORS}")
+    return config, state
+
+
+def check_finite(state: dict[str, Tensor], owner: str) -> None:
+    """Refuse weights with NaN or infinite values, with which a model would find nothing."""
+    for name, value in state.items():
+        # A sum is finite only if all its terms are, and is much quicker than testing each.
+        if not math.isfinite(value.sum(dtype=torch.float32)):
+            raise ValueError(
+                f"{owner} has NaN or infinite weights in {name}. Use an undamaged copy, or train the model again."
+            )
 
 
 def write_folder(folder: Path, config: Config, state: dict[str, Tensor]) -> None:
-    """Weights are stored as float16, which halves the wheel and is finer than the bfloat16 they train in."""
-    with atomic(folder / CONFIG) as settings, atomic(folder / TENSORS) as tensors:
+    """Write both files or neither. A model that is already in ``folder`` is kept if the writing fails."""
+    check_finite(state, "model")
+    stored = {name: _compact(value.cpu()) for name, value in state.items()}
+    with removed_if_empty(folder), atomic(folder / CONFIG) as settings:
         settings.write_text(json.dumps({"format": FORMAT, **asdict(config)}, indent=2) + "\n")
-        tensors.write_bytes(save({name: value.cpu().half().contiguous() for name, value in state.items()}))
+        write_tensors(folder / TENSORS, stored)
+
+
+def write_tensors(path: Path, tensors: dict[str, Tensor]) -> None:
+    """Write a safetensors file whole or not at all."""
+    # Python writes the file, so that a full disk is an OSError.
+    content = save({name: value.contiguous() for name, value in tensors.items()})
+    with atomic(path) as partial:
+        partial.write_bytes(content)
+
+
+@contextmanager
+def removed_if_empty(folder: Path) -> Iterator[None]:
+    """Remove ``folder`` and its parents if the block has made them and then left nothing in them."""
+    new = [path for path in (folder, *folder.parents) if not path.exists()]
+    try:
+        yield
+    finally:
+        for path in new:
+            with suppress(OSError):
+                path.rmdir()
+
+
+def _compact(weights: Tensor) -> Tensor:
+    """Convert to float16, unless the values are too large or too small for it.
+
+    That halves the wheel, and is finer than the bfloat16 in which the models train.
+    """
+    half = weights.half()
+    error = (half.float() - weights).abs().sum()
+    return half if error <= _MOST_ROUNDING * weights.abs().sum() else weights.float()

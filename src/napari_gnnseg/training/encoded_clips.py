@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file
 from torch import Tensor
 
 from graph_ops import Flow
-from napari_gnnseg.atomic import atomic
 from napari_gnnseg.models.model import ALIGNMENT, Model
+from napari_gnnseg.models.store import write_tensors
 from napari_gnnseg.pipeline.scale import grid_shape
 from napari_gnnseg.training.clips import Footage, draw_clip
 from napari_gnnseg.video.motion import cell_flow
@@ -36,8 +36,7 @@ class EncodedClips:
     def __getitem__(self, index: int) -> EncodedClip:
         path = self._folder / f"{index}.safetensors"
         if not path.exists():
-            with atomic(path) as partial:
-                save_file({name: x.contiguous() for name, x in self._compute(index).items()}, partial)
+            write_tensors(path, self._compute(index))
         stored = load_file(path)
         count = len(self.model.encoder.channels)
         keys = {

@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file
 from torch import Tensor
 
-from napari_gnnseg.atomic import atomic
 from napari_gnnseg.devices import fast_precision
 from napari_gnnseg.models.model import Model
+from napari_gnnseg.models.store import write_tensors
 from napari_gnnseg.training.views import View, Views
 
 
@@ -29,9 +29,8 @@ class EncodedViews:
             return view, image, self._encode(image)
         path = self._folder / f"{index}.safetensors"
         if not path.exists():
-            levels = {str(i): x.permute(0, 2, 3, 1).contiguous() for i, x in enumerate(self._encode(image))}
-            with atomic(path) as partial:
-                save_file(levels, partial)
+            levels = {str(i): x.permute(0, 2, 3, 1) for i, x in enumerate(self._encode(image))}
+            write_tensors(path, levels)
         stored = load_file(path)
         return view, image, [stored[str(i)].to(image.device).permute(0, 3, 1, 2) for i in range(len(stored))]
 

@@ -1,5 +1,6 @@
 """A seeded optimisation loop that can be killed and resumed."""
 
+import io
 import logging
 import math
 import time
@@ -12,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from napari_gnnseg.atomic import atomic
+from napari_gnnseg.models.dropout import seeded_dropout
 from napari_gnnseg.progress import OnLoss, Report
 from napari_gnnseg.training.muon import Muon
 
@@ -50,15 +52,19 @@ def fit(
     for step in range(start, steps):
         report(stage, step, steps)
         rng = np.random.default_rng([seed, 2, step])
-        torch.manual_seed(int(rng.integers(1 << 62)))
         share = min((step + 1) / (_WARM_UP * steps), 1) * (1 + math.cos(math.pi * step / steps)) / 2
         for group in optimiser.param_groups:
             group["lr"] = share * group["peak"]
         optimiser.zero_grad()
-        loss = loss_at(step, rng)
+        with seeded_dropout(int(rng.integers(1 << 62))):
+            loss = loss_at(step, rng)
         loss.backward()
         for group in optimiser.param_groups:
-            nn.utils.clip_grad_norm_(group["params"], 1.0, error_if_nonfinite=True)
+            norm = nn.utils.clip_grad_norm_(group["params"], 1.0)
+            if not norm.isfinite():
+                raise ValueError(
+                    f"Training diverged at step {step + 1}: the gradient is NaN or infinite. Try another seed or base."
+                )
         optimiser.step()
         losses.append(loss.item())
         if on_loss is not None:
@@ -66,11 +72,18 @@ def fit(
         if step + 1 == steps or time.monotonic() - last_saved > _SECONDS_BETWEEN_CHECKPOINTS:
             if checkpoint is not None:
                 state = {"module": module.state_dict(), "optimiser": optimiser.state_dict(), "done": step + 1}
-                with atomic(checkpoint) as partial:
-                    torch.save(state, partial)
+                _write_checkpoint(checkpoint, state)
             log.info(f"{stage}: step {step + 1} of {steps}, loss {np.mean(losses):.4f}")
             losses, last_saved = [], time.monotonic()
     module.eval()
+
+
+def _write_checkpoint(path: Path, state: dict[str, Any]) -> None:
+    # Python writes the file, because torch reports a full disk as a RuntimeError that does not name the cause.
+    content = io.BytesIO()
+    torch.save(state, content)
+    with atomic(path) as partial:
+        partial.write_bytes(content.getbuffer())
 
 
 def rate_groups(module: nn.Module, *, rate: float, decay: float) -> list[dict[str, Any]]:
