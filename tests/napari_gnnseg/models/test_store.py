@@ -1,13 +1,19 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from PIL import Image
+from safetensors.torch import save_file
 
 import napari_gnnseg as gs
+from napari_gnnseg.downloads import DINO, SAM
+from napari_gnnseg.metrics.regions import region_scores
 from napari_gnnseg.options import WEIGHTS, shipped_models
 
 
@@ -65,28 +71,48 @@ def test_offline_the_bundled_model_works_and_the_large_one_says_what_it_needs(tm
     assert "huggingface.co (156 MB" in done.stderr.splitlines()[-1]
 
 
-def test_photo_large_finds_a_disc(draw_disc):
+def test_photo_large_finds_a_disc(draw_disc, need_encoders):
+    need_encoders(SAM, DINO)
     picture, inside = draw_disc((150, 200), (70, 90), 45)
-    try:
-        labels = gs.segment(picture, model="photo-large")
-    except OSError:
-        pytest.skip("the encoders cannot be downloaded")
+    labels = gs.segment(picture, model="photo-large")
     assert ((labels == labels[70, 90]) == inside).mean() > 0.99
     assert gs.segment(np.eye(3, 40), model="photo-large").shape == (3, 40)
 
 
-def test_a_folder_of_format_1_opens_whole(folder):
-    path = folder / "config.json"
-    fields = json.loads(path.read_text())
-    path.write_text(
-        json.dumps(
-            {
-                k: v
-                for k, v in fields.items()
-                if k not in ("volume_prior", "head", "background", "scale", "validation", "betas")
-            }
-            | {"format": 1}
-        )
-    )
-    assert gs.load_model(folder).config == gs.load_model("photo").config
-    assert json.loads((WEIGHTS / "photo" / "config.json").read_text())["format"] == 1
+@pytest.mark.parametrize(("version", "downloads"), [(1, (SAM, DINO)), (2, ())])
+def test_a_model_saved_by_an_earlier_release_gives_the_labels_that_it_gave(version, downloads, tmp_path, need_encoders):
+    """Each archive holds a tiny model that the release trained on drawn discs, an image, and its labels then."""
+    shutil.unpack_archive(Path(__file__).with_name("saved") / f"format-{version}.zip", tmp_path)
+    assert json.loads((tmp_path / "config.json").read_text())["format"] == version
+    model = gs.load_model(tmp_path)
+    need_encoders(*downloads)
+    image, before = (np.asarray(Image.open(tmp_path / name)) for name in ("image.png", "labels.png"))
+    labels = gs.segment(image, model=model)
+    assert labels.max() == before.max() > 1
+    # A few pixels on the outlines depend on the processor's precision.
+    assert region_scores(labels, before[None]).covering > 0.98
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
+def test_weights_that_are_not_finite_are_never_loaded_used_or_saved(photo, folder, value):
+    model = gs.load_model(folder)
+    model.pixels.colours.weight.data[0, 0] = value
+    message = "NaN or infinite weights in pixels.colours.weight"
+    with pytest.raises(ValueError, match=message):
+        gs.segment(photo, model=model)
+    with pytest.raises(ValueError, match=message):
+        model.save(folder / "new")
+    assert not (folder / "new").exists()
+
+    save_file({name: x.contiguous() for name, x in model.state_dict().items()}, folder / "weights.safetensors")
+    with pytest.raises(ValueError, match=message):
+        gs.load_model(folder)
+
+
+@pytest.mark.parametrize("factor", [1e7, 1e-9])
+def test_weights_beyond_the_range_of_float16_survive_saving(tmp_path, factor):
+    model = gs.load_model("nuclei")
+    model.pixels.head.weight.data *= factor
+    model.save(tmp_path)
+    assert torch.equal(gs.load_model(tmp_path).pixels.head.weight, model.pixels.head.weight)
+    assert (tmp_path / "weights.safetensors").stat().st_size < 2.1 * sum(x.numel() for x in model.parameters())

@@ -9,6 +9,7 @@ from PIL import Image
 
 import napari_gnnseg as gs
 from napari_gnnseg.cli import main
+from napari_gnnseg.downloads import DINO, SAM
 from napari_gnnseg.metrics.masks import jaccard
 from napari_gnnseg.movies import open_movie, write_video
 from napari_gnnseg.samples import film
@@ -16,11 +17,8 @@ from napari_gnnseg.video.stages import shots
 
 
 @pytest.fixture(scope="module", autouse=True)
-def encoders():
-    try:
-        gs.segment(np.zeros((1, 8, 8, 3)), axes="TYXC", model="video")
-    except OSError:
-        pytest.skip("the encoders cannot be downloaded")
+def encoders(need_encoders):
+    need_encoders(SAM, DINO)
 
 
 def segment(movie, axes="TYXC", **options):
