@@ -12,6 +12,7 @@ from napari_gnnseg.arrays import array_like, numbers
 from napari_gnnseg.axes import SPATIAL, check_axes
 from napari_gnnseg.boxes import Box
 from napari_gnnseg.files import file_of
+from napari_gnnseg.formats.frame_folder import UnorderedImages
 from napari_gnnseg.formats.image_file import ImageFile
 from napari_gnnseg.formats.pictures import TRANSPOSED
 from napari_gnnseg.layers import is_layer, layer_axes, layer_file, placement
@@ -36,6 +37,8 @@ class Source:
         several = isinstance(image, Sequence) and len(image) > 0 and all(map(is_layer, image))
         given = list(image) if several else [file_of(image, series=series) or image]
         layer, file = given[0] if is_layer(given[0]) else None, file_of(given[0])
+        if axes is None and isinstance(file, UnorderedImages):
+            raise ValueError(file.question)
         self._arrays = [array_like(one) for one in given]
         if several and len(places := set(map(placement, given))) > 1:
             raise ValueError(

@@ -13,6 +13,7 @@ from napari_gnnseg.axes import check_axes
 from napari_gnnseg.commands import overlays
 from napari_gnnseg.downloads import finds_motion
 from napari_gnnseg.files import LABEL_SUFFIXES, STACK_SUFFIXES, file_of, write_labels
+from napari_gnnseg.formats.frame_folder import UnorderedImages
 from napari_gnnseg.inputs import Source
 from napari_gnnseg.lazy import restored
 from napari_gnnseg.memory import TooLarge, check_memory
@@ -33,6 +34,8 @@ class Input:
     def __init__(self, path: Path, axes: str | None, spacing: Sequence[float] | None, series: int | None) -> None:
         file = file_of(path, series=series)
         assert file is not None
+        if axes is None and isinstance(file, UnorderedImages):
+            raise ValueError(file.question)
         try:
             self.axes = check_axes(file.data.shape, axes or file.axes)
         except ValueError as error:

@@ -4,6 +4,7 @@ from numpy.testing import assert_array_equal
 from PIL import Image
 
 import napari_gnnseg as gs
+from napari_gnnseg.cli import main
 from napari_gnnseg.formats.frame_names import are_frames
 from napari_gnnseg.formats.image_file import ImageFile
 from napari_gnnseg.movies import frame_paths, open_movie, write_frames, write_masks
@@ -71,10 +72,16 @@ def wells(tmp_path):
     return tmp_path / "wells"
 
 
-def test_wells_are_not_taken_for_a_movie(wells):
+def test_wells_are_not_taken_for_a_movie(wells, tmp_path, capsys):
     assert open_movie(wells).axes is None
-    with pytest.raises(ValueError, match=r"TYX.*IYX"):
+    with pytest.raises(ValueError, match=r"separate images or one movie.*TYX.*IYX"):
         gs.segment(wells)
+    command = ["segment", str(wells), "-o", str(tmp_path / "labels")]
+    assert main(command) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert str(wells / "*.png") in line
+    assert main([*command, "--axes", "IYX"]) == 0
+    assert [path.name for path in frame_paths(tmp_path / "labels")] == ["A1.png", "A2.png", "B1.png"]
 
 
 @pytest.mark.parametrize(("axes", "ids"), [("TYX", [1, 1, 1]), ("IYX", [1, 2, 3])])
