@@ -17,7 +17,7 @@ from napari_gnnseg.inputs import Holed, Source, warn_of_unknown_depth
 from napari_gnnseg.models.model import Model, ready_model
 from napari_gnnseg.options import METHODS, MICROSCOPY_MODEL, PHOTO_MODEL, check_positive
 from napari_gnnseg.pipeline.batches import Encoded, encode_in_batches
-from napari_gnnseg.pipeline.intensities import to_picture
+from napari_gnnseg.pipeline.intensities import normalise
 from napari_gnnseg.pipeline.looking import Look, Step, check_flat, check_grid
 from napari_gnnseg.pipeline.own_maps import score_given
 from napari_gnnseg.pipeline.scored import Scored
@@ -27,6 +27,8 @@ from napari_gnnseg.threads import Tick, in_order, thread_count
 log = logging.getLogger("napari_gnnseg.api")
 # In pixels, and what a frame of so many needs.
 _SIDE_BY_SIDE, _BYTES_EACH = 1 << 22, 500_000_000
+ScoredFrame = tuple[Scored, np.ndarray | None]
+"""A frame's multicut problem, and its missing pixels if there are any."""
 
 
 @dataclass(frozen=True)
@@ -52,18 +54,19 @@ class Plan:
     def check_grid(self) -> None:
         check_grid(self.network, self.source.layout.space_shape, self.source.spacing, self.diameter, self.method)
 
-    def score(self, index: int, frame: Holed, step: Step, encoded: Encoded | None = None) -> Scored:
+    def score(self, index: int, frame: Holed, step: Step, encoded: Encoded | None = None) -> ScoredFrame:
         network, given, spacing = self.network, self.given, self.source.spacing
-        sparse = network is not None and network.config.background
-        picture = to_picture(*frame, sparse=sparse) if encoded is None else encoded.picture
-        look = (
-            None
-            if network is None
-            else Look(network, picture, spacing, self.diameter, step, encoded and encoded.levels)
-        )
-        if look is not None and not given.has_any:
-            return look.score(self.method)
-        return score_given(given.cut(index), given.superpixels(index), look, picture, spacing, self.method, step)
+        if encoded is None:
+            picture, missing = normalise(*frame, "photo" if network is None else network.config.channels)
+        else:
+            picture, missing = encoded.picture, frame[1]
+        look = None
+        if network is not None:
+            look = Look(network, picture, spacing, self.diameter, step, encoded and encoded.levels, missing)
+            if not given.has_any:
+                return look.score(self.method), missing
+        maps = given.cut(index), given.superpixels(index)
+        return score_given(*maps, look, picture, spacing, self.method, step), missing
 
     def graph(self, report: Report, preview: Preview | None = None) -> SegmentationGraph:
         self.check_grid()
@@ -72,7 +75,7 @@ class Plan:
 
             return movie_graph(self.source, self.network, self.name, self.diameter, report, preview=preview)
         layout, blocks = self.source.layout, 1
-        frames: list[tuple[Scored, np.ndarray | None]] = []
+        frames: list[ScoredFrame] = []
 
         def step(done: int, total: int) -> None:
             nonlocal blocks
@@ -87,19 +90,19 @@ class Plan:
         report("segment", layout.count * blocks, layout.count * blocks)
         return SegmentationGraph(layout, self.source.spacing, frames, self.prior, self.name)
 
-    def _scored(self, step: Step) -> Generator[tuple[Scored, np.ndarray | None], None, None]:
+    def _scored(self, step: Step) -> Generator[ScoredFrame, None, None]:
         """Frames of a moderate size share the cores. A GPU then works on some while the CPU works on others."""
         layout, frames = self.source.layout, self.source.frames()
         small = math.prod(layout.space_shape) <= _SIDE_BY_SIDE
         threads = thread_count(layout.count, _BYTES_EACH) if small and self.method == "regions" else 1
         batches = encode_in_batches(self.network, frames, self.source.spacing, self.diameter)
         if threads == 1:
-            yield from ((self.score(n, frame, step, own), frame[1]) for n, (frame, own) in enumerate(batches))
+            yield from (self.score(n, frame, step, own) for n, (frame, own) in enumerate(batches))
             return
 
-        def work(item: tuple[int, tuple[Holed, Encoded | None]], tick: Tick) -> tuple[Scored, np.ndarray | None]:
+        def work(item: tuple[int, tuple[Holed, Encoded | None]], tick: Tick) -> ScoredFrame:
             index, (frame, encoded) = item
-            return self.score(index, frame, lambda *_: tick(), encoded), frame[1]
+            return self.score(index, frame, lambda *_: tick(), encoded)
 
         with closing(in_order(work, enumerate(batches), threads, partial(step, 0, 1))) as found:
             for _ in range(layout.count):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from napari_gnnseg.options import METHODS
 
@@ -39,6 +39,11 @@ class Config:
 
     def prior(self, method: str, ndim: int) -> float:
         return (method == "regions" and ndim == 3 and self.volume_prior) or self.priors[method]
+
+    @property
+    def channels(self) -> Literal["photo", "rgb", "stains"]:
+        """How the model takes an image's channels when it is normalised."""
+        return "rgb" if self.head == "maps" else "photo"
 
     @property
     def stride(self) -> int:

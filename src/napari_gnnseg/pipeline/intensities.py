@@ -1,127 +1,264 @@
-"""From any pixel values and channels to the 8-bit RGB picture that the networks see."""
+"""Normalising any pixel values and channels to the 8-bit RGB that the networks see.
 
-import math
-from collections.abc import Callable, Iterable
+The values that become black and white come from the specimen alone. Hot pixels, specks, padding and empty channels
+do not count. Any positive gain and offset of the values gives the same result, so the dtype does not matter.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Literal, NamedTuple
 
 import cv2
 import numpy as np
 
-_CLIPPED_PERCENT = 0.1
-# In units of the noise's 90th percentile; and the pixels that may still be hot ones.
-_NOISE_REACH, RAREST = 3, 20
-_SAMPLE = 1 << 16
-_ROWS_AT_ONCE = 1 << 18
+from napari_gnnseg.boxes import whole_box
+from napari_gnnseg.pipeline.padding import (
+    FADE,
+    RUN,
+    candidate_values,
+    cover,
+    frames_an_image,
+    is_one_field,
+    padded_pixels,
+)
+from napari_gnnseg.pipeline.specks import find_objects, without_specks
+from napari_gnnseg.pipeline.thumbnail import Part, Scan, Thumbnail, find_extremes, take_thumbnail
+
+Channels = Literal["photo", "rgb", "stains"]
+"""How a model takes an image's channels.
+
+``"photo"``
+    Three channels are the colours of a photograph, and share one range. Padding is a part of the scene.
+``"rgb"``
+    Empty channels are left out, and padding is missing. Three channels that are all in use share one range.
+``"stains"``
+    The same, but each channel always has its own range, and their order does not matter.
+"""
+MARGIN = RUN + FADE
+"""A part of an image is normalised as the whole would be if it is read with this margin in Y and X."""
+
+# One pixel in so many is clipped at each end of the range.
+_CLIPPED = 1000
+# After the median filter, noise stays within this many of its standard deviations.
+_NOISE_REACH = 3
+_IN_RUNS = 0.8
+_PIXELS_AT_ONCE = 1 << 18
 # Just over a half, so that no 8-bit value falls on a tie that its float copy would round the other way.
 _HALF = 0.501
-Limits = tuple[np.ndarray, np.ndarray]
-"""The values that become black and white: one pair, or one per channel."""
+
+
+@dataclass(frozen=True)
+class Normalisation:
+    """The mapping of one image's values to RGB, which can be applied to any part of it."""
+
+    black: np.ndarray
+    """(C,): the value of each channel that becomes 0."""
+    white: np.ndarray
+    hues: np.ndarray
+    """(C, 3): what each channel adds to red, green and blue."""
+    padding: np.ndarray | None = None
+    """(C,): the value of the padding, if there is any."""
+    background: np.ndarray | None = None
+    """(3,): the colour that covers missing pixels. Without it they take the nearest colour."""
+
+    def apply(self, image: np.ndarray, missing: np.ndarray | None) -> tuple[np.ndarray, np.ndarray | None]:
+        """Return ``image`` (..., Y, X, C) as uint8 RGB, and its ``missing`` pixels with the padding added."""
+        missing = _add_padding(image, missing, self.padding)
+        picture = self._stretch(image.reshape(-1, *image.shape[-2:])).reshape(*image.shape[:-1], 3)
+        if missing is not None:
+            for plane in np.ndindex(missing.shape[:-2]):
+                if missing[plane].any():
+                    cover(picture[plane], missing[plane], self.background)
+        return picture, missing
+
+    def _stretch(self, image: np.ndarray) -> np.ndarray:
+        gain = 255 / np.where(self.white > self.black, self.white - self.black, np.inf)
+        is_rgb = np.array_equal(self.hues, np.eye(3))
+        if image.dtype == np.uint8 and is_rgb:  # By a table, which is many times as fast.
+            table = ((np.arange(256)[:, None] - self.black) * gain).clip(0, 255) + _HALF
+            return cv2.LUT(image, table.astype(np.uint8)[None])
+
+        used = np.flatnonzero(self.hues.any(1))
+        picture = np.empty((*image.shape[:2], 3), np.uint8)
+        rows = max(_PIXELS_AT_ONCE // image.shape[1], 1)
+        for start in range(0, len(image), rows):
+            with np.errstate(over="ignore", invalid="ignore"):
+                part = np.subtract(image[start : start + rows, :, used], self.black[used], dtype=np.float64)
+                part *= gain[used]
+            # Unlike clip, these also turn NaN into a number.
+            np.fmin(np.fmax(part, 0, out=part), 255, out=part)
+            if len(used) == 1:
+                picture[start : start + rows] = cv2.cvtColor((part + _HALF).astype(np.uint8), cv2.COLOR_GRAY2RGB)
+            else:
+                picture[start : start + rows] = part @ self.hues[used] + _HALF
+        return picture
+
+
+class _Channel(NamedTuple):
+    """What a thumbnail says about the specimen in one channel."""
+
+    values: np.ndarray
+    """The sorted values, without those of hot pixels and specks."""
+    noise: float
+    has_signal: bool
+    """Whether anything in the thumbnail is more than noise."""
+
+
+def normalise(
+    image: np.ndarray, missing: np.ndarray | None = None, channels: Channels = "photo"
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Return ``image`` (..., Y, X, C) as uint8 RGB, and its ``missing`` pixels with any padding added."""
+    return fit_in_memory(image, missing, channels).apply(image, missing)
 
 
 def to_picture(
-    image: np.ndarray, missing: np.ndarray | None = None, *, sparse: bool = False, limits: Limits | None = None
+    image: np.ndarray, missing: np.ndarray | None = None, *, limits: Normalisation | None = None
 ) -> np.ndarray:
-    """Stretch ``image`` (..., Y, X, C) to uint8 RGB, by statistics of all its pixels that are not ``missing``.
-
-    Any positive gain and offset of the values gives the same picture, so the dtype does not matter. Three
-    channels are RGB and are stretched together. Any other number are stretched one by one and given a hue each.
-    If its objects may be ``sparse``, the stretch reaches out for them. A part of an image is given its ``limits``.
-    """
-    if image.ndim > 3:
-        sheet, holes = (
-            image.reshape(-1, *image.shape[-2:]),
-            None if missing is None else missing.reshape(-1, image.shape[-2]),
-        )
-        return to_picture(sheet, holes, sparse=sparse, limits=limits).reshape(*image.shape[:-1], 3)
-    if missing is not None and missing.all():
-        return np.zeros((*image.shape[:2], 3), np.uint8)
-    low, high = limits or _range(image, missing, sparse=sparse)
-    gain = 255 / np.where(high > low, high - low, np.inf)
-    if image.dtype == np.uint8 and image.shape[2] == 3:  # By a table, which is many times as fast.
-        picture = cv2.LUT(image, (((np.arange(256) - low) * gain).clip(0, 255) + _HALF).astype(np.uint8))
-    else:
-        picture = _stretched(image, missing, low, gain)
-    if missing is not None:
-        # The nearest known colour, so that the rim of a hole does not look like an object's.
-        _, nearest = cv2.distanceTransformWithLabels(
-            missing.astype(np.uint8), cv2.DIST_L2, 5, labelType=cv2.DIST_LABEL_PIXEL
-        )
-        picture[missing] = picture[~missing][nearest[missing] - 1]
-    return picture
+    """Return a photograph, or frames of a movie, as uint8 RGB. A part of one is given the whole one's ``limits``."""
+    return (limits or fit_in_memory(image, missing, "photo")).apply(image, missing)[0]
 
 
-def _stretched(image: np.ndarray, missing: np.ndarray | None, low: np.ndarray, gain: np.ndarray) -> np.ndarray:
-    hues = None if image.shape[2] == 3 else _hues(gain > 0)
-    picture = np.empty((*image.shape[:2], 3), np.uint8)
-    rows = max(_ROWS_AT_ONCE // image.shape[1], 1)
-    for start in range(0, len(image), rows):
-        part = np.subtract(image[start : start + rows], low, dtype=np.float64)
-        if missing is not None:
-            part[missing[start : start + rows]] = 0
-        part *= gain
-        np.clip(part, 0, 255, out=part)
-        if image.shape[2] == 1:
-            picture[start : start + rows] = cv2.cvtColor((part + _HALF).astype(np.uint8), cv2.COLOR_GRAY2RGB)
-        else:
-            picture[start : start + rows] = (part if hues is None else part @ hues) + _HALF
-    return picture
+def black_and_white(frames: Iterable[tuple[np.ndarray, np.ndarray | None]]) -> Normalisation | None:
+    """Return one normalisation that suits all these frames of a movie, or None if all their pixels are missing."""
+    found = [fit_in_memory(*frame, "photo") for frame in frames if frame[1] is None or not frame[1].all()]
+    if not found:
+        return None
+    black = np.min([one.black for one in found], axis=0)
+    white = np.max([one.white for one in found], axis=0)
+    hues = np.eye(3) if len(black) == 3 else _hues(np.flatnonzero(white > black), len(black))
+    return Normalisation(black, white, hues)
 
 
-def black_and_white(frames: Iterable[tuple[np.ndarray, np.ndarray | None]]) -> Limits | None:
-    """Limits that suit all these flat ``frames``, each with its missing pixels. None if there are no others."""
-    found = [_range(*frame, sparse=True) for frame in frames if frame[1] is None or not frame[1].all()]
-    return (np.min(found, axis=0)[0], np.max(found, axis=0)[1]) if found else None
+def fit_normalisation(scan: Scan, shape: Sequence[int], channels: Channels) -> Normalisation:
+    """Find the normalisation of an image or volume of ``shape``, whose parts ``scan`` reads with the `MARGIN`."""
+    thumbnail = take_thumbnail(scan, shape)
+    count = len(thumbnail.values)
+    if not thumbnail.known.any():
+        return Normalisation(np.zeros(count), np.zeros(count), _hues([0], count))
+
+    padding, known = _find_padding(thumbnail, by_outline=channels != "photo")
+    found = [_describe(*pair, known) for pair in zip(thumbnail.values, thumbnail.medians, strict=True)]
+    black, white = np.transpose([_percentile_range(channel.values) for channel in found])
+    middle = np.array([channel.values[len(channel.values) // 2] for channel in found])
+
+    # Objects that are too rare for the percentiles are looked for among all the pixels.
+    in_use = np.array([channel.has_signal for channel in found])
+    if not in_use.all():
+        darkest, brightest = find_extremes(lambda work: scan(partial(_outside_padding, work, padding)))
+        for index in np.flatnonzero(~in_use):
+            black[index] = min(black[index], darkest[index])
+            white[index] = max(white[index], brightest[index])
+            reach = max(middle[index] - darkest[index], brightest[index] - middle[index])
+            in_use[index] = reach > _NOISE_REACH * found[index].noise
+    # If there is only noise, that is what the networks get to see.
+    used = np.flatnonzero(in_use if in_use.any() else white - black == np.max(white - black))
+
+    hues = _hues(_by_brightness(found, used, black, white) if channels == "stains" else used, count)
+    if (channels == "photo" and count == 3) or (channels == "rgb" and len(used) == 3):
+        shared = black[used].min(), white[used].max()
+        if all(found[index].has_signal for index in used):
+            shared = _percentile_range(np.sort(np.concatenate([found[index].values for index in used])))
+        black, white = np.full(count, shared[0]), np.full(count, shared[1])
+        hues = np.eye(3) if count == 3 else hues
+
+    normalisation = Normalisation(black, white, hues)
+    if channels == "photo":
+        return normalisation
+    background = normalisation.apply(middle[None, None], None)[0][0, 0]
+    return replace(normalisation, padding=padding, background=background)
 
 
-def _range(image: np.ndarray, missing: np.ndarray | None, *, sparse: bool) -> Limits:
-    def known(step: int) -> np.ndarray:
-        pixels = image[::step, ::step] if missing is None else image[::step, ::step][~missing[::step, ::step]]
-        return as_columns(pixels)
-
-    def every() -> tuple[np.ndarray, int]:
-        return (values := known(1)), len(values)
-
-    return limits_of(known(sample_step(image.shape[0] * image.shape[1])), every, image.shape[2], sparse=sparse)
+def fit_in_memory(image: np.ndarray, missing: np.ndarray | None, channels: Channels) -> Normalisation:
+    """Find the normalisation of a whole ``image`` (..., Y, X, C)."""
+    box = whole_box(image.shape[:-1])
+    return fit_normalisation(lambda work: [work(Part(image, missing, box, box))], image.shape[:-1], channels)
 
 
-def sample_step(pixels: int) -> int:
-    """Between the rows and the columns that are sampled. The rows of a volume's planes count in one sequence."""
-    return max(math.isqrt(pixels // _SAMPLE), 1)
+def _find_padding(thumbnail: Thumbnail, *, by_outline: bool) -> tuple[np.ndarray | None, np.ndarray]:
+    """Return the value of the padding, if there is any, and the pixels of the thumbnail that are clear of it."""
+    pixels = np.moveaxis(thumbnail.values, 0, -1)
+    for value in candidate_values(thumbnail):
+        padded = padded_pixels(pixels, value) & thumbnail.known
+        equal = (pixels == value).all(-1) if padded.any() else padded
+        # A background of few grey levels has some runs by chance, but most of its equal pixels are in none.
+        if np.count_nonzero(padded) <= _IN_RUNS * np.count_nonzero(equal):
+            continue
+        # Interpolation mixes the padding into the pixels beside it.
+        near = np.stack([cv2.dilate(plane.view(np.uint8), np.ones((3, 3), np.uint8)) for plane in padded])
+        rest = thumbnail.known & (near == 0) & ~equal
+        if not rest.any():
+            continue
+        if by_outline and frames_an_image(padded, thumbnail):
+            return value, rest
+        if is_one_field(rest) and _is_far(value, thumbnail, rest):
+            return value, rest
+    return None, thumbnail.known
 
 
-def as_columns(pixels: np.ndarray) -> np.ndarray:
-    """One column for each stretch."""
-    return pixels.reshape(-1, 1 if pixels.shape[-1] == 3 else pixels.shape[-1])
+def _is_far(value: np.ndarray, thumbnail: Thumbnail, rest: np.ndarray) -> bool:
+    """Whether ``value`` lies far outside the range of the ``rest`` in a channel that has objects there."""
+    for level, values, medians in zip(value.tolist(), thumbnail.values, thumbnail.medians, strict=True):
+        black, white = _percentile_range(np.sort(medians[rest]))
+        if max(black - level, level - white) > white - black:
+            medians = medians.astype(np.float64)
+            if len(find_objects(medians, rest, _noise(values, medians, rest)).areas) > 2:
+                return True
+    return False
 
 
-def limits_of(sample: np.ndarray, ends: Callable[[], tuple[np.ndarray, int]], channels: int, *, sparse: bool) -> Limits:
-    """From a ``sample`` `as_columns`. If asked, ``ends`` gives at least all values' extremes, and their count."""
-    if len(sample) == 0:
-        sample = ends()[0]
-    # This method ignores repetition, so grey saved as RGB has the range of the grey image.
-    percents = [_CLIPPED_PERCENT, 100 - _CLIPPED_PERCENT]
-    low, high = np.percentile(sample, percents, axis=0, method="inverted_cdf").astype(np.float64)
-    if sparse:
-        middle = np.percentile(sample, 50, axis=0, method="inverted_cdf").astype(np.float64)
-        noise = np.percentile(np.abs(sample - middle), 90, axis=0, method="inverted_cdf")
-        # Even the extremes of the sample are only noise, so the objects, if any, are rarer still.
-        if (lost := np.maximum(high - middle, middle - low) < _NOISE_REACH * noise).any():
-            values, count = ends()
-            rare = min(RAREST * (3 if channels == 3 else 1), count // 1000)
-            rarest = np.partition(values, [rare, len(values) - 1 - rare], axis=0)[[rare, -1 - rare]]
-            low, high = np.where(lost, rarest, [low, high])
-    flat = low == high
-    if flat.any():  # A few small objects on an even ground.
-        values = ends()[0]
-        low, high = np.where(flat, values.min(0), low), np.where(flat, values.max(0), high)
-    return low, high
+def _add_padding(image: np.ndarray, missing: np.ndarray | None, value: np.ndarray | None) -> np.ndarray | None:
+    if value is None or not (padded := padded_pixels(image, value)).any():
+        return missing
+    return padded if missing is None else missing | padded
 
 
-def _hues(varies: np.ndarray) -> np.ndarray:
-    """(C, 3) weights that spread the channels that vary from red to blue. A single one becomes grey."""
-    count = int(varies.sum())
-    weights = np.zeros((len(varies), 3))
-    if count:
-        distance = np.abs(np.linspace(0, 2, count)[:, None] - np.arange(3))
-        share = np.clip(1 - distance, 0, None) if count > 2 else np.exp(-2 * distance)
-        weights[varies] = share / share.sum(0)
+def _outside_padding(work: Callable[[Part], Any], value: np.ndarray | None, part: Part) -> Any:
+    return work(part._replace(missing=_add_padding(part.values, part.missing, value)))
+
+
+def _describe(values: np.ndarray, medians: np.ndarray, known: np.ndarray) -> _Channel:
+    medians = medians.astype(np.float64)
+    noise = _noise(values, medians, known)
+    specimen = without_specks(medians, known, noise)
+    smooth = np.sort(medians[specimen])
+    low, high = _percentile_range(smooth)
+    middle = smooth[len(smooth) // 2]
+
+    # Hot and dead pixels lie well outside the range of the medians.
+    slack = max(5 * noise, (high - low) / 4)
+    raw = np.sort(values[specimen].astype(np.float64))
+    raw = raw[np.searchsorted(raw, low - slack) : np.searchsorted(raw, high + slack, side="right")]
+    has_specks = specimen is not known
+    has_signal = has_specks or max(high - middle, middle - low) > _NOISE_REACH * noise
+    return _Channel(raw if len(raw) else smooth, noise, has_signal)
+
+
+def _noise(values: np.ndarray, medians: np.ndarray, known: np.ndarray) -> float:
+    """Estimate the standard deviation of the pixel noise, without the largest deviations."""
+    every = np.count_nonzero(known) // 8192 + 1
+    deviations = np.sort(np.abs(values[known][::every] - medians[known][::every]))
+    usual = deviations[: len(deviations) - len(deviations) // 30]
+    return 1.2 * float(np.sqrt(np.mean(usual**2)))
+
+
+def _percentile_range(ordered: np.ndarray) -> tuple[float, float]:
+    clipped = len(ordered) // _CLIPPED
+    return float(ordered[clipped]), float(ordered[-1 - clipped])
+
+
+def _by_brightness(found: Sequence[_Channel], used: np.ndarray, black: np.ndarray, white: np.ndarray) -> np.ndarray:
+    """Sort the ``used`` channels by their mean after the stretch, which does not depend on their stored order."""
+    spans = np.where(white > black, white - black, 1)
+    means = [(found[index].values.mean() - black[index]) / spans[index] for index in used]
+    return used[np.argsort(means, kind="stable")]
+
+
+def _hues(used: Sequence[int] | np.ndarray, channels: int) -> np.ndarray:
+    """Return (C, 3) weights that spread the ``used`` channels from red to blue. A single one becomes grey."""
+    used = used if len(used) else [0]
+    distance = np.abs(np.linspace(0, 2, len(used))[:, None] - np.arange(3))
+    share = np.clip(1 - distance, 0, None) if len(used) > 2 else np.exp(-2 * distance)
+    weights = np.zeros((channels, 3))
+    weights[used] = share / share.sum(0)
     return weights

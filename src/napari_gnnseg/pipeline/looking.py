@@ -97,10 +97,11 @@ class Look:
         diameter: float | None,
         step: Step,
         levels: list[Tensor] | None = None,
+        missing: np.ndarray | None = None,
     ) -> None:
         """A picture of one block may come with its encoder's ``levels``."""
         if model.config.background and len(spacing) == 3:
-            picture = denoised(picture, spacing)
+            picture = denoised(picture, missing, spacing)
         if diameter is None and model.config.scale == "objects":
             diameter = large_diameter(model, picture, spacing)
         self._model, self._picture, self._step, self._levels = model, picture, step, levels

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from napari_gnnseg.pipeline.intensities import to_picture
+from napari_gnnseg.pipeline.intensities import fit_in_memory
 
 # The blur in pixels, by the share of the picture's spread that is noise. With nothing else, there is nothing to find.
 _SHARES, _SIGMAS = (0.35, 0.6, 0.95, 0.97), (0, 1.3, 1.3, 0)
@@ -13,11 +13,14 @@ _LEAST_SIGMA = 0.4
 _SAMPLE = 1 << 18
 
 
-def denoised(picture: np.ndarray, spacing: Sequence[float]) -> np.ndarray:
+def denoised(picture: np.ndarray, missing: np.ndarray | None, spacing: Sequence[float]) -> np.ndarray:
     """A uint8 RGB volume, smoothed as far as it is noisy, and stretched again."""
     rows = picture.reshape(-1, *picture.shape[2:])[:: row_step(picture[..., 0].size)]
     sigmas = blur_for([rows], spacing)
-    return picture if sigmas is None else to_picture(smoothed(picture, sigmas), sparse=True)
+    if sigmas is None:
+        return picture
+    picture = smoothed(picture, sigmas)
+    return fit_in_memory(picture, missing, "photo").apply(picture, None)[0]
 
 
 def row_step(voxels: int) -> int:

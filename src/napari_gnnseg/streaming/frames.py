@@ -57,7 +57,7 @@ def _whole_frames(job: Job, indices: range, tick: Tick) -> np.ndarray:
         return counts
     largest = []
     for index, frame in zip(indices, frames, strict=True):
-        scored = [(plan.score(index, frame, lambda *_: tick()), frame[1])]
+        scored = [plan.score(index, frame, lambda *_: tick())]
         graph = SegmentationGraph(Layout(layout.space_shape, layout.space), plan.source.spacing, scored, plan.prior, "")
         at, labels = layout.place(index, graph.cut(detail=job.detail))
         job.frames[at] = labels

@@ -8,7 +8,7 @@ import numpy as np
 
 from napari_gnnseg.boxes import Box, divide, grown, shape_of, within
 from napari_gnnseg.inputs import Holed, Source
-from napari_gnnseg.pipeline.intensities import Limits, to_picture
+from napari_gnnseg.pipeline.intensities import MARGIN, Normalisation
 from napari_gnnseg.pipeline.noise import smoothed
 from napari_gnnseg.pipeline.scale import resize
 
@@ -25,24 +25,27 @@ class Picture:
     index: int
     fourth: bool
     """Whether a fourth channel varies."""
-    limits: Limits | None = None
+    limits: Normalisation | None = None
     holes: bool = False
     sigmas: Sequence[float] | None = None
     """Of the smoothing of a noisy volume, which is then stretched ``again``."""
-    again: Limits | None = None
+    again: Normalisation | None = None
 
     def read(self, source: Source, box: Box) -> Holed:
         """As far as it is known: in 8-bit RGB if it has its ``limits``."""
-        margins = [math.ceil(4 * sigma) for sigma in self.sigmas or [0] * len(box)]
-        outer = grown(box, margins, source.layout.space_shape)
-        values, missing = source.read(self.index, outer, fourth=self.fourth)
-        if self.limits is not None:
-            values = to_picture(values, missing, limits=self.limits)
-        if self.sigmas is None:
-            return values, missing
+        if self.limits is None:
+            return source.read(self.index, box, fourth=self.fourth)
+        margins = np.ceil(4 * np.array(self.sigmas or [0] * len(box))).astype(int)
+        if self.holes or self.limits.padding is not None:
+            margins[-2:] += MARGIN
+        outer = grown(box, margins.tolist(), source.layout.space_shape)
+        values, missing = self.limits.apply(*source.read(self.index, outer, fourth=self.fourth))
+        if self.sigmas is not None:
+            values = smoothed(values, self.sigmas)
         inner = within(box, outer)
-        values = np.ascontiguousarray(smoothed(values, self.sigmas)[inner])
-        values = values if self.again is None else to_picture(values, limits=self.again)
+        values = np.ascontiguousarray(values[inner])
+        if self.again is not None:
+            values = self.again.apply(values, None)[0]
         return values, None if missing is None else missing[inner]
 
     def scaled(self, source: Source, size: Sequence[int], box: Box) -> Holed:

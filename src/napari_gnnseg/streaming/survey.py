@@ -1,19 +1,21 @@
-"""Reading a frame through for what only the whole can say: its stretch, its noise and the size of its objects.
+"""Reading a frame through for what only the whole can say: its normalisation, its noise and its objects' size.
 
-The samples are those that would be taken in memory, so the picture is the same.
+The samples are those that would be taken in memory, so the networks see the same picture.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from napari_gnnseg.boxes import Box, shape_of
-from napari_gnnseg.inputs import Holed
+from napari_gnnseg.boxes import Box, grown, shape_of, within
 from napari_gnnseg.pipeline.diameter import PLANES, large_diameter
-from napari_gnnseg.pipeline.intensities import RAREST, Limits, as_columns, limits_of, sample_step, to_picture
+from napari_gnnseg.pipeline.intensities import MARGIN, fit_normalisation
 from napari_gnnseg.pipeline.noise import blur_for, row_step
+from napari_gnnseg.pipeline.thumbnail import Part
 from napari_gnnseg.progress import ticking
 from napari_gnnseg.streaming.job import Job, checksum_of
 from napari_gnnseg.streaming.picture import Picture
@@ -30,70 +32,62 @@ class Survey(NamedTuple):
     checksum: int
 
 
-class _Sample(NamedTuple):
-    lattice: np.ndarray
-    rows: Holed
-    holes: bool
-    checksum: int
+class _Summary(NamedTuple):
+    """Of one box of the normalised picture."""
+
+    contrast: float
+    rows: np.ndarray
+    """In a volume, the rows from which the noise is judged."""
+    has_holes: bool
 
 
 def survey(workers: Workers, index: int) -> Survey:
-    plan, boxes = workers.job.plan, workers.job.plan.source.layout.boxes()
+    plan, layout = workers.job.plan, workers.job.plan.source.layout
     assert plan.network is not None
-    config, spacing, picture = plan.network.config, plan.source.spacing, Picture(index, fourth=False)
+    config, spacing, boxes = plan.network.config, plan.source.spacing, layout.boxes()
+    picture = Picture(index, fourth=False)
     if plan.source.channels == 4:
         ends = np.array(workers.map("survey", _fourth_range, [(index, box) for box in boxes]))
         picture = replace(picture, fourth=bool(np.fmin.reduce(ends[:, 0]) != np.fmax.reduce(ends[:, 1])))
-    limits, samples = _limits(workers, picture, boxes, sparse=config.background)
-    picture = replace(picture, limits=limits, holes=any(sample.holes for sample in samples))
+    checksums = []
+
+    def scan(picture: Picture, work: Callable[[Part], Any]) -> list[Any]:
+        results, sums = zip(*workers.map("survey", _on_part, [(picture, box, work) for box in boxes]), strict=True)
+        checksums.append(checksum_of(np.array(sums)))
+        return list(results)
+
+    picture = replace(picture, limits=fit_normalisation(partial(scan, picture), layout.space_shape, config.channels))
+    summaries = scan(picture, partial(_summarise, layout.space_shape))
+    picture = replace(picture, holes=any(summary.has_holes for summary in summaries))
     if config.background and len(spacing) == 3:
-        rows = [to_picture(*sample.rows, limits=limits) for sample in samples if len(sample.rows[0])]
-        if (sigmas := blur_for(rows, spacing)) is not None:
+        sigmas = blur_for([summary.rows for summary in summaries if len(summary.rows)], spacing)
+        if sigmas is not None:
             picture = replace(picture, sigmas=sigmas)
-            picture = replace(picture, again=_limits(workers, picture, boxes, sparse=True)[0])
+            picture = replace(picture, again=fit_normalisation(partial(scan, picture), layout.space_shape, "photo"))
     diameter = plan.diameter
     if diameter is None and config.scale == "objects":
-        liveliest = boxes[int(np.argmax([one.lattice.std(dtype=float) if one.lattice.size else 0 for one in samples]))]
+        liveliest = boxes[int(np.argmax([summary.contrast for summary in summaries]))]
         (diameter,) = workers.map("survey", _diameter, [(picture, liveliest)])
-    return Survey(picture, diameter, checksum_of(np.array([sample.checksum for sample in samples])))
+    return Survey(picture, diameter, checksums[0])
 
 
-def _limits(workers: Workers, picture: Picture, boxes: list[Box], *, sparse: bool) -> tuple[Limits, list[_Sample]]:
-    items = [(picture, box) for box in boxes]
-    samples = workers.map("survey", _sample, items)
-    lattice = np.concatenate([sample.lattice for sample in samples])
-
-    def ends() -> tuple[np.ndarray, int]:
-        values, counts = zip(*workers.map("survey", _extremes, items), strict=True)
-        return np.concatenate(values) if sum(counts) else np.zeros((1, lattice.shape[1])), sum(counts)
-
-    return limits_of(lattice, ends, samples[0].rows[0].shape[-1], sparse=sparse), samples
-
-
-def _read(job: Job, picture: Picture, box: Box) -> Holed:
-    values, missing = picture.read(job.plan.source, box)
-    # A picture's holes have been filled.
-    return values, missing if picture.limits is None else None
+def _on_part(job: Job, item: tuple[Picture, Box, Callable[[Part], Any]], tick: Tick) -> tuple[Any, int]:
+    """Return the result of some work on one box of the picture, and a checksum of its pixels."""
+    picture, box, work = item
+    source = job.plan.source
+    # A picture that is normalised needs no more than a median filter's margin.
+    margin = MARGIN if picture.limits is None else 1
+    outer = grown(box, [0, margin, margin][-len(box) :], source.layout.space_shape)
+    values, missing = picture.read(source, outer)
+    return work(Part(values, missing, box, outer)), checksum_of(values)
 
 
-def _sample(job: Job, item: tuple[Picture, Box], tick: Tick) -> _Sample:
-    (values, missing), box, shape = _read(job, *item), item[1], job.plan.source.layout.space_shape
+def _summarise(shape: tuple[int, ...], part: Part) -> _Summary:
+    values = part.values[within(part.core, part.outer)]
     # Each row's number in the whole frame.
-    numbers = np.ravel_multi_index(tuple(np.mgrid[box[:-1]]), shape[:-1])
-    step = sample_step(math.prod(shape))
-    at = numbers % step == 0, slice(-box[-1].start % step, None, step)
-    lattice = values[at] if missing is None else values[at][~missing[at]]
+    numbers = np.ravel_multi_index(tuple(np.mgrid[part.core[:-1]]), shape[:-1])
     rows = (numbers % row_step(math.prod(shape)) == 0) & (len(shape) == 3)
-    own = values[rows], None if missing is None else missing[rows]
-    return _Sample(as_columns(lattice), own, missing is not None, checksum_of(values))
-
-
-def _extremes(job: Job, item: tuple[Picture, Box], tick: Tick) -> tuple[np.ndarray, int]:
-    values, missing = _read(job, *item)
-    values, most = as_columns(values if missing is None else values[~missing]), 3 * RAREST + 1
-    if len(values) <= 2 * most:
-        return values, len(values)
-    return np.partition(values, [most, -most], axis=0)[np.r_[:most, -most:0]], len(values)
+    return _Summary(float(values[..., ::8, ::8, :].std()), values[rows], part.missing is not None)
 
 
 def _fourth_range(job: Job, item: tuple[int, Box], tick: Tick) -> tuple[float, float]:

@@ -94,7 +94,7 @@ def paint(job: Job, item: tuple[Tiled, Box], tick: Tick) -> None:
     grid, shape = frame.scale.grid, source.layout.space_shape
     if grid == shape:
         nodes = _nodes(frame, box)
-        missing = source.read(frame.picture.index, box, fourth=frame.picture.fourth)[1] if frame.picture.holes else None
+        missing = frame.picture.read(source, box)[1] if frame.picture.holes else None
     else:
         spans = zip(box, grid, shape, strict=True)
         under = tuple(slice(s.start * cells // size, math.ceil(s.stop * cells / size)) for s, cells, size in spans)

@@ -19,7 +19,7 @@ from napari_gnnseg.inputs import Source
 from napari_gnnseg.memory import check_memory
 from napari_gnnseg.models.model import Model, ready_model
 from napari_gnnseg.options import MICROSCOPY_MODEL, PARTITION_MODEL, PHOTO_MODEL, TRAINING_STEPS
-from napari_gnnseg.pipeline.intensities import to_picture
+from napari_gnnseg.pipeline.intensities import Channels, normalise
 from napari_gnnseg.pipeline.looking import check_grid
 from napari_gnnseg.progress import OnLoss, Report, reporting
 from napari_gnnseg.resuming import claim
@@ -103,7 +103,8 @@ def train(
         check_grid(network, source.layout.space_shape, source.spacing, None, "regions")
     walls = filled and (not network.config.background or all(frame.all() for frame in frames if frame.any()))
     background = network.config.background if sparse else not walls
-    examples = [one for pair in zip(sources, truths, strict=True) for one in _examples(*pair, sparse, background)]
+    pairs = zip(sources, truths, strict=True)
+    examples = [one for pair in pairs for one in _examples(*pair, sparse, network.config.channels)]
     if walls:
         examples = [replace(one, labels=fill_walls(one.labels)) for one in examples if one.labels.max() > 0]
 
@@ -123,10 +124,11 @@ def train(
     return model
 
 
-def _examples(source: Source, truth: np.ndarray, sparse: bool, background: bool) -> Iterator[Labelled]:
+def _examples(source: Source, truth: np.ndarray, sparse: bool, channels: Channels) -> Iterator[Labelled]:
     for (values, missing), ids in zip(source.frames(), source.layout.frames_of(truth), strict=True):
         if not ids.any() and (sparse or truth.any()):
             continue
+        picture, missing = normalise(values, missing, channels)
         # One id on several pieces is a mask, or a brush whose colour was not changed.
         objects = label(ids, connectivity=ids.ndim if ids.max() > ids[ids > 0].min(initial=ids.max()) else 1)
         unknown = (objects == 0) & sparse if missing is None else ((objects == 0) & sparse) | missing
@@ -134,7 +136,7 @@ def _examples(source: Source, truth: np.ndarray, sparse: bool, background: bool)
         if ids.ndim == 3 and not (painted[1:] & painted[:-1]).any() and ids.any():
             unknown[~painted] = True  # Only single planes were labelled.
         volume = np.where(unknown, UNKNOWN, objects).astype(np.int32).reshape(-1, *ids.shape[-2:])
-        picture = to_picture(values, missing, sparse=background).reshape(*volume.shape, 3)
+        picture = picture.reshape(*volume.shape, 3)
         yield Labelled(picture, volume, (source.spacing[-1], *source.spacing)[-3:], weight=ids.size**0.5)
 
 
