@@ -51,7 +51,7 @@ def score(frames, prior, truths):
 
 
 def j_and_f(labels, truths):
-    return np.array(score_labels(labels[1:-1], truths[1:-1], "unsupervised"))[:, :2].mean(1)
+    return np.array(score_labels(labels, truths, "unsupervised"))[:, :2].mean(1)
 
 
 def video_table(data, length):

@@ -72,7 +72,7 @@ def several_objects(model, clips, ways):
     rows = []
     for name, movie, truths in clips:
         found = segmented(model, movie, ways)
-        rows.append([np.array(score_labels(x[1:-1], truths[1:-1], "unsupervised"))[:, :2].mean(1) for x in found])
+        rows.append([np.array(score_labels(x, truths, "unsupervised"))[:, :2].mean(1) for x in found])
         show(name, np.mean(rows[-1], 1))
         if name.startswith(("stop", "hide")):
             show("  keeps its id", [keeps_id(labels, truths == 2) for labels in found])
