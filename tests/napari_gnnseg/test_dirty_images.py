@@ -1,6 +1,7 @@
 """Hot pixels, specks, padding and empty channels do not change what is found elsewhere."""
 
 import os
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ import napari_gnnseg as gs
 from napari_gnnseg import boxes
 from napari_gnnseg.metrics.instances import ap50
 from napari_gnnseg.metrics.regions import region_scores
-from napari_gnnseg.pipeline.intensities import normalise
+from napari_gnnseg.pipeline.intensities import fit_in_memory, normalise
 from napari_gnnseg.streaming import frames
 
 SHAPE = (200, 240)
@@ -87,6 +88,14 @@ def test_a_background_that_was_masked_is_no_padding(field):
     assert ap50(gs.segment((image * (truth == 1))[:50, :50]), (truth == 1)[:50, :50] * 1) == 1
 
 
+@pytest.mark.parametrize("radius", [6, 8, 11, 14, 17, 20])
+@pytest.mark.parametrize("side", [44, 50, 64, 100])
+def test_a_crop_of_one_masked_nucleus_has_no_padding(radius, side):
+    inside = disc((side // 2, side // 2), radius, (side, side))
+    image = inside * np.random.default_rng(0).normal(3800, 40, inside.shape)
+    assert normalise(image[..., None], None, "stains")[1] is None
+
+
 def test_padded_planes_and_shifted_planes_of_a_volume(draw_nuclei):
     image, truth = draw_nuclei((24, 80, 80), [(12, 25, 25), (12, 55, 50)], 9)
     image, truth = (np.pad(x, [(4, 0), (10, 10), (0, 0)]) for x in (3000 + 800 * image, truth))
@@ -113,6 +122,86 @@ def test_a_no_data_value_leaves_a_photograph_as_it_was(photo):
     image = photo / 255
     image[:, :2] = -9999
     assert region_scores(gs.segment(image)[:, 2:], gs.segment(photo)[None, :, 2:]).rand_index > 0.95
+
+
+def assert_as_clean(picture, clean, where=...):
+    difference = np.abs(picture.astype(int) - normalise(np.atleast_3d(clean), None, "stains")[0])
+    assert difference[where].max() <= 8
+
+
+@pytest.mark.parametrize("value", [0, -9999, 1e30, -1e308])
+@pytest.mark.parametrize("share", [0.02, 0.1, 0.3])
+def test_scattered_no_data_is_missing(field, value, share):
+    holes = np.random.default_rng(0).random(SHAPE) < share
+    picture, missing = normalise(np.where(holes, value, field[0])[..., None], None, "stains")
+    assert_array_equal(missing, holes)
+    assert_as_clean(picture, field[0], ~holes)
+
+
+def test_irregular_patches_of_no_data_are_missing(field):
+    chance = ndimage.gaussian_filter(np.random.default_rng(0).random(SHAPE), 4)
+    holes = chance < np.quantile(chance, 0.2)
+    picture, missing = normalise(np.where(holes, -9999, field[0])[..., None], None, "stains")
+    assert_array_equal(missing, holes)
+    assert_as_clean(picture, field[0], ~holes)
+
+
+def test_many_clusters_of_hot_pixels(field):
+    hot = ndimage.binary_dilation(np.random.default_rng(0).random(SHAPE) < 0.004, np.ones((3, 3)))
+    picture, missing = normalise(np.where(hot, 65535, field[0])[..., None], None, "stains")
+    assert missing is None
+    assert_as_clean(picture, field[0], ~hot)
+
+
+@pytest.mark.parametrize("outer", [-9999, 65535])
+def test_two_kinds_of_padding(field, outer):
+    image = np.pad(np.pad(field[0], 30), 30, constant_values=outer)
+    picture, missing = normalise(image[..., None], None, "stains")
+    assert_array_equal(missing, np.pad(np.zeros(SHAPE, bool), 60, constant_values=True))
+    assert_as_clean(picture[60:-60, 60:-60], field[0])
+
+
+def test_padding_in_one_channel(field):
+    clean = np.dstack([field[0], np.maximum(field[0], field[0][::-1, ::-1])])
+    image = clean.copy()
+    image[:, :40, 1] = 0
+    picture, missing = normalise(image, None, "stains")
+    assert missing is None
+    assert_as_clean(picture, clean, np.s_[:, 40:])
+
+
+def test_a_channel_of_stray_photons_is_empty_but_a_mask_is_not(field):
+    photons = np.random.default_rng(0).poisson(0.1, SHAPE)
+    assert_as_clean(normalise(np.dstack([field[0], photons]), None, "stains")[0], field[0])
+    assert fit_in_memory(np.dstack([field[0], disc((180, 215), 4)]), None, "stains").hues[1].any()
+
+
+def test_a_volume_whose_sampled_planes_are_all_missing(field):
+    volume = np.full((30, *SHAPE, 1), np.nan)
+    volume[1, ..., 0] = field[0]
+    picture, _ = normalise(volume, np.isnan(volume[..., 0]), "stains")
+    assert picture[1][field[1] > 0].mean() > picture[1][field[1] == 0].mean() + 100
+
+
+def test_the_search_for_rare_objects_needs_less_memory_than_the_volume():
+    plane = np.random.default_rng(0).integers(100, 110, (1024, 1024, 1), np.uint16)
+    volume = np.broadcast_to(plane, (40, *plane.shape))
+    tracemalloc.start()
+    try:
+        fit_in_memory(volume, None, "stains")
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < volume.nbytes
+
+
+def test_streaming_sees_the_same_no_data(field, tmp_path, monkeypatch):
+    image = np.pad(np.where(np.random.default_rng(0).random(SHAPE) < 0.1, -9999, field[0]), 40)
+    monkeypatch.setattr(frames, "WHOLE", 0)
+    monkeypatch.setattr(boxes, "chunk_shape", lambda shape, axes: (50, 50))
+    streamed = gs.segment(image, out=tmp_path / "labels.zarr")[:]
+    assert ap50(streamed, np.pad(field[1], 40)) == 1
+    assert_array_equal(streamed > 0, gs.segment(image) > 0)
 
 
 def test_streaming_sees_the_same_specimen(field, tmp_path, monkeypatch):

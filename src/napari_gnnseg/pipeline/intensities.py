@@ -16,11 +16,13 @@ from napari_gnnseg.boxes import whole_box
 from napari_gnnseg.pipeline.padding import (
     FADE,
     RUN,
+    Fill,
     candidate_values,
     cover,
+    equal_pixels,
     frames_an_image,
+    in_runs,
     is_one_field,
-    padded_pixels,
 )
 from napari_gnnseg.pipeline.specks import find_objects, without_specks
 from napari_gnnseg.pipeline.thumbnail import Part, Scan, Thumbnail, find_extremes, take_thumbnail
@@ -43,6 +45,9 @@ _CLIPPED = 1000
 # After the median filter, noise stays within this many of its standard deviations.
 _NOISE_REACH = 3
 _IN_RUNS = 0.8
+_MOST_FILLS = 3
+# A far value on a smaller share of the pixels is that of hot or dead pixels, which keep their objects' labels.
+_NO_DATA_SHARE = 0.005
 _PIXELS_AT_ONCE = 1 << 18
 # Just over a half, so that no 8-bit value falls on a tie that its float copy would round the other way.
 _HALF = 0.501
@@ -57,8 +62,8 @@ class Normalisation:
     white: np.ndarray
     hues: np.ndarray
     """(C, 3): what each channel adds to red, green and blue."""
-    padding: np.ndarray | None = None
-    """(C,): the value of the padding, if there is any."""
+    padding: Sequence[Fill] | None = None
+    """The padding and the no-data values, if there are any."""
     background: np.ndarray | None = None
     """(3,): the colour that covers missing pixels. Without it they take the nearest colour."""
 
@@ -135,10 +140,17 @@ def fit_normalisation(scan: Scan, shape: Sequence[int], channels: Channels) -> N
     thumbnail = take_thumbnail(scan, shape)
     count = len(thumbnail.values)
     if not thumbnail.known.any():
-        return Normalisation(np.zeros(count), np.zeros(count), _hues([0], count))
+        darkest, brightest = find_extremes(scan)
+        return Normalisation(darkest, brightest, _hues(np.flatnonzero(brightest > darkest), count))
 
     padding, known = _find_padding(thumbnail, by_outline=channels != "photo")
-    found = [_describe(*pair, known) for pair in zip(thumbnail.values, thumbnail.medians, strict=True)]
+    found = []
+    for values, medians in zip(thumbnail.values, thumbnail.medians, strict=True):
+        own = known
+        if count > 1 and channels != "photo":
+            # Aligning the channels pads each in its own place. The others still show objects there.
+            _, own = _find_padding(Thumbnail(values[None], medians[None], known), by_outline=False)
+        found.append(_describe(values, medians, own))
     black, white = np.transpose([_percentile_range(channel.values) for channel in found])
     middle = np.array([channel.values[len(channel.values) // 2] for channel in found])
 
@@ -175,25 +187,73 @@ def fit_in_memory(image: np.ndarray, missing: np.ndarray | None, channels: Chann
     return fit_normalisation(lambda work: [work(Part(image, missing, box, box))], image.shape[:-1], channels)
 
 
-def _find_padding(thumbnail: Thumbnail, *, by_outline: bool) -> tuple[np.ndarray | None, np.ndarray]:
-    """Return the value of the padding, if there is any, and the pixels of the thumbnail that are clear of it."""
-    pixels = np.moveaxis(thumbnail.values, 0, -1)
-    for value in candidate_values(thumbnail):
-        padded = padded_pixels(pixels, value) & thumbnail.known
-        equal = (pixels == value).all(-1) if padded.any() else padded
-        # A background of few grey levels has some runs by chance, but most of its equal pixels are in none.
-        if np.count_nonzero(padded) <= _IN_RUNS * np.count_nonzero(equal):
-            continue
+def _find_padding(thumbnail: Thumbnail, *, by_outline: bool) -> tuple[list[Fill] | None, np.ndarray]:
+    """Return the padding and the no-data values, if any, and the pixels of the thumbnail that are clear of them."""
+    fills, known = [], thumbnail.known
+    for _ in range(_MOST_FILLS):
+        for value in candidate_values(thumbnail, known):
+            fill, rest = _judge_value(value, thumbnail, known, by_outline=by_outline)
+            if rest is not known:
+                break
+        else:
+            break
+        known = rest
+        if fill is not None:
+            fills.append(fill)
+    return fills or None, known
+
+
+def _judge_value(
+    value: np.ndarray, thumbnail: Thumbnail, known: np.ndarray, *, by_outline: bool
+) -> tuple[Fill | None, np.ndarray]:
+    """Return ``value`` as a fill if its pixels are missing, and the ``known`` pixels that may still set the range."""
+    equal = equal_pixels(np.moveaxis(thumbnail.values, 0, -1), value) & thumbnail.known
+    count = np.count_nonzero(equal)
+    if count < RUN:
+        return None, known
+    padded = in_runs(equal)
+    # A background of few grey levels has some runs by chance, but most of its equal pixels are in none.
+    is_area = np.count_nonzero(padded) > _IN_RUNS * count
+    rest = known & ~equal
+    if is_area:
+        near = np.stack([cv2.dilate(plane.view(np.uint8), np.ones((3, 3), np.uint8)) for plane in padded]).view(bool)
+        rim = near & ~padded
+        # Runs also stop short between a masked object and the border, along straight lines that are no edges.
+        has_edges = np.count_nonzero(rim & equal) <= np.count_nonzero(rim) / 8
         # Interpolation mixes the padding into the pixels beside it.
-        near = np.stack([cv2.dilate(plane.view(np.uint8), np.ones((3, 3), np.uint8)) for plane in padded])
-        rest = thumbnail.known & (near == 0) & ~equal
-        if not rest.any():
-            continue
-        if by_outline and frames_an_image(padded, thumbnail):
-            return value, rest
-        if is_one_field(rest) and _is_far(value, thumbnail, rest):
-            return value, rest
-    return None, thumbnail.known
+        rest &= ~near
+        if by_outline and has_edges and rest.any() and frames_an_image(padded, thumbnail):
+            return Fill(value, only_in_runs=True), rest
+    equal_medians = equal_pixels(np.moveaxis(thumbnail.medians, 0, -1), value)
+    rest &= ~equal_medians
+    if not rest.any():
+        return None, known
+
+    side = _side_of_gap(value, thumbnail, rest)
+    if not ((is_area or side) and is_one_field(rest) and _is_far(value, thumbnail, rest)):
+        return None, known
+    is_scattered = np.count_nonzero(equal & equal_medians) < count / 2
+    if is_area or (count > _NO_DATA_SHARE * equal.size and (side < 0 or is_scattered)):
+        return Fill(value, only_in_runs=not side), rest
+    # Small bright patches might be saturated cells, so they stay in the picture.
+    return None, rest
+
+
+def _side_of_gap(value: np.ndarray, thumbnail: Thumbnail, rest: np.ndarray) -> int:
+    """Return -1 if a wide gap parts ``value`` from all the ``rest`` above it, 1 if from all below it, or else 0.
+
+    A clipped object or background leaves no gap, because the pixels on its rim have the values in between.
+    """
+    for level, values in zip(value.tolist(), thumbnail.values, strict=True):
+        others = values[rest]
+        sample = np.sort(others[:: len(others) // 1024 + 1])
+        middle = float(sample[len(sample) // 2])
+        halfway = level / 2 + middle / 2
+        if level < middle and float(others.min()) > halfway:
+            return -1
+        if level > middle and float(others.max()) < halfway:
+            return 1
+    return 0
 
 
 def _is_far(value: np.ndarray, thumbnail: Thumbnail, rest: np.ndarray) -> bool:
@@ -207,14 +267,15 @@ def _is_far(value: np.ndarray, thumbnail: Thumbnail, rest: np.ndarray) -> bool:
     return False
 
 
-def _add_padding(image: np.ndarray, missing: np.ndarray | None, value: np.ndarray | None) -> np.ndarray | None:
-    if value is None or not (padded := padded_pixels(image, value)).any():
-        return missing
-    return padded if missing is None else missing | padded
+def _add_padding(image: np.ndarray, missing: np.ndarray | None, fills: Sequence[Fill] | None) -> np.ndarray | None:
+    for fill in fills or ():
+        if (padded := fill.pixels(image)).any():
+            missing = padded if missing is None else missing | padded
+    return missing
 
 
-def _outside_padding(work: Callable[[Part], Any], value: np.ndarray | None, part: Part) -> Any:
-    return work(part._replace(missing=_add_padding(part.values, part.missing, value)))
+def _outside_padding(work: Callable[[Part], Any], fills: Sequence[Fill] | None, part: Part) -> Any:
+    return work(part._replace(missing=_add_padding(part.values, part.missing, fills)))
 
 
 def _describe(values: np.ndarray, medians: np.ndarray, known: np.ndarray) -> _Channel:
@@ -229,6 +290,9 @@ def _describe(values: np.ndarray, medians: np.ndarray, known: np.ndarray) -> _Ch
     slack = max(5 * noise, (high - low) / 4)
     raw = np.sort(values[specimen].astype(np.float64))
     raw = raw[np.searchsorted(raw, low - slack) : np.searchsorted(raw, high + slack, side="right")]
+    # Noise of less than one grey level is rare flicker by a whole level, and a little of it passes the median filter.
+    if 4 * np.count_nonzero(smooth != middle) < np.count_nonzero(flickers := raw != middle):
+        noise = max(noise, float(np.abs(raw[flickers] - middle).min()) / 2)
     has_specks = specimen is not known
     has_signal = has_specks or max(high - middle, middle - low) > _NOISE_REACH * noise
     return _Channel(raw if len(raw) else smooth, noise, has_signal)
@@ -239,7 +303,8 @@ def _noise(values: np.ndarray, medians: np.ndarray, known: np.ndarray) -> float:
     every = np.count_nonzero(known) // 8192 + 1
     deviations = np.sort(np.abs(values[known][::every] - medians[known][::every]))
     usual = deviations[: len(deviations) - len(deviations) // 30]
-    return 1.2 * float(np.sqrt(np.mean(usual**2)))
+    with np.errstate(over="ignore"):
+        return 1.2 * float(np.sqrt(np.mean(usual**2)))
 
 
 def _percentile_range(ordered: np.ndarray) -> tuple[float, float]:

@@ -1,5 +1,7 @@
 """Finding the areas that stitching, registration or an export has filled with one value, and covering them up."""
 
+from typing import NamedTuple
+
 import cv2
 import numpy as np
 
@@ -14,11 +16,30 @@ _STRAIGHT_SHARE = 0.75
 _SHARP_TURN = np.radians(35)
 
 
-def padded_pixels(image: np.ndarray, value: np.ndarray) -> np.ndarray:
-    """Return the pixels of ``image`` (..., Y, X, C) that have the padding's ``value`` and lie in a run of it."""
+class Fill(NamedTuple):
+    """A value that stands for no measurement."""
+
+    value: np.ndarray
+    """(C,)"""
+    only_in_runs: bool
+    """Whether the specimen may have this value too, so that a lone pixel of it is real."""
+
+    def pixels(self, image: np.ndarray) -> np.ndarray:
+        """Return the pixels of ``image`` (..., Y, X, C) that were filled."""
+        equal = equal_pixels(image, self.value)
+        return in_runs(equal) if self.only_in_runs else equal
+
+
+def equal_pixels(image: np.ndarray, value: np.ndarray) -> np.ndarray:
+    """Return the pixels of ``image`` (..., Y, X, C) that have this ``value`` in all channels."""
     equal = image[..., 0] == value[0]
     for channel in range(1, len(value)):
         equal &= image[..., channel] == value[channel]
+    return equal
+
+
+def in_runs(equal: np.ndarray) -> np.ndarray:
+    """Return the pixels of a mask (..., Y, X) that lie in a long row or column of it."""
     if np.count_nonzero(equal) < RUN:
         return np.zeros_like(equal)
     planes = equal.reshape(-1, *equal.shape[-2:]).view(np.uint8)
@@ -26,12 +47,13 @@ def padded_pixels(image: np.ndarray, value: np.ndarray) -> np.ndarray:
     return np.stack(runs).view(bool).reshape(equal.shape)
 
 
-def candidate_values(thumbnail: Thumbnail) -> np.ndarray:
+def candidate_values(thumbnail: Thumbnail, known: np.ndarray) -> np.ndarray:
     """Return (N, C): the pixel values that padding might have. They are the extremes and those of two corners."""
     pixels = thumbnail.values.reshape(len(thumbnail.values), -1)
-    if not thumbnail.known.all():
-        pixels = pixels[:, thumbnail.known.ravel()]
-    brightness = pixels.sum(0, dtype=np.float64)
+    if not known.all():
+        pixels = pixels[:, known.ravel()]
+    with np.errstate(over="ignore"):
+        brightness = pixels.sum(0, dtype=np.float64)
     return np.unique(pixels[:, [0, -1, brightness.argmin(), brightness.argmax()]].T, axis=0)
 
 

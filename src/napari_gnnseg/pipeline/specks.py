@@ -71,7 +71,7 @@ def _outweigh(objects: Objects, specks: np.ndarray) -> bool:
     Many, large and clear objects speak for it. Many specks speak strongly against it, since dirt is rare.
     """
     for_objects = len(objects.areas) * objects.areas.sum() * objects.signal_to_noise / _CLEAR
-    for_specks = max(np.count_nonzero(specks >= _LEAST_AREA), 1) ** 2 * specks.sum()
+    for_specks = max(int(np.count_nonzero(specks >= _LEAST_AREA)), 1) ** 2 * specks.sum()
     return bool(for_objects > for_specks)
 
 

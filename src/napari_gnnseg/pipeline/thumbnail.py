@@ -3,6 +3,7 @@
 An image in memory is a single part. A streamed one has many, and gives the same numbers.
 """
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -14,6 +15,7 @@ from napari_gnnseg.boxes import Box, within
 
 _PIXELS_PER_PLANE = 1 << 16
 _PLANES = 12
+_PIXELS_AT_ONCE = 1 << 18
 # The extremes are the values of this rank, so that a few stray pixels do not set them.
 _EXTREME_RANK = 6
 
@@ -66,6 +68,8 @@ def take_thumbnail(scan: Scan, shape: Sequence[int]) -> Thumbnail:
 def find_extremes(scan: Scan) -> np.ndarray:
     """Return (2, C): each channel's darkest and brightest values, among all pixels but hot and dead ones."""
     candidates = np.sort(np.concatenate(scan(_extreme_values), axis=1), axis=1)
+    if not candidates.size:
+        return np.zeros((2, len(candidates)))
     rank = min(_EXTREME_RANK, (candidates.shape[1] - 1) // 2)
     return candidates[:, [rank, -1 - rank]].T.astype(np.float64)
 
@@ -80,15 +84,22 @@ def _sample_part(lattice: Sequence[np.ndarray], part: Part) -> tuple[Box, Thumbn
 
 
 def _extreme_values(part: Part) -> np.ndarray:
-    places = [np.arange(span.start, span.stop) for span in within(part.core, part.outer)]
-    pixels = _sample(part, places)
-    medians = (
-        pixels.medians.reshape(len(pixels.medians), -1) if part.missing is None else pixels.medians[:, pixels.known]
-    )
+    """Return (C, N): the ends of the medians. They are taken strip by strip, which needs little memory."""
+    *planes, rows, columns = (np.arange(span.start, span.stop) for span in within(part.core, part.outer))
+    height = max(_PIXELS_AT_ONCE // len(columns), 1)
+    ends = []
+    for plane in itertools.product(*planes):
+        for start in range(0, len(rows), height):
+            strip = _sample(part, [*(np.array([at]) for at in plane), rows[start : start + height], columns])
+            ends.append(_ends(np.stack([medians[strip.known] for medians in strip.medians])))
+    return _ends(np.concatenate(ends, axis=1))
+
+
+def _ends(values: np.ndarray) -> np.ndarray:
     count = _EXTREME_RANK + 1
-    if medians.shape[1] <= 2 * count:
-        return medians
-    return np.partition(medians, [count, -count], axis=1)[:, np.r_[:count, -count:0]]
+    if values.shape[1] <= 2 * count:
+        return values
+    return np.sort(values, axis=1)[:, np.r_[:count, -count:0]]
 
 
 def _sample(part: Part, places: Sequence[np.ndarray]) -> Thumbnail:
