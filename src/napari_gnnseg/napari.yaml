@@ -42,7 +42,8 @@ contributions:
       filename_patterns: [
         "*.tif", "*.tiff", "*.btf", "*.tf2", "*.tf8", "*.ptif", "*.ptiff",
         "*.lsm", "*.stk", "*.svs", "*.scn", "*.ndpi", "*.bif", "*.qptiff",
-        "*.png", "*.jpg", "*.jpeg", "*.bmp", "*.webp",
+        # napari asks which reader to use for any name that matches, and of pictures only a PNG can hold our labels.
+        "*.png",
         "*.zarr", "*.h5", "*.hdf5", "*.hdf", "*.mp4", "*.mov", "*.avi", "*.mkv",
       ]
   writers:

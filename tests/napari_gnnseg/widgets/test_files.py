@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import tifffile
+from npe2 import PluginManager
 from numpy.testing import assert_array_equal
 from PIL import Image
 
@@ -98,11 +99,20 @@ def widget(viewer):
     return viewer.window.add_plugin_dock_widget("napari-gnnseg", "Segment")[1]
 
 
-@pytest.mark.parametrize("plugin", ["napari", "napari-gnnseg"])
-def test_the_widget_agrees_with_python_on_a_turned_jpeg(viewer, run, photo, tmp_path, plugin):
+@pytest.mark.parametrize("name", ["a.jpg", "a.bmp", "a.webp"])
+def test_napari_need_not_ask_how_to_open_a_photograph(viewer, name):
+    def is_offered(path):
+        return any(one.plugin_name == "napari-gnnseg" for one in PluginManager.instance().iter_compatible_readers(path))
+
+    assert not is_offered(name)
+    assert is_offered("labels.png")
+
+
+@pytest.mark.parametrize(("plugin", "name"), [("napari", "a.jpg"), ("napari-gnnseg", "a.png")])
+def test_the_widget_agrees_with_python_on_a_turned_picture(viewer, run, photo, tmp_path, plugin, name):
     exif = Image.Exif()
     exif[274] = 6
-    Image.fromarray(photo).save(path := tmp_path / "a.jpg", exif=exif)
+    Image.fromarray(photo).save(path := tmp_path / name, exif=exif)
     (layer,) = viewer.open(path, plugin=plugin)
     expected = gs.segment(path)
     assert not np.array_equal(gs.segment(layer.data), expected)
