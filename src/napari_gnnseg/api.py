@@ -74,7 +74,8 @@ def segment(
         hold the whole image. The work runs on the active ``distributed.Client``, or else on this machine's cores.
         With a path, the same call goes on from where an interrupted one stopped.
     overwrite : bool
-        Replace the labels at ``out``, or an unfinished run there that had other settings.
+        Replace labels that gnnseg wrote at ``out``, or an unfinished run there that had other settings. Any other
+        file is never replaced, and a copy is kept of labels that were edited since.
     device : str
         ``"auto"`` takes CUDA, then MPS, then the CPU.
     progress : bool or callable

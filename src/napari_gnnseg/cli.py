@@ -58,7 +58,7 @@ def _parser() -> argparse.ArgumentParser:
     train.add_argument("data", type=Path, metavar="DATA", help="an image or a folder of them; or a recipe's data set")
     evaluate.add_argument("data", type=Path, metavar="DATA", help="the data set's top folder")
     for sub in (segment, refine, train):
-        sub.add_argument("--overwrite", action="store_true", help="replace an output that exists")
+        sub.add_argument("--overwrite", action="store_true", help="replace outputs that gnnseg wrote, and nothing else")
 
     segment.add_argument(
         "source",

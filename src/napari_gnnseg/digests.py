@@ -14,7 +14,8 @@ from napari_gnnseg.files import container, is_zarr
 from napari_gnnseg.lazy import naming
 from napari_gnnseg.movies import frame_paths
 
-# An input of up to 128 MiB, in up to 4,096 files, is read whole. Of a larger one, that much is sampled.
+# An input within these limits is read whole. A larger one is known by its times of change and by a sample.
+_MOST_WHOLE_BYTES, _MOST_WHOLE_FILES = 1 << 32, 1 << 16
 _PIECE_BYTES, _MOST_PIECES = 1 << 15, 4096
 _MOST_VALUES, _RADIUS = 1 << 24, 256
 _ZARR_METADATA = (".zarray", ".zattrs", ".zgroup", "zarr.json")
@@ -24,7 +25,7 @@ _GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 
 
 def digest_of_path(path: Path) -> str:
-    """Return a SHA-256 digest of a file, an HDF5 dataset, a zarr store or a folder of frames, wherever it lies."""
+    """Return a SHA-256 digest of a file, an HDF5 dataset, a zarr store or a folder of frames."""
     file = container(path)
     digest = hashlib.sha256(path.relative_to(file).as_posix().encode())
     with naming(path):
@@ -33,19 +34,33 @@ def digest_of_path(path: Path) -> str:
         else:
             names = sorted(_zarr_files(file)) if is_zarr(file) else [frame.name for frame in frame_paths(file)]
             digest.update(os.fsencode("\n".join(names)))
-            metadata = [name for name in names if name.endswith(_ZARR_METADATA)]
-            sampled = [names[index] for index in _spread(len(names), _MOST_PIECES)]
-            parts = [file / name for name in dict.fromkeys(metadata + sampled)]
-        sizes = [part.stat().st_size for part in parts]
+            parts = [file / name for name in names]
+        stats = [part.stat() for part in parts]
+        sizes = [stat.st_size for stat in stats]
         digest.update(repr(sizes).encode())
-        share = min(1.0, _MOST_PIECES * _PIECE_BYTES / max(sum(sizes), 1))
-        for part, size in zip(parts, sizes, strict=True):
-            pieces = math.ceil(size / _PIECE_BYTES)
-            with part.open("rb") as stream:
-                for index in _spread(pieces, math.ceil(share * pieces)):
-                    stream.seek(index * _PIECE_BYTES)
-                    digest.update(stream.read(_PIECE_BYTES))
+        # A batch digests an HDF5 file once for each of its datasets, so less of that is read.
+        most_bytes = _MOST_WHOLE_BYTES if file == path else _MOST_PIECES * _PIECE_BYTES
+        if sum(sizes) <= most_bytes and len(parts) <= _MOST_WHOLE_FILES:
+            for part in parts:
+                with part.open("rb") as stream:
+                    digest.update(hashlib.file_digest(stream, "sha256").digest())
+        else:
+            digest.update(repr([stat.st_mtime_ns for stat in stats]).encode())
+            for piece in _sampled_pieces(parts, sizes):
+                digest.update(piece)
     return digest.hexdigest()
+
+
+def _sampled_pieces(files: list[Path], sizes: list[int]) -> Iterator[bytes]:
+    """Yield about 128 MiB in pieces from all over the ``files``."""
+    chosen = _spread(len(files), _MOST_PIECES)
+    share = min(1.0, _MOST_PIECES * _PIECE_BYTES / max(sum(sizes[number] for number in chosen), 1))
+    for number in chosen:
+        pieces = math.ceil(sizes[number] / _PIECE_BYTES)
+        with files[number].open("rb") as stream:
+            for index in _spread(pieces, math.ceil(share * pieces)):
+                stream.seek(index * _PIECE_BYTES)
+                yield stream.read(_PIECE_BYTES)
 
 
 def digest_of_array(given: Any) -> str:

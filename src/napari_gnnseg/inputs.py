@@ -39,6 +39,7 @@ class Source:
         layer, file = given[0] if is_layer(given[0]) else None, file_of(given[0])
         if axes is None and isinstance(file, UnorderedImages):
             raise ValueError(file.question)
+        self.series = series
         self._arrays = [array_like(one) for one in given]
         if several and len(places := set(map(placement, given))) > 1:
             raise ValueError(
@@ -67,8 +68,8 @@ class Source:
         """What a file of its labels should say."""
 
     def upright(self) -> Self:
-        """Return the same image, with a flat picture's frame turned as its EXIF orientation says."""
-        if self.layout.axes != "YX" or self.notes.orientation == self.layout.orientation:
+        """Return the same image, with flat frames turned as their EXIF orientation says."""
+        if self.layout.axes not in ("YX", "TYX", "IYX") or self.notes.orientation == self.layout.orientation:
             return self
         turned = copy.copy(self)
         turned.layout = replace(self.layout, orientation=self.notes.orientation)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from napari_gnnseg.atomic import reserving
-from napari_gnnseg.tables import as_text, check_table, is_joint_table, write_table
+from napari_gnnseg.tables import added_columns, as_text, check_table, is_joint_table, write_table
 from napari_gnnseg.unrecorded import keep_copy
 
 _WAIT_SECONDS = 120
@@ -64,13 +64,15 @@ class Ledger:
             return
         with reserving(self._path, wait=_WAIT_SECONDS):
             old = self._read()
-            if self._redone & old.keys():
-                keep_copy(self._path)
             by_pair = {pair: key for key in old if key.origin for pair in key.pairs()}
             # If the table has moved away from both the images and the labels, only their origin is left to go by.
             moved = {(key.file, key.origin): key for key in old if key.origin and not self._has_labels(key)}
             earlier = {key: [by_pair[pair] for pair in key.pairs() if pair in by_pair] for key in self._new}
             replaced = self._redone.union(*earlier.values(), (moved.get((key.file, key.origin)) for key in self._new))
+            if self._redone & old.keys():
+                keep_copy(self._path)
+            elif any(_has_notes(rows) for key, rows in old.items() if key in replaced):
+                keep_copy(self._path, "has columns of yours in rows that are replaced")
             parts = [rows for key, rows in old.items() if key not in replaced]
             taken = {key.file for key in old if key not in replaced}
             for key, rows in self._new.items():
@@ -106,6 +108,10 @@ class Ledger:
 
     def _has_labels(self, key: _Key) -> bool:
         return any((self._path.parent / name).exists() for name in (key.output, key.output.removeprefix("'")))
+
+
+def _has_notes(rows: Any) -> bool:
+    return bool(rows[added_columns(rows)].ne("").any(axis=None))
 
 
 def _free_name(wishes: list[str], taken: set[str]) -> str:

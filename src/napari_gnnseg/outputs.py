@@ -1,5 +1,6 @@
 """The checks on an output's name, and on whatever already has that name."""
 
+import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from os import PathLike
@@ -7,10 +8,11 @@ from pathlib import Path
 
 from napari_gnnseg.files import HDF5_SUFFIXES, check_replaceable, container, is_zarr
 from napari_gnnseg.movies import FRAME_SUFFIXES, is_movie
-from napari_gnnseg.provenance import Record, difference, origin_id, read_record
+from napari_gnnseg.provenance import Record, difference, edit_id, origin_id, read_record, run_id
 from napari_gnnseg.stamps import overlay_record
 from napari_gnnseg.unrecorded import keep_copy, looks_like_old_labels, looks_like_old_overlay
 
+log = logging.getLogger(__name__)
 # No image file is shorter. Such a file is a placeholder, as mktemp leaves one.
 _LEAST_IMAGE_BYTES = 32
 
@@ -67,9 +69,7 @@ def check_labels(path: Path, command: str, overwrite: bool, *, flag: str = "--ov
     if not is_taken(path):
         return []
     check_replaceable(path)
-    files = [path]
-    if path.is_dir() and is_movie(path):
-        files = [one for one in path.glob("[!.]*") if one.suffix.lower() in FRAME_SUFFIXES]
+    files = _label_files(path)
     unrecorded = [one for one in files if not _is_placeholder(one) and read_record(one) is None]
     for one in unrecorded:
         if not looks_like_old_labels(one, command):
@@ -84,19 +84,42 @@ def check_labels(path: Path, command: str, overwrite: bool, *, flag: str = "--ov
 
 
 def make_way(path: Path, command: str, overwrite: bool) -> None:
-    """Check ``path`` again just before labels are put there, and keep a copy of old files that have no record."""
-    for old in check_labels(path, command, overwrite):
-        if old.is_file():
+    """Check ``path`` again just before labels are put there, and keep a copy of old or edited labels."""
+    unrecorded = check_labels(path, command, overwrite)
+    for old in _label_files(path) if is_taken(path) else []:
+        if old in unrecorded:
             keep_copy(old)
+        elif not _is_placeholder(old) and _is_edited(old):
+            keep_copy(old, "was edited after gnnseg wrote it")
+
+
+def _label_files(path: Path) -> list[Path]:
+    if path.is_dir() and is_movie(path):
+        return [one for one in path.glob("[!.]*") if one.suffix.lower() in FRAME_SUFFIXES]
+    return [path]
+
+
+def _is_edited(path: Path) -> bool:
+    try:
+        return edit_id(path) is not None
+    except ValueError:  # Damaged pixels must not keep the labels from being made anew.
+        return True
 
 
 def finished_record(path: Path, wanted: Record) -> Record | None:
-    """Return the record of the labels at ``path`` if they are the ``wanted`` ones, or None if the name is free."""
+    """Return the record of the labels at ``path`` if they are the ``wanted`` ones, or None if the name is free.
+
+    If they have been edited since, the record gets the `edit_id` as ``edited``.
+    """
     if (found := read_record(path)) is None:
         check_labels(path, wanted["command"], overwrite=False)
-    elif cause := difference(found, wanted):
+        return None
+    if cause := difference(found, wanted):
         raise ValueError(f"{path} {cause}. Pass another folder, or --overwrite to replace it.")
-    return found
+    if (edits := edit_id(path)) is None:
+        return found
+    log.info("%s was edited after gnnseg wrote it, and is used as it is now", path)
+    return found | {"edited": edits}
 
 
 def check_overlay(path: Path, labels: Path, overwrite: bool) -> None:
@@ -119,9 +142,9 @@ def check_overlay(path: Path, labels: Path, overwrite: bool) -> None:
 def has_overlay(path: Path, labels: Path, record: Record) -> bool:
     """Say whether ``path`` shows the ``labels`` of this ``record``. If it holds something else, that is an error."""
     if path.is_file() and (found := overlay_record(path)) is not None:
-        if origin_id(found) != origin_id(record):
+        if run_id(found) != run_id(record):
             raise ValueError(f"{path} shows other labels than {labels}. Pass another folder, or --overwrite.")
-        return True
+        return origin_id(found) == origin_id(record)
     check_overlay(path, labels, overwrite=False)
     return False
 

@@ -6,6 +6,8 @@ A record is a dictionary of JSON values::
      "inputs": {"image": {"name": "A1.tif", "digest": "9f2c..."}},
      "model": {"name": "nuclei", "digest": "41ab...", "default": True},
      "options": {"detail": 0.5, ...}}
+
+In a file, it also has the ``checksum`` of the pixels that were written.
 """
 
 import hashlib
@@ -18,6 +20,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from napari_gnnseg.checksums import checksum
 from napari_gnnseg.digests import digest_of_array, digest_of_path
 from napari_gnnseg.files import container, open_image
 from napari_gnnseg.formats.image_file import ImageFile
@@ -76,13 +79,31 @@ def with_default_model(record: Record, name: str) -> Record:
 def read_record(path: Path) -> Record | None:
     """Return the record of the labels in a file or a folder of frames, or None if it is not one that we wrote."""
     try:
-        frames = frame_paths(path) if path.is_dir() and is_movie(path) else [path]
-        first, *last = (open_image(one, ids=True).provenance for one in dict.fromkeys([frames[0], frames[-1]]))
+        files = _files_of(path)
+        first, last = (open_image(one, ids=True).provenance for one in (files[0], files[-1]))
     except (ValueError, OSError):
         return None
+    if not isinstance(first, dict) or not isinstance(last, dict):
+        return None
+    # Each frame has a checksum of its own.
+    first, last = ({key: value for key, value in one.items() if key != "checksum"} for one in (first, last))
     # Labels that were saved from napari may be painted by hand, so no run takes them for its own.
-    made_by_a_run = isinstance(first, dict) and first.get("holds") == "labels" and first.get("command") in _COMMANDS
-    return first if made_by_a_run and last in ([], [first]) else None
+    made_by_a_run = first.get("holds") == "labels" and first.get("command") in _COMMANDS
+    return first if made_by_a_run and first == last else None
+
+
+def edit_id(path: Path) -> str | None:
+    """Return a short name for the edits to recorded labels since they were written, or None if there are none."""
+    changed = []
+    for one in _files_of(path):
+        labels = open_image(one, ids=True)
+        if (present := checksum(labels)) != (labels.provenance or {}).get("checksum"):
+            changed.append(f"{one.relative_to(path)} {present}")
+    return hashlib.sha256(json.dumps(changed).encode()).hexdigest()[:8] if changed else None
+
+
+def _files_of(path: Path) -> list[Path]:
+    return frame_paths(path) if path.is_dir() and is_movie(path) else [path]
 
 
 def difference(found: Record, wanted: Record) -> str | None:
@@ -110,7 +131,13 @@ def difference(found: Record, wanted: Record) -> str | None:
 
 
 def origin_id(record: Record) -> str:
-    """Return a short name that two records share if they have the same inputs, model and options."""
+    """Return a short name that two records share if they have the same inputs, model, options and edits."""
+    edits = f"-edited-{record['edited']}" if record.get("edited") else ""
+    return run_id(record) + edits
+
+
+def run_id(record: Record) -> str:
+    """Return the start of `origin_id`, which stays the same when the labels are edited."""
     inputs = {role: _digest(given) for role, given in record["inputs"].items()}
     options = {name: value for name, value in record["options"].items() if value is not None}
     essence = json.dumps([inputs, _digest(record["model"]), options], sort_keys=True)

@@ -31,6 +31,12 @@ def is_own_table(path: Path) -> bool:
     return not path.stat().st_size or ("diameter" in header and all(map(_OWN_COLUMN.fullmatch, header)))
 
 
+def added_columns(table: Any) -> list[str]:
+    """Return those columns of a batch's table that someone else has added."""
+    own = ("file", "objects", "input", "output")
+    return [name for name in table if name not in own and not _OWN_COLUMN.fullmatch(name)]
+
+
 def is_joint_table(path: Path) -> bool:
     """Say whether ``path`` is the table of a batch."""
     return path.is_file() and next(iter(_first_rows(path)), [])[:2] == ["file", "label"]
@@ -41,10 +47,10 @@ def is_empty_table(path: Path) -> bool:
     return is_own_table(path) and len(_first_rows(path)) == 1
 
 
-def has_origin(path: Path, origin: str) -> bool:
-    """Say whether ``path`` is the table of the labels with this ``origin``."""
+def table_origin(path: Path) -> str:
+    """Return the origin of the labels that the table at ``path`` measures, or "" if it names none."""
     rows = _first_rows(path) if path.is_file() else []
-    return len(rows) == 2 and origin in rows[1]
+    return dict(zip(*rows, strict=False)).get("origin", "") if len(rows) == 2 else ""
 
 
 def check_table(path: Path, overwrite: bool) -> None:

@@ -67,12 +67,15 @@ def looks_like_old_overlay(path: Path, labels: Path) -> bool:
     return not outlines.size or bool(outlines.mean() > _WHITE_IN_JPEG)
 
 
-def keep_copy(path: Path) -> None:
-    """Copy a file that is about to be replaced into the folder ``.replaced`` beside it."""
-    copy = path.parent / ".replaced" / f"{path.stem}-{digest_of_path(path)[:8]}{path.suffix}"
+def keep_copy(path: Path, cause: str = "has no record of its origin") -> None:
+    """Copy a file or a zarr store that is about to be replaced into the folder ``.replaced`` beside it."""
+    # The labels group of an OME-Zarr image must hold only what it lists, so such a copy lies beside the image.
+    image = next((one for one in path.parents if one.suffix.lower() == ".zarr"), path)
+    suffix = ".zarr" if path.is_dir() else path.suffix
+    copy = image.parent / ".replaced" / f"{path.stem}-{digest_of_path(path)[:8]}{suffix}"
     with atomic(copy) as partial:
-        shutil.copyfile(path, partial)
-    log.info("%s has no record of its origin, so a copy is kept as %s", path, copy)
+        shutil.copytree(path, partial) if path.is_dir() else shutil.copyfile(path, partial)
+    log.info("%s %s, so a copy is kept as %s", path, cause, copy)
 
 
 def _is_old_tiff(path: Path, command: str) -> bool:

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import h5py
@@ -20,10 +21,11 @@ from napari_gnnseg import digests
 from napari_gnnseg.atomic import reserving
 from napari_gnnseg.cli import main
 from napari_gnnseg.commands import batch
-from napari_gnnseg.files import read_image
+from napari_gnnseg.files import read_image, write_labels
+from napari_gnnseg.layer_files import read_layers, write_layer
 from napari_gnnseg.ledger import Entry, Ledger
 from napari_gnnseg.overlay import overlay
-from napari_gnnseg.provenance import read_record
+from napari_gnnseg.provenance import edit_id, read_record
 from napari_gnnseg.stamps import overlay_record, stamp_overlay
 
 
@@ -272,7 +274,7 @@ def test_a_stamped_overlay_shows_the_same(photo, name):
     assert read_record(Path(name)) is None
 
 
-def test_a_digest_follows_content_and_samples_a_huge_file(monkeypatch):
+def test_a_digest_follows_content_and_the_time_of_change_of_a_huge_file(monkeypatch):
     path = Path("a.bin")
     path.write_bytes(bytes(1 << 22))
     before, stat = digests.digest_of_path(path), path.stat()
@@ -281,9 +283,12 @@ def test_a_digest_follows_content_and_samples_a_huge_file(monkeypatch):
     assert digests.digest_of_path(path) != before
     # With room for four pieces, the changed byte lies between two of them.
     monkeypatch.setattr(digests, "_MOST_PIECES", 4)
+    monkeypatch.setattr(digests, "_MOST_WHOLE_BYTES", 1 << 20)
     sampled = digests.digest_of_path(path)
-    path.write_bytes(bytes(1 << 22))
     assert digests.digest_of_path(path) == sampled
+    path.write_bytes(bytes(1 << 22))
+    os.utime(path, (stat.st_atime, stat.st_mtime + 10))
+    assert digests.digest_of_path(path) != sampled
 
 
 def test_labels_inside_a_zarr_image_do_not_change_its_digest():
@@ -294,3 +299,83 @@ def test_labels_inside_a_zarr_image_do_not_change_its_digest():
     assert digests.digest_of_path(Path("a.zarr")) == before
     array[0, 0] = 2
     assert digests.digest_of_path(Path("a.zarr")) != before
+
+
+def erase_in_napari(path, label):
+    """Open labels with our reader, erase one object, and save them in their place with our writer."""
+    ((data, attributes, _),) = read_layers(path)
+    write_layer(path, np.where(data == label, 0, data), attributes | {"multiscale": False})
+
+
+@pytest.mark.parametrize(("format", "table"), [("tif", "all.csv"), ("h5", "tables"), ("zarr", "all.csv")])
+def test_corrected_labels_are_measured_anew_and_never_lost(nuclei, caplog, format, table):
+    nuclei(3, "in/a.tif")
+    words = ["in/*.tif", "-o", "out", "--format", format, "--table", table, "--overlay", "look"]
+    rows = table if table.endswith(".csv") else "tables/a.csv"
+    assert segment(*words) == segment(*words, "--overwrite") == 0
+    assert not Path("out/.replaced").exists()
+    for erased, left in ((2, [1, 3]), (3, [1])):
+        picture = read_image(Path("look/a.png")).data
+        erase_in_napari(f"out/a.{format}", erased)
+        assert segment(*words) == 0
+        assert pd.read_csv(rows)["label"].tolist() == left
+        assert not np.array_equal(read_image(Path("look/a.png")).data, picture)
+    assert segment(*words) == 0
+    assert "0 done, 1 skipped" in caplog.text
+    assert segment(*words, "--overwrite") == 0
+    assert pd.read_csv(rows)["label"].tolist() == [1, 2, 3]
+    (copy,) = Path("out/.replaced").iterdir()
+    assert np.unique(read_image(copy).data).tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("out", ["a.tif", "a.h5", "a.zarr"])
+@pytest.mark.parametrize(("axes", "shape"), [("ZTYX", (2, 3, 20, 24)), ("TZYX", (1, 2, 20, 24)), ("YXT", (20, 24, 2))])
+def test_untouched_labels_never_count_as_edited(out, axes, shape):
+    stripes = np.arange(np.prod(shape)).reshape(shape) // 50 % 7
+    labels = gs.segment(stripes, axes=axes, model="membranes", out=out)
+    assert np.asarray(labels).any()
+    assert edit_id(Path(out)) is None
+
+
+@pytest.mark.parametrize("suffix", [".png", ".btf"])
+def test_of_refined_frames_only_an_edited_one_is_copied(moving_disc, suffix):
+    Path("masks").mkdir()
+    for t, frame in enumerate(moving_disc()):
+        mask = frame * np.uint8(200)
+        Image.fromarray(np.dstack([mask, mask // 2, mask]) if suffix == ".png" else mask).save(
+            f"masks/{t}{suffix}", "PNG" if suffix == ".png" else "TIFF"
+        )
+    words = ["refine", "masks", "-o", "out", "--overwrite"]
+    assert main(words) == 0
+    assert edit_id(Path("out")) is None
+    (middle,) = Path("out").glob("3.*")
+    write_labels(middle, replace(read_image(middle, ids=True), data=np.ones((64, 96), np.uint8)))
+    assert main(words) == 0
+    assert [path.name[:2] for path in Path("out/.replaced").iterdir()] == ["3-"]
+
+
+def test_the_api_records_the_series(nuclei):
+    with tifffile.TiffWriter("wells.ome.tif") as writer:
+        for count in (1, 2):
+            writer.write(nuclei(count)[0])
+    assert np.max(gs.segment("wells.ome.tif", series=1, out="a.tif")) == 2
+    assert read_record(Path("a.tif"))["options"]["series"] == 1
+
+
+def test_two_stars_match_folders_to_any_depth():
+    names = ["in/a.tif", "in/day1/b.tif", "in/day1/well/c.tif"]
+    for name in [*names, "in/.replaced/d.tif"]:
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).touch()
+    assert batch.expand([Path("in/**/*.tif")], []) == [Path(name) for name in names]
+
+
+def test_notes_in_replaced_rows_are_kept_in_a_copy(nuclei):
+    nuclei(2, "in/a.tif")
+    words = ["in/*.tif", "-o", "out", "--table", "all.csv", "--overwrite"]
+    assert segment(*words) == segment(*words) == 0
+    assert not Path(".replaced").exists()
+    pd.read_csv("all.csv").assign(verdict=["mitotic", "dead"]).to_csv("all.csv", index=False)
+    assert segment(*words) == 0
+    (copy,) = Path(".replaced").iterdir()
+    assert pd.read_csv(copy)["verdict"].tolist() == ["mitotic", "dead"]

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from napari_gnnseg.atomic import reserving
-from napari_gnnseg.files import HDF5_SUFFIXES, LABEL_SUFFIXES, container
+from napari_gnnseg.files import HDF5_SUFFIXES, LABEL_SUFFIXES, container, is_zarr
 from napari_gnnseg.options import shipped_models
 from napari_gnnseg.provenance import read_record
 from napari_gnnseg.stamps import overlay_record
@@ -59,9 +59,20 @@ def _matches(pattern: Path) -> list[Path]:
     """Match a pattern part by part. Brackets are a part of a name, as in ``exp [2024]``, wherever that matches."""
     found = [Path(pattern.anchor)]
     for part in pattern.relative_to(pattern.anchor).parts:
+        if part == "**":
+            found = list(dict.fromkeys(one for folder in found for one in _with_subfolders(folder)))
+            continue
         literal = part.replace("[", "[[]")
         found = _children(found, literal) or _children(found, part)
     return found
+
+
+def _with_subfolders(folder: Path) -> Iterator[Path]:
+    """Yield a folder and all those below it, apart from hidden ones, links and the insides of zarr stores."""
+    yield folder
+    for child in _children([folder], "*"):
+        if child.is_dir() and not child.is_symlink() and not is_zarr(child):
+            yield from _with_subfolders(child)
 
 
 def _children(folders: Iterable[Path], pattern: str) -> list[Path]:

@@ -16,8 +16,8 @@ from napari_gnnseg.ledger import Entry, Ledger
 from napari_gnnseg.movies import is_movie
 from napari_gnnseg.options import MAX_PIXELS, check_detail
 from napari_gnnseg.outputs import finished_record, has_overlay, is_taken
-from napari_gnnseg.provenance import Record, describe_model, origin_id, read_record
-from napari_gnnseg.tables import check_table, has_origin, is_empty_table, write_table
+from napari_gnnseg.provenance import Record, describe_model, origin_id, read_record, run_id
+from napari_gnnseg.tables import check_table, is_empty_table, table_origin, write_table
 
 log = logging.getLogger(__name__)
 _CONNECT_SECONDS = 10
@@ -126,13 +126,13 @@ class _Worker:
         return True
 
     def _complete(self, task: _Task, record: Record) -> bool:
-        """Make the overlay and the rows that finished labels lack. Return whether they lacked any."""
+        """Make the overlay and the rows that finished or edited labels lack. Return whether they lacked any."""
         entry = task.entry(record)
         lacks_overlay = task.overlay is not None and not has_overlay(task.overlay, task.out, record)
         if self._ledger is not None:
             lacks_rows = entry not in self._ledger
         else:
-            lacks_rows = task.table is not None and not has_origin(task.table, entry.origin)
+            lacks_rows = task.table is not None and table_origin(task.table) != entry.origin
         if not lacks_overlay and not lacks_rows:
             return False
         image = Input(task.source, *(self._options[name] for name in ("axes", "spacing", "series")))
@@ -147,7 +147,10 @@ class _Worker:
             # A table with no rows cannot name its origin, but it is right for any labels with no objects.
             if is_empty_table(task.table) and objects.empty:
                 return lacks_overlay
-            raise ValueError(f"{task.table} was not made from {task.out}. Pass another folder, or --overwrite.")
+            is_before_edits = table_origin(task.table).startswith(run_id(record))
+            if not (is_before_edits or (is_empty_table(task.table) and "edited" in record)):
+                raise ValueError(f"{task.table} was not made from {task.out}. Pass another folder, or --overwrite.")
+            check_table(task.table, overwrite=True)
         self._write_rows(task, record, objects, replaces_unrecorded=False)
         return True
 

@@ -10,6 +10,7 @@ from typing import Any
 import napari_gnnseg as gs
 from napari_gnnseg.atomic import atomic
 from napari_gnnseg.axes import check_axes
+from napari_gnnseg.checksums import with_checksum
 from napari_gnnseg.commands import overlays
 from napari_gnnseg.downloads import finds_motion
 from napari_gnnseg.files import LABEL_SUFFIXES, STACK_SUFFIXES, file_of, write_labels
@@ -117,7 +118,7 @@ def segment_file(
     with image.extras(labels, record, overlay, table):
         result = replace(image.source.notes, data=labels, provenance=record)
         make_way(out, "segment", overwrite)
-        write_labels(out, result) if names is None else write_frames(out, result, names)
+        write_labels(out, with_checksum(result)) if names is None else write_frames(out, result, names)
     log.info(f"{out}: {count} objects")
     return image, labels, record
 

@@ -14,12 +14,13 @@ from PIL import Image, PngImagePlugin
 
 from napari_gnnseg.atomic import writing
 from napari_gnnseg.axes import default_axes
-from napari_gnnseg.files import TIFF_SUFFIXES, read_image, write_labels
+from napari_gnnseg.checksums import with_checksum
+from napari_gnnseg.files import PICTURE_SUFFIXES, TIFF_INPUT_SUFFIXES, TIFF_SUFFIXES, read_image, write_labels
 from napari_gnnseg.formats.frame_names import are_frames, split_numbers
 from napari_gnnseg.formats.image_file import ImageFile, provenance_text
 from napari_gnnseg.lazy import Frames
 
-FRAME_SUFFIXES = (*TIFF_SUFFIXES, ".png", ".jpg", ".jpeg", ".bmp", ".webp")
+FRAME_SUFFIXES = (*TIFF_INPUT_SUFFIXES, *PICTURE_SUFFIXES)
 _CHANNEL_PLACES = np.array([1 << 16, 1 << 8, 1], np.uint32)
 
 
@@ -111,7 +112,8 @@ def write_frames(folder: Path, labels: ImageFile, names: Sequence[str]) -> None:
     suffix = ".png" if labels.data.ndim == 3 else ".tif"
     with _filling(folder, names) as place:
         for frame, name in zip(labels.data, names, strict=True):
-            write_labels(place / (name + suffix), replace(labels, data=frame, axes=(labels.axes or "")[1:]))
+            one = replace(labels, data=frame, axes=(labels.axes or "")[1:])
+            write_labels(place / (name + suffix), with_checksum(one))
 
 
 def check_no_other_frames(folder: Path, names: Iterable[str]) -> None:
@@ -137,9 +139,10 @@ def _filling(folder: Path, names: Sequence[str]) -> Iterator[Path]:
 
 
 def _write_mask(path: Path, mask: np.ndarray, source: Path, provenance: dict[str, Any] | None) -> None:
-    if path.suffix.lower() in TIFF_SUFFIXES:
-        calibrated = read_image(source, ids=True)
-        write_labels(path, replace(calibrated, data=mask, axes="ZYX"[-mask.ndim :], provenance=provenance))
+    if path.suffix.lower() in TIFF_INPUT_SUFFIXES:
+        calibrated = replace(read_image(source, ids=True), data=mask, axes="ZYX"[-mask.ndim :], provenance=provenance)
+        name = path if path.suffix.lower() in TIFF_SUFFIXES else path.with_suffix(".tif")
+        write_labels(name, with_checksum(calibrated))
         return
     with Image.open(source) as original:
         if mask.dtype == np.uint32:
@@ -151,7 +154,8 @@ def _write_mask(path: Path, mask: np.ndarray, source: Path, provenance: dict[str
             palette = original.getpalette() or []
             picture.putpalette(palette + [index // 3 for index in range(len(palette), 768)])
     texts = PngImagePlugin.PngInfo()
-    if provenance is not None:
-        texts.add_text("gnnseg", provenance_text(provenance))
+    stored = with_checksum(ImageFile(np.asarray(picture), provenance=provenance))
+    if stored.provenance is not None:
+        texts.add_text("gnnseg", provenance_text(stored.provenance))
     # JPEG would change the ids.
     picture.save(path.with_suffix(".png"), pnginfo=texts)

@@ -51,7 +51,7 @@ def _record(plan: Plan, detail: float, out: Destination) -> Record | None:
     """Return the record of this run, with the model, axes and spacing that were in the end used."""
     inputs = dict(zip(("image", "boundaries", "affinities", "superpixels"), out.inputs, strict=True))
     named = plan.name in shipped_models() or (Path(plan.name).expanduser() / "config.json").is_file()
-    options = {"axes": plan.source.layout.axes, "spacing": plan.source.spacing}
+    options = {"axes": plan.source.layout.axes, "spacing": plan.source.spacing, "series": plan.source.series}
     settings = {"method": plan.method, "detail": detail, "diameter": plan.diameter}
     record = out.record(inputs, plan.name if named else plan.network, options | settings)
     return record and with_default_model(record, plan.name)

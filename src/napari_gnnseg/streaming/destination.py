@@ -17,6 +17,7 @@ from numpy.typing import DTypeLike
 
 from napari_gnnseg.atomic import move, reserving, writing
 from napari_gnnseg.boxes import boxes
+from napari_gnnseg.checksums import with_checksum
 from napari_gnnseg.files import STACK_SUFFIXES, open_image, write_labels
 from napari_gnnseg.formats.image_file import ImageFile
 from napari_gnnseg.formats.labels_group import check_fits_image, write_into_image
@@ -106,6 +107,7 @@ class Destination:
             for box in boxes(self._layout.shape, self._layout.axes):
                 self._out[box] = levels[0][box]
             return self._out
+        notes = with_checksum(replace(notes, data=levels[0], axes=notes.axes or self._layout.axes))
         make_way(self.path, self._command, self._overwrite)
         axes, in_image = notes.axes or self._layout.axes, is_in_labels_group(self.path)
         if in_image or self.path.suffix.lower() != ".zarr" or axes != stored_order(axes):

@@ -95,8 +95,9 @@ def test_each_frame_carries_the_provenance(tmp_path, axes):
     ids = ids if "Z" in axes else ids[:, 0]
     write_frames(tmp_path / "a", ImageFile(ids, axes, provenance={"model": "é"}), ["1", "2"])
     found = open_movie(tmp_path / "a", ids=True)
-    assert (found.axes, found.provenance) == (axes, {"model": "é"})
+    assert (found.axes, found.provenance["model"]) == (axes, "é")
     assert_array_equal(found.data, ids)
     for provenance in ({"model": "other"}, None):
         write_masks(tmp_path / "b", found.data, frame_paths(tmp_path / "a"), provenance)
-        assert open_movie(tmp_path / "b", ids=True).provenance == provenance
+        record = open_movie(tmp_path / "b", ids=True).provenance
+        assert (record and record["model"]) == (provenance and provenance["model"])

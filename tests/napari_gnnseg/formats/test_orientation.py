@@ -41,3 +41,14 @@ def test_a_turned_picture_gives_the_upright_one_s_objects(photo, tmp_path, name,
     a, b = np.argwhere(expected == 1)[0], np.argwhere(expected == expected.max())[-1]
     joined = graph.cut(join=[[a, b]])
     assert joined[*a] == joined[*b]
+
+
+@pytest.mark.parametrize("axes", ["IYXC", "TYXC"])
+def test_the_frames_of_a_folder_are_turned_too(photo, tmp_path, axes):
+    exif = Image.Exif()
+    exif[274] = 6
+    frames = np.stack([photo[:64, :96], photo[:64, 2:98]])
+    for t, frame in enumerate(frames):
+        Image.fromarray(frame).save(tmp_path / f"{t}.png", exif=exif)
+    upright = gs.segment(np.rot90(frames, -1, (1, 2)), axes=axes)
+    assert np.array_equal(gs.segment(tmp_path, axes=axes), np.rot90(upright, 1, (1, 2)))
