@@ -14,7 +14,8 @@ PAGES = [
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
-def test_pages(page):
+def test_pages(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     names = {}
     if page.name == "dgl.md":
         pytest.importorskip("dgl")
