@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import tifffile
 from numpy.testing import assert_array_equal
+from PIL import Image
 from scipy import ndimage
 
 import napari_gnnseg as gs
@@ -224,3 +225,18 @@ def test_real_nuclei_with_each_kind_of_dirt():
     speck = disc((256, 256), 12, dna.shape)
     assert ap50(gs.segment(np.where(speck, 400 * dna.max(), dna * 10 + 100)), clean) > 0.95
     assert ap50(gs.segment(np.pad(dna * 4 + 3000, 100)), np.pad(clean, 100)) > 0.93
+
+
+def test_what_jpeg_leaks_into_empty_channels_is_no_stain(field, tmp_path):
+    green = np.zeros((*SHAPE, 3), np.uint8)
+    green[..., 1] = normalise(field[0][..., None])[0][..., 0]
+    Image.fromarray(green).save(tmp_path / "green.jpg", quality=85, subsampling=0)
+    saved = np.asarray(Image.open(tmp_path / "green.jpg"))
+    assert saved[..., 0].max() > 5
+    assert_array_equal(normalise(saved, None, "stains")[0], normalise(saved[..., 1:2], None, "stains")[0])
+
+
+def test_saturated_squares_are_no_padding():
+    image = np.random.default_rng(0).normal(20, 3, SHAPE).astype(np.uint8)
+    image[30:70, 40:80] = image[120:160, 150:190] = 255
+    assert normalise(image[..., None], None, "stains")[1] is None

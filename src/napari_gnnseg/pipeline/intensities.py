@@ -44,6 +44,7 @@ MARGIN = RUN + FADE
 _CLIPPED = 1000
 # After the median filter, noise stays within this many of its standard deviations.
 _NOISE_REACH = 3
+_LEAKED_LEVELS = 24
 _IN_RUNS = 0.8
 _MOST_FILLS = 3
 # A far value on a smaller share of the pixels is that of hot or dead pixels, which keep their objects' labels.
@@ -163,6 +164,8 @@ def fit_normalisation(scan: Scan, shape: Sequence[int], channels: Channels) -> N
             white[index] = max(white[index], brightest[index])
             reach = max(middle[index] - darkest[index], brightest[index] - middle[index])
             in_use[index] = reach > _NOISE_REACH * found[index].noise
+    if channels != "photo" and count > 1:
+        in_use &= ~_are_compression_errors(found, thumbnail)
     # If there is only noise, that is what the networks get to see.
     used = np.flatnonzero(in_use if in_use.any() else white - black == np.max(white - black))
 
@@ -185,6 +188,16 @@ def fit_in_memory(image: np.ndarray, missing: np.ndarray | None, channels: Chann
     """Find the normalisation of a whole ``image`` (..., Y, X, C)."""
     box = whole_box(image.shape[:-1])
     return fit_normalisation(lambda work: [work(Part(image, missing, box, box))], image.shape[:-1], channels)
+
+
+def _are_compression_errors(found: Sequence[_Channel], thumbnail: Thumbnail) -> np.ndarray:
+    """Say for each channel whether it holds just the few, grainy grey levels that JPEG leaks from a full one."""
+    levels = np.array([np.count_nonzero(np.diff(_without_ends(channel.values))) for channel in found])
+    leaked = levels < min(levels.max() / 6, _LEAKED_LEVELS)
+    for index in np.flatnonzero(leaked):
+        values, medians = (x[index][thumbnail.known].astype(np.float64) for x in (thumbnail.values, thumbnail.medians))
+        leaked[index] = np.std(values - medians) > np.std(values) / 2
+    return leaked
 
 
 def _find_padding(thumbnail: Thumbnail, *, by_outline: bool) -> tuple[list[Fill] | None, np.ndarray]:
@@ -222,7 +235,10 @@ def _judge_value(
         has_edges = np.count_nonzero(rim & equal) <= np.count_nonzero(rim) / 8
         # Interpolation mixes the padding into the pixels beside it.
         rest &= ~near
-        if by_outline and has_edges and rest.any() and frames_an_image(padded, thumbnail):
+        # A missing tile is dark. Something bright in the middle of an image is a saturated object.
+        on_border = padded[:, [0, -1]].any() or padded[..., [0, -1]].any()
+        may_be_padding = rest.any() and (on_border or value.mean() < thumbnail.medians[:, rest].mean())
+        if by_outline and has_edges and may_be_padding and frames_an_image(padded, thumbnail):
             return Fill(value, only_in_runs=True), rest
     equal_medians = equal_pixels(np.moveaxis(thumbnail.medians, 0, -1), value)
     rest &= ~equal_medians
@@ -308,8 +324,13 @@ def _noise(values: np.ndarray, medians: np.ndarray, known: np.ndarray) -> float:
 
 
 def _percentile_range(ordered: np.ndarray) -> tuple[float, float]:
+    kept = _without_ends(ordered)
+    return float(kept[0]), float(kept[-1])
+
+
+def _without_ends(ordered: np.ndarray) -> np.ndarray:
     clipped = len(ordered) // _CLIPPED
-    return float(ordered[clipped]), float(ordered[-1 - clipped])
+    return ordered[clipped : len(ordered) - clipped]
 
 
 def _by_brightness(found: Sequence[_Channel], used: np.ndarray, black: np.ndarray, white: np.ndarray) -> np.ndarray:
