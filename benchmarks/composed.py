@@ -3,7 +3,7 @@
 import numpy as np
 from PIL import Image
 
-from napari_gnnseg.training.pasting import cut_out, paste
+from napari_gnnseg.training.recipes.pasting import cut_out, paste
 
 FRAMES = 36
 KINDS = ("cross", "stop", "hide")

@@ -17,9 +17,9 @@ from microscopy_speed import mirrored, seconds
 
 import graph_ops as go
 import napari_gnnseg as gs
-from napari_gnnseg import samples
-from napari_gnnseg.pipeline.intensities import to_picture
-from napari_gnnseg.pipeline.looking import Look
+from napari_gnnseg.core.intensity.normalisation import to_rgb8
+from napari_gnnseg.plugin import samples
+from napari_gnnseg.segmentation.inference import FrameInference
 
 GNNSEG = Path(sys.executable).with_name("gnnseg")
 
@@ -70,7 +70,9 @@ def features(folder):
 
 def toolkit():
     """On the grid of a photograph, with the cut probabilities of the model `photo`."""
-    look = Look(gs.load_model("photo"), to_picture(skimage.data.rocket()[:321, :481]), (1, 1), 60, lambda *_: None)
+    look = FrameInference(
+        gs.load_model("photo"), to_rgb8(skimage.data.rocket()[:321, :481]), (1, 1), 60, lambda *_: None
+    )
     edges = look.score("pixels").base
     graph, probability, x = edges.graph, edges.probability, torch.randn(321 * 481, 16)
     go.geodesic_lift(go.grid_graph((4, 4)), torch.zeros(24), radius=2)

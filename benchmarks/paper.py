@@ -17,18 +17,18 @@ from paper_video import video_table
 
 import napari_gnnseg as gs
 from graph_ops import MPGNN, Grid
-from napari_gnnseg.bsds import examples, read_truths
-from napari_gnnseg.devices import fast_precision
-from napari_gnnseg.graph import prior_at
+from napari_gnnseg.benchmarking.bsds import examples, read_truths
+from napari_gnnseg.core.devices import fast_precision
+from napari_gnnseg.core.intensity.normalisation import to_rgb8
+from napari_gnnseg.core.progress import silent
 from napari_gnnseg.metrics import boundaries, regions
-from napari_gnnseg.pipeline.intensities import to_picture
-from napari_gnnseg.pipeline.methods import by_pixels
-from napari_gnnseg.pipeline.pixel_stage import cut_of_logits
-from napari_gnnseg.pipeline.scale import at_model_scale, grid_shape
-from napari_gnnseg.progress import silent
-from napari_gnnseg.training.calibration import merit
+from napari_gnnseg.segmentation.graph import prior_at
+from napari_gnnseg.segmentation.methods import by_pixels
+from napari_gnnseg.segmentation.pixel_stage import cut_of_logits
+from napari_gnnseg.segmentation.scale import at_model_scale, grid_shape
 from napari_gnnseg.training.loop import fit
 from napari_gnnseg.training.published import balanced_loss
+from napari_gnnseg.training.recipes.calibration import merit
 
 ABLATIONS = {
     "linear, cosine": {"message": "linear", "edge_update": "cosine"},
@@ -70,11 +70,11 @@ PUBLISHED = {
 @torch.no_grad()
 def features(model, example):
     """The picture, and its cells as (Y, X, C)."""
-    picture = to_picture(example.image())
+    picture = to_rgb8(example.image())
     grid = grid_shape(picture.shape[:2], model.config)
     image = model.prepare(at_model_scale(picture, grid, model.config))
     with fast_precision(model.device):
-        cells = model.pixels(image, model.encoder(image)).cells
+        cells = model.pixels(image, model.encoder(image)).node_features
     return picture, cells[0, :, : grid[0], : grid[1]].permute(1, 2, 0).float().contiguous()
 
 
@@ -126,7 +126,9 @@ def choose_priors(model, networks, validation):
         def value(step, pairs=pairs, start=start, merits=merits):
             if step not in merits:
                 prior = prior_at(0.5 + step / 20, start)
-                merits[step] = merit(regions.pool(regions.region_scores(x.solve(prior), truths) for x, truths in pairs))
+                merits[step] = merit(
+                    regions.pool_scores(regions.region_scores(x.solve(prior), truths) for x, truths in pairs)
+                )
             return merits[step]
 
         best = 0
@@ -156,7 +158,7 @@ def score(model, networks, priors, test):
     rows = {}
     for name, images in found.items():
         areas, counts, *times = zip(*images, strict=True)
-        rows[name] = *regions.pool(areas)[:3], boundaries.pool(counts).f, *1000 * np.median(times, axis=1)
+        rows[name] = *regions.pool_scores(areas)[:3], boundaries.pool_counts(counts).f, *1000 * np.median(times, axis=1)
     return rows
 
 

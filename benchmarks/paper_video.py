@@ -7,14 +7,14 @@ import numpy as np
 from composed import read
 
 import napari_gnnseg as gs
-from napari_gnnseg.davis import score_labels
-from napari_gnnseg.inputs import Source
-from napari_gnnseg.pipeline.methods import by_pixels
-from napari_gnnseg.pipeline.pixel_stage import cut_of_logits
-from napari_gnnseg.pipeline.scale import resize
+from napari_gnnseg.benchmarking.davis import score_labels
+from napari_gnnseg.io.source import Source
+from napari_gnnseg.segmentation.methods import by_pixels
+from napari_gnnseg.segmentation.pixel_stage import cut_of_logits
+from napari_gnnseg.segmentation.scale import resize
 from napari_gnnseg.tracking.linking import link, steps_of
-from napari_gnnseg.video.stages import picture_shape, shots
-from napari_gnnseg.video.watching import watch
+from napari_gnnseg.video.foreground import input_shape, shots
+from napari_gnnseg.video.keyframes import watch
 
 # The stage of the pixel MPGNN, the radius of the lifting, and the published J&F.
 ROWS = {"multicut": (0, 0, 0.229), "lifted, radius 3": (0, 3, 0.254), "MPGNN": (-1, 0, 0.436)}
@@ -23,9 +23,9 @@ PRIORS = (0.5, 0.8, 0.93)
 
 def problems(model, movie):
     """Per row and frame: the multicut problem, and which of the cells move."""
-    stages, found, size = [], defaultdict(list), picture_shape(movie.shape[1:3], model.config)
+    stages, found, size = [], defaultdict(list), input_shape(movie.shape[1:3], model.config)
     hook = model.pixels.gnn.register_forward_hook(lambda _, __, scores: stages.append(scores.logits))
-    pictures = (resize(picture, size) for picture, _ in Source(movie, "TYXC", None).pictures(range(len(movie))))
+    pictures = (resize(picture, size) for picture, _ in Source(movie, "TYXC", None).rgb8_frames(range(len(movie))))
     for seen in (seen for shot in shots(pictures) for seen in watch(model, shot, 2)):
         for name, (stage, radius, _) in ROWS.items():
             cut = cut_of_logits(stages[-1][stage].clone(), seen.moving.shape)

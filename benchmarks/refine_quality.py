@@ -12,10 +12,10 @@ from PIL import Image
 
 import napari_gnnseg as gs
 from graph_ops import fuse_masks, spectral_filter
-from napari_gnnseg.flow import optical_flow
+from napari_gnnseg.core.flow import optical_flow
 from napari_gnnseg.metrics.masks import jaccard
-from napari_gnnseg.refining import stream
-from napari_gnnseg.refining.watched import Watched
+from napari_gnnseg.refinement import stream
+from napari_gnnseg.refinement.video_evidence import VideoEvidence
 
 METHODS = ["pdb", "lvo", "fseg", "onavos", "osvoss", "premvos"]
 INPUTS = [*METHODS, "truth", "corrupted"]
@@ -64,9 +64,11 @@ def score(data, ways, sequence):
 
     def watched(model, frames, tick):
         """What the model sees in a window does not depend on the masks."""
-        return seen.get(key := frames[:, ::9, ::9].tobytes()) or seen.setdefault(key, Watched(model, frames, tick))
+        return seen.get(key := frames[:, ::9, ::9].tobytes()) or seen.setdefault(
+            key, VideoEvidence(model, frames, tick)
+        )
 
-    stream.Watched = watched
+    stream.VideoEvidence = watched
     clean = {
         "input": lambda masks: masks,
         "movie": partial(gs.refine, image=movie, progress=False),

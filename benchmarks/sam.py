@@ -12,10 +12,10 @@ from torch.nn import functional as F
 from transformers import Sam2Model
 
 import napari_gnnseg as gs
-from napari_gnnseg.bsds import examples
-from napari_gnnseg.devices import fast_dtype
-from napari_gnnseg.downloads import SAM
-from napari_gnnseg.metrics.regions import pool, region_scores
+from napari_gnnseg.benchmarking.bsds import examples
+from napari_gnnseg.core.devices import fast_dtype
+from napari_gnnseg.metrics.regions import pool_scores, region_scores
+from napari_gnnseg.models.catalog import SAM
 
 # The defaults of SAM 2's automatic mask generator, which has one crop and three masks for each point.
 SIDE, GRID, BATCH, QUALITY, STABILITY, OVERLAP = 1024, 32, 64, 0.8, 0.95, 0.7
@@ -77,6 +77,6 @@ if __name__ == "__main__":
         theirs.append([region_scores(labels, truths) for labels in partitions(found, own.shape)])
         print(example.image_path.name, np.round(times[-1], 2), f"{len(found)} masks", flush=True)
     fast, slow = np.mean(times, axis=0)
-    best = max(pool(way).covering for way in zip(*theirs, strict=True))
-    print(f"photo-large: {fast:.2f} s, covering {pool(ours).covering:.3f}")
+    best = max(pool_scores(way).covering for way in zip(*theirs, strict=True))
+    print(f"photo-large: {fast:.2f} s, covering {pool_scores(ours).covering:.3f}")
     print(f"SAM 2.1 tiny, {DTYPE}: {slow:.1f} s, covering {best:.3f}; the ratio is {slow / fast:.0f}")

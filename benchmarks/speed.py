@@ -21,9 +21,9 @@ from skimage.color import rgb2lab
 
 import napari_gnnseg as gs
 from graph_ops import Grid
-from napari_gnnseg.bsds import examples
-from napari_gnnseg.devices import fast_dtype
-from napari_gnnseg.models.foundation import load_networks
+from napari_gnnseg.benchmarking.bsds import examples
+from napari_gnnseg.core.devices import fast_dtype
+from napari_gnnseg.models.encoders.sam_dino import load_networks
 
 CPU = torch.device("cpu")
 RATIOS = [

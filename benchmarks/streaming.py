@@ -17,10 +17,10 @@ from microscopy_speed import mirrored, seconds, volume
 from PIL import Image
 
 import napari_gnnseg as gs
-from napari_gnnseg.boxes import divide, whole_box
+from napari_gnnseg.blockwise import solve
+from napari_gnnseg.core import blocks
+from napari_gnnseg.core.boxes import divide, whole_box
 from napari_gnnseg.metrics.regions import region_scores
-from napari_gnnseg.pipeline import blocks
-from napari_gnnseg.streaming import solving
 
 VOLUMES = {"nuclei": ("PlantSeg/1135_mini.h5", "raw"), "membranes": ("FlyEM-gala/test-image.h5", "stack")}
 
@@ -61,7 +61,7 @@ def quality(data):
         whole = run()
         blocks.FLAT, blocks.VOLUME = (side, halos[0]), (side, halos[1])
         tiling = blocks.split(image.shape)
-        for name, solving.MOST_NODES in (("", 1 << 17), (", contracted", 0)):
+        for name, solve.MOST_NODES in (("", 1 << 17), (", contracted", 0)):
             tiled = run(out=np.zeros_like(whole))
             information = region_scores(tiled, whole[None]).variation_of_information
             counts, seams = (whole.max(), tiled.max()), (on_seams(whole, tiling), on_seams(tiled, tiling))

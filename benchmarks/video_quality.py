@@ -7,12 +7,12 @@ import numpy as np
 from composed import KINDS, compose, read
 
 import napari_gnnseg as gs
-from napari_gnnseg.davis import score_labels
-from napari_gnnseg.inputs import Source
+from napari_gnnseg.benchmarking.davis import score_labels
+from napari_gnnseg.core.progress import silent
+from napari_gnnseg.io.source import Source
 from napari_gnnseg.metrics.masks import jaccard
-from napari_gnnseg.progress import silent
-from napari_gnnseg.video.movie_graph import movie_graph
-from napari_gnnseg.video.stages import Stages
+from napari_gnnseg.video.foreground import Stages
+from napari_gnnseg.video.graph import movie_graph
 
 TUNING = ("blackswan", "car-shadow", "drift-chicane", "horsejump-high", "libby")
 WAYS = {

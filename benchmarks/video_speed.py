@@ -10,9 +10,9 @@ import torch
 from composed import read
 
 import napari_gnnseg as gs
-from napari_gnnseg.devices import fast_dtype
-from napari_gnnseg.lazy import Frames
-from napari_gnnseg.models.foundation import load_networks
+from napari_gnnseg.core.devices import fast_dtype
+from napari_gnnseg.io.lazy import Frames
+from napari_gnnseg.models.encoders.sam_dino import load_networks
 
 
 @torch.inference_mode()

@@ -9,7 +9,7 @@ import skimage.data
 from qtpy.QtCore import QTimer
 from qtpy.QtWidgets import QApplication
 
-from napari_gnnseg import samples
+from napari_gnnseg.plugin import samples
 
 PLUGIN = "napari-gnnseg"
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import napari
 from qtpy.QtTest import QTest
 
-from napari_gnnseg.files import read_image
-from napari_gnnseg.formats.pictures import upright
+from napari_gnnseg.core.orientation import upright
+from napari_gnnseg.io.registry import read_image
 
 image, labels, *screenshot = map(Path, sys.argv[1:])
 picture = read_image(image)

@@ -28,8 +28,8 @@ def test_pages(page, tmp_path, monkeypatch):
     "module",
     [
         "napari_gnnseg.api",
-        "napari_gnnseg.graph",
-        "napari_gnnseg.refining.api",
+        "napari_gnnseg.segmentation.graph",
+        "napari_gnnseg.refinement.api",
         "napari_gnnseg.tracking.api",
         *(f"graph_ops.{n}" for n in ("graphs", "mpgnn", "loss", "geodesic", "solvers", "spectral", "online")),
     ],

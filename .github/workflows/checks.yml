@@ -22,7 +22,7 @@ jobs:
       - uses: actions/cache@v4
         with:
           path: ~/.cache/huggingface
-          key: encoders-${{ hashFiles('src/napari_gnnseg/downloads.py') }}
+          key: encoders-${{ hashFiles('src/napari_gnnseg/models/catalog.py') }}
       - name: Install Xvfb and Qt's libraries
         run: sudo bash -c 'source scripts/packages.sh && need_display_libraries'
       - name: Run scripts/test, ruff, mypy and mkdocs

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from napari_gnnseg.api import build_graph, segment
-    from napari_gnnseg.graph import SegmentationGraph
     from napari_gnnseg.models.model import Model, load_model
-    from napari_gnnseg.refining.api import refine, refine_stream
+    from napari_gnnseg.refinement.api import refine, refine_stream
+    from napari_gnnseg.segmentation.graph import SegmentationGraph
     from napari_gnnseg.tracking.api import measure, tracks
     from napari_gnnseg.training.api import train
 
@@ -28,12 +28,12 @@ __all__ = [
 ]
 _MODULES = {
     "Model": "models.model",
-    "SegmentationGraph": "graph",
+    "SegmentationGraph": "segmentation.graph",
     "build_graph": "api",
     "load_model": "models.model",
     "measure": "tracking.api",
-    "refine": "refining.api",
-    "refine_stream": "refining.api",
+    "refine": "refinement.api",
+    "refine_stream": "refinement.api",
     "segment": "api",
     "tracks": "tracking.api",
     "train": "training.api",

@@ -6,16 +6,16 @@ from collections.abc import Sequence
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
-from napari_gnnseg.downloads import finds_motion
-from napari_gnnseg.inputs import Source
-from napari_gnnseg.lazy import as_dtype
-from napari_gnnseg.memory import STREAM, check_memory
-from napari_gnnseg.options import check_detail
-from napari_gnnseg.progress import Preview, Report, reporting
+from napari_gnnseg.core.memory import STREAM, check_memory
+from napari_gnnseg.core.options import check_detail
+from napari_gnnseg.core.progress import Preview, Report, reporting
+from napari_gnnseg.io.lazy import as_dtype
+from napari_gnnseg.io.source import Source
+from napari_gnnseg.models.catalog import finds_motion
 
 if TYPE_CHECKING:
-    from napari_gnnseg.graph import SegmentationGraph
     from napari_gnnseg.models.model import Model
+    from napari_gnnseg.segmentation.graph import SegmentationGraph
 
 
 def segment(
@@ -97,17 +97,19 @@ def segment(
     detail, maps = check_detail(detail), (boundaries, affinities, superpixels)
     source = Source(image, axes, spacing, series=series)
     if out is not None:
-        from napari_gnnseg.streaming.destination import Destination
+        from napari_gnnseg.io.outputs.destination import Destination
 
         destination = Destination(out, source.layout, "uint32", overwrite, [image, *maps])
+        from napari_gnnseg.blockwise.executor import active_client
+        from napari_gnnseg.blockwise.run import segment_blockwise
         from napari_gnnseg.plan import make_plan
-        from napari_gnnseg.streaming.api import stream
-        from napari_gnnseg.streaming.workers import active_client
 
         # A cluster's workers move the model to their own devices.
         here = device if active_client() is None or finds_motion(model) else "cpu"
         with reporting(progress) as report:
-            labels = stream(make_plan(source, model, method, diameter, maps, here), detail, device, destination, report)
+            labels = segment_blockwise(
+                make_plan(source, model, method, diameter, maps, here), detail, device, destination, report
+            )
         # A TIFF holds the ids in 16 bits if they fit.
         return labels if destination.path is None else as_dtype(labels, "uint32", destination.path)
     check_memory(source.layout, "labels" if finds_motion(model) else "all", to_read=source.bytes_to_read)

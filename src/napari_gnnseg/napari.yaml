@@ -5,37 +5,37 @@ contributions:
   commands:
     - id: napari-gnnseg.segment
       title: Segment
-      python_name: napari_gnnseg.widgets.segment:SegmentWidget
+      python_name: napari_gnnseg.widgets.segment.widget:SegmentWidget
     - id: napari-gnnseg.refine
       title: Refine masks
       python_name: napari_gnnseg.widgets.refine:RefineWidget
     - id: napari-gnnseg.astronaut
       title: Astronaut
-      python_name: napari_gnnseg.samples:astronaut
+      python_name: napari_gnnseg.plugin.samples:astronaut
     - id: napari-gnnseg.coffee
       title: Coffee
-      python_name: napari_gnnseg.samples:coffee
+      python_name: napari_gnnseg.plugin.samples:coffee
     - id: napari-gnnseg.moving_objects
       title: Moving objects
-      python_name: napari_gnnseg.samples:moving_objects
+      python_name: napari_gnnseg.plugin.samples:moving_objects
     - id: napari-gnnseg.nuclei_3d
       title: Nuclei (3D)
-      python_name: napari_gnnseg.samples:nuclei_3d
+      python_name: napari_gnnseg.plugin.samples:nuclei_3d
     - id: napari-gnnseg.time_lapse
       title: Dividing nuclei (time-lapse)
-      python_name: napari_gnnseg.samples:time_lapse
+      python_name: napari_gnnseg.plugin.samples:time_lapse
     - id: napari-gnnseg.noisy_masks
       title: Noisy masks (movie)
-      python_name: napari_gnnseg.samples:noisy_masks
+      python_name: napari_gnnseg.plugin.samples:noisy_masks
     - id: napari-gnnseg.teach
       title: Teach
       python_name: napari_gnnseg.widgets.teach:TeachWidget
     - id: napari-gnnseg.read
       title: Open with axes and calibration
-      python_name: napari_gnnseg.layer_files:get_reader
+      python_name: napari_gnnseg.plugin.reader_writer:get_reader
     - id: napari-gnnseg.write
       title: Save labels with axes and calibration
-      python_name: napari_gnnseg.layer_files:write_layer
+      python_name: napari_gnnseg.plugin.reader_writer:write_layer
   readers:
     - command: napari-gnnseg.read
       accepts_directories: true

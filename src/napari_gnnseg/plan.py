@@ -10,31 +10,31 @@ from typing import Any
 
 import numpy as np
 
-from napari_gnnseg.devices import resolve_device
-from napari_gnnseg.given import Given
-from napari_gnnseg.graph import SegmentationGraph
-from napari_gnnseg.inputs import Holed, Source, warn_of_unknown_depth
+from napari_gnnseg.core.devices import resolve_device
+from napari_gnnseg.core.intensity.normalisation import normalise
+from napari_gnnseg.core.options import METHODS, MICROSCOPY_MODEL, PHOTO_MODEL, check_positive
+from napari_gnnseg.core.progress import Preview, Report
+from napari_gnnseg.core.threads import Tick, in_order, thread_count
+from napari_gnnseg.io.source import MaskedImage, Source, warn_of_unknown_depth
 from napari_gnnseg.models.model import Model, ready_model
-from napari_gnnseg.options import METHODS, MICROSCOPY_MODEL, PHOTO_MODEL, check_positive
-from napari_gnnseg.pipeline.batches import Encoded, encode_in_batches
-from napari_gnnseg.pipeline.intensities import normalise
-from napari_gnnseg.pipeline.looking import Look, Step, check_flat, check_grid
-from napari_gnnseg.pipeline.own_maps import score_given
-from napari_gnnseg.pipeline.scored import Scored
-from napari_gnnseg.progress import Preview, Report
-from napari_gnnseg.threads import Tick, in_order, thread_count
+from napari_gnnseg.segmentation.batches import Encoded, encode_in_batches
+from napari_gnnseg.segmentation.custom_maps.inputs import CustomMaps
+from napari_gnnseg.segmentation.custom_maps.scoring import score_custom_maps
+from napari_gnnseg.segmentation.graph import SegmentationGraph
+from napari_gnnseg.segmentation.inference import BlockProgress, FrameInference, check_flat, check_grid
+from napari_gnnseg.segmentation.problem import MulticutProblem
 
 log = logging.getLogger("napari_gnnseg.api")
 # In pixels, and what a frame of so many needs.
 _SIDE_BY_SIDE, _BYTES_EACH = 1 << 22, 500_000_000
-ScoredFrame = tuple[Scored, np.ndarray | None]
+FrameProblem = tuple[MulticutProblem, np.ndarray | None]
 """A frame's multicut problem, and its missing pixels if there are any."""
 
 
 @dataclass(frozen=True)
 class Plan:
     source: Source
-    given: Given
+    given: CustomMaps
     network: Model | None
     name: str
     method: str
@@ -54,28 +54,30 @@ class Plan:
     def check_grid(self) -> None:
         check_grid(self.network, self.source.layout.space_shape, self.source.spacing, self.diameter, self.method)
 
-    def score(self, index: int, frame: Holed, step: Step, encoded: Encoded | None = None) -> ScoredFrame:
+    def score(
+        self, index: int, frame: MaskedImage, step: BlockProgress, encoded: Encoded | None = None
+    ) -> FrameProblem:
         network, given, spacing = self.network, self.given, self.source.spacing
         if encoded is None:
             picture, missing = normalise(*frame, "photo" if network is None else network.config.channels)
         else:
-            picture, missing = encoded.picture, frame[1]
+            picture, missing = encoded.rgb8, frame[1]
         look = None
         if network is not None:
-            look = Look(network, picture, spacing, self.diameter, step, encoded and encoded.levels, missing)
+            look = FrameInference(network, picture, spacing, self.diameter, step, encoded and encoded.levels, missing)
             if not given.has_any:
                 return look.score(self.method), missing
         maps = given.cut(index), given.superpixels(index)
-        return score_given(*maps, look, picture, spacing, self.method, step), missing
+        return score_custom_maps(*maps, look, picture, spacing, self.method, step), missing
 
     def graph(self, report: Report, preview: Preview | None = None) -> SegmentationGraph:
         self.check_grid()
         if self.network is not None and self.watches:
-            from napari_gnnseg.video.movie_graph import movie_graph
+            from napari_gnnseg.video.graph import movie_graph
 
             return movie_graph(self.source, self.network, self.name, self.diameter, report, preview=preview)
         layout, blocks = self.source.layout, 1
-        frames: list[ScoredFrame] = []
+        frames: list[FrameProblem] = []
 
         def step(done: int, total: int) -> None:
             nonlocal blocks
@@ -90,7 +92,7 @@ class Plan:
         report("segment", layout.count * blocks, layout.count * blocks)
         return SegmentationGraph(layout, self.source.spacing, frames, self.prior, self.name)
 
-    def _scored(self, step: Step) -> Generator[ScoredFrame, None, None]:
+    def _scored(self, step: BlockProgress) -> Generator[FrameProblem, None, None]:
         """Frames of a moderate size share the cores. A GPU then works on some while the CPU works on others."""
         layout, frames = self.source.layout, self.source.frames()
         small = math.prod(layout.space_shape) <= _SIDE_BY_SIDE
@@ -100,7 +102,7 @@ class Plan:
             yield from (self.score(n, frame, step, own) for n, (frame, own) in enumerate(batches))
             return
 
-        def work(item: tuple[int, tuple[Holed, Encoded | None]], tick: Tick) -> ScoredFrame:
+        def work(item: tuple[int, tuple[MaskedImage, Encoded | None]], tick: Tick) -> FrameProblem:
             index, (frame, encoded) = item
             return self.score(index, frame, lambda *_: tick(), encoded)
 
@@ -120,7 +122,7 @@ def make_plan(
         raise ValueError(f"method is {method!r}. Pass one of {', '.join(METHODS)}.")
     if diameter is not None:
         diameter = check_positive("diameter", diameter)
-    given, by_pixels = Given(source.layout, *maps), method not in (None, "regions")
+    given, by_pixels = CustomMaps(source.layout, *maps), method not in (None, "regions")
     if given.has_superpixels and by_pixels:
         raise ValueError(f'method is {method!r}, which has no use for superpixels. Pass "regions".')
     if network is not None and network.config.head == "motion" and (given.has_any or by_pixels):
@@ -128,7 +130,7 @@ def make_plan(
     # The networks know upright scenes. A caller's maps already follow the stored order.
     if not given.has_any and (network is None or network.config.head != "motion"):
         source = source.upright()
-    warn_of_unknown_depth(source.notes, source.layout)
+    warn_of_unknown_depth(source.metadata, source.layout)
     if model is None and not given.has_map:
         model = PHOTO_MODEL if source.is_photograph() else MICROSCOPY_MODEL
         network = ready_model(model, place)

@@ -10,10 +10,11 @@ from skimage.measure import label
 
 import napari_gnnseg as gs
 from graph_ops import MPGNN
-from napari_gnnseg.devices import resolve_device
+from napari_gnnseg.core import blocks
+from napari_gnnseg.core.devices import resolve_device
+from napari_gnnseg.core.options import METHODS
 from napari_gnnseg.metrics.regions import region_scores
-from napari_gnnseg.options import METHODS
-from napari_gnnseg.pipeline import blocks, scored
+from napari_gnnseg.segmentation import problem
 
 
 def overlap(labels, mask):
@@ -61,7 +62,7 @@ def test_pixel_methods_run_on_dgl_graphs(photo, method, kernel, monkeypatch):
 
     spy(MPGNN, "forward", 1)
     spy(dgl.ops, kernel, 0)
-    spy(scored, "multicut" if method == "pixels" else "lifted_multicut", 0)
+    spy(problem, "multicut" if method == "pixels" else "lifted_multicut", 0)
     gs.segment(photo, method=method, device="cpu")
     assert [(type(graph), graph.num_nodes()) for graph in graphs.values()] == [(dgl.DGLGraph, 120 * 180)] * 3
 
@@ -134,7 +135,7 @@ def test_auto_device(monkeypatch, cuda, mps, expected):
 
 def test_float32_hardware_gets_much_the_same_objects(photo, monkeypatch):
     expected = gs.segment(photo)
-    monkeypatch.setattr("napari_gnnseg.devices.fast_dtype", lambda device: torch.float32)
+    monkeypatch.setattr("napari_gnnseg.core.devices.fast_dtype", lambda device: torch.float32)
     assert region_scores(gs.segment(photo), expected[None]).rand_index > 0.95
 
 
@@ -145,7 +146,7 @@ def run_python(code):
 
 
 def test_the_package_and_the_widget_import_neither_torch_nor_dgl():
-    modules = "import sys, napari_gnnseg, napari_gnnseg.cli, napari_gnnseg.widgets.segment"
+    modules = "import sys, napari_gnnseg, napari_gnnseg.cli, napari_gnnseg.widgets.segment.widget"
     assert run_python(f"{modules}; print({{'torch', 'dgl'}} & set(sys.modules))") == "set()"
 
 

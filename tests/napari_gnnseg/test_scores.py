@@ -11,11 +11,11 @@ from PIL import Image
 
 import napari_gnnseg as gs
 from graph_ops import MPGNN
-from napari_gnnseg.bsds import examples
-from napari_gnnseg.downloads import DINO, SAM, VGG
+from napari_gnnseg.benchmarking.bsds import examples
 from napari_gnnseg.metrics.instances import ap50
 from napari_gnnseg.metrics.masks import jaccard
-from napari_gnnseg.metrics.regions import pool, region_scores
+from napari_gnnseg.metrics.regions import pool_scores, region_scores
+from napari_gnnseg.models.catalog import DINO, SAM, VGG
 
 
 def read(paths):
@@ -37,7 +37,7 @@ def mean_j(masks, truths):
 def test_covering_on_bsds500(bsds, need_encoders, model, downloads, count, floor):
     need_encoders(*downloads)
     chosen = examples(bsds, "val")[::12][:count]
-    scores = pool(region_scores(gs.segment(one.image(), model=model), one.truths()) for one in chosen)
+    scores = pool_scores(region_scores(gs.segment(one.image(), model=model), one.truths()) for one in chosen)
     assert scores.covering > floor
 
 

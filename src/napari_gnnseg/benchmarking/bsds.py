@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from scipy.io import loadmat
 
-from napari_gnnseg.files import read_image
+from napari_gnnseg.io.registry import read_image
 
 
 @dataclass(frozen=True)

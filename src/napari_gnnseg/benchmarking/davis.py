@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from napari_gnnseg.files import read_image
+from napari_gnnseg.io.registry import read_image
 from napari_gnnseg.metrics.masks import contour_f, decay, jaccard
 
 # In the annotations of several objects, this id marks pixels that belong to none of them.
@@ -42,7 +42,7 @@ def sequences(data: Path, split: str | None, *, unsupervised: bool) -> list[Path
 
 
 def has_several_objects(annotations: Path) -> bool:
-    return len(_objects(read_ids(path) for path in scored_frames(annotations, "unsupervised")[::8])) > 1
+    return len(_objects(read_label_image(path) for path in scored_frames(annotations, "unsupervised")[::8])) > 1
 
 
 def scored_frames(annotations: Path, protocol: str) -> list[Path]:
@@ -58,7 +58,7 @@ def scored_frames(annotations: Path, protocol: str) -> list[Path]:
 def score_sequence(annotations: Path, results: Sequence[np.ndarray], protocol: str) -> list[ObjectScores]:
     """The scores of each annotated object. ``results`` are the labels of the `scored_frames`."""
     paths = scored_frames(annotations, protocol)
-    truths = [read_ids(path) for path in paths]
+    truths = [read_label_image(path) for path in paths]
     for path, truth, labels in zip(paths, truths, results, strict=True):
         if labels.shape != truth.shape:
             raise ValueError(f"the result for {path} has shape {labels.shape}, but the annotation has {truth.shape}.")
@@ -94,7 +94,7 @@ def score_labels(results: Sequence[np.ndarray], truths: Sequence[np.ndarray], pr
     return [table[row][column] for row, column in zip(*matches, strict=True)]
 
 
-def read_ids(path: Path) -> np.ndarray:
+def read_label_image(path: Path) -> np.ndarray:
     ids = read_image(path, ids=True).data
     if ids.ndim != 2:
         raise ValueError(f"{path} is a colour picture. Save masks as grey or palette PNG.")

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from napari_gnnseg.io.movies import frame_paths
 from napari_gnnseg.metrics.masks import jaccard
-from napari_gnnseg.movies import frame_paths
 
 _SPLITS = {"train": "Trainingset", "val": "Trainingset", "test": "Testset"}
 

@@ -15,12 +15,12 @@ from typing import Any, TypeVar
 import cloudpickle
 import dask
 
-from napari_gnnseg.atomic import atomic
-from napari_gnnseg.devices import resolve_device
+from napari_gnnseg.blockwise.job import Job
+from napari_gnnseg.core.devices import resolve_device
+from napari_gnnseg.core.progress import Report
+from napari_gnnseg.core.threads import Tick, pool_of, thread_count, using_cores, wait_for
+from napari_gnnseg.io.atomic import atomic
 from napari_gnnseg.models.model import ready_model
-from napari_gnnseg.progress import Report
-from napari_gnnseg.streaming.job import Job
-from napari_gnnseg.threads import Tick, pool_of, result_of, thread_count, using_cores
 
 T = TypeVar("T")
 Task = Callable[[Job, Any, Tick], T]
@@ -71,7 +71,7 @@ class Workers:
 
             tasks = [dask.delayed(partial(run, item))() for item in items]
             answer = scheduler.submit(dask.compute, *tasks, scheduler="threads", pool=pool)
-            return list(result_of(answer, lambda: report(len(done))))
+            return list(wait_for(answer, lambda: report(len(done))))
 
     def _there(self, task: Task[T], items: Sequence[Any], report: Callable[[int], None]) -> list[T]:
         calls = [partial(_run_posted, self._posted, task, item) for item in items]

@@ -5,14 +5,14 @@ from functools import partial
 
 import numpy as np
 
-from napari_gnnseg.boxes import Box, boxes
-from napari_gnnseg.formats.ome_zarr import shrink
-from napari_gnnseg.progress import ticking
-from napari_gnnseg.streaming.job import Job, open_table, save_table
-from napari_gnnseg.streaming.workers import Workers
-from napari_gnnseg.threads import Tick
-from napari_gnnseg.tracking.linking import Step, link, steps_of
-from napari_gnnseg.tracking.objects import Sums
+from napari_gnnseg.blockwise.executor import Workers
+from napari_gnnseg.blockwise.job import Job, open_table, save_table
+from napari_gnnseg.core.boxes import Box, boxes
+from napari_gnnseg.core.labels import Sums
+from napari_gnnseg.core.progress import ticking
+from napari_gnnseg.core.threads import Tick
+from napari_gnnseg.io.formats.ome_zarr import shrink
+from napari_gnnseg.tracking.linking import LinkStep, link, steps_of
 
 _FRAMES_TO_A_TASK = 8
 
@@ -43,14 +43,14 @@ def renumber(workers: Workers, largest: list[int]) -> int:
     return used
 
 
-def _steps(job: Job, item: tuple[range, Box], tick: Tick) -> list[Step]:
+def _steps(job: Job, item: tuple[range, Box], tick: Tick) -> list[LinkStep]:
     (span, box), layout = item, job.plan.source.layout
     before = int(span[0] % layout.length > 0)
     frames = (layout.read(job.frames, index, box) for index in ticking(range(span[0] - before, span.stop), tick))
     return list(steps_of(frames, box))[before:]
 
 
-def _added(parts: tuple[Step, ...]) -> Step:
+def _added(parts: tuple[LinkStep, ...]) -> LinkStep:
     shared = [one for _, one in parts if one is not None]
     return Sums.of([one for one, _ in parts]), Sums.of(shared) if shared else None
 

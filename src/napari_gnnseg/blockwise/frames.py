@@ -6,17 +6,17 @@ from functools import partial
 
 import numpy as np
 
-from napari_gnnseg.graph import SegmentationGraph
-from napari_gnnseg.layout import Layout
-from napari_gnnseg.memory import WORKED_ON, check_memory
-from napari_gnnseg.pipeline.looking import Scale
+from napari_gnnseg.blockwise.executor import Workers
+from napari_gnnseg.blockwise.job import Job, checksum_of, save, save_table
+from napari_gnnseg.blockwise.solve import contract, solve_frame
+from napari_gnnseg.blockwise.statistics import survey
+from napari_gnnseg.blockwise.tasks import Tiled, connect, infer_block, paint
+from napari_gnnseg.core.layout import Layout
+from napari_gnnseg.core.memory import WORKED_ON, check_memory
+from napari_gnnseg.core.threads import Tick
 from napari_gnnseg.plan import Plan
-from napari_gnnseg.streaming.job import Job, checksum_of, save, save_table
-from napari_gnnseg.streaming.solving import contract, solve
-from napari_gnnseg.streaming.survey import survey
-from napari_gnnseg.streaming.tiles import Tiled, connect, look, paint
-from napari_gnnseg.streaming.workers import Workers
-from napari_gnnseg.threads import Tick
+from napari_gnnseg.segmentation.graph import SegmentationGraph
+from napari_gnnseg.segmentation.inference import Scale
 
 WHOLE = 1 << 24
 """The most pixels in a frame that is one task."""
@@ -78,13 +78,13 @@ def _by_blocks(workers: Workers, index: int) -> int:
     frame.superpixels()
     numbers = range(len(scale.blocks))
     waiting = [(frame, number) for number in numbers if not frame.path("look", number).exists()]
-    workers.map("segment", look, waiting, before=len(numbers) - len(waiting))
+    workers.map("segment", infer_block, waiting, before=len(numbers) - len(waiting))
     sizes = [int(np.load(frame.path("look", number))["count"]) for number in numbers]
     save_table(frame.firsts, np.cumsum([0, *sizes]))
     workers.map("connect", connect, [(frame, number) for number in numbers])
     filled = [number for number in numbers if sizes[number]]
     edges = sum(workers.map("score", contract, [(frame, number) for number in filled]))
-    save_table(frame.objects, objects := solve(job, frame, filled, edges, partial(workers.report, "solve", 0, 1)))
+    save_table(frame.objects, objects := solve_frame(job, frame, filled, edges, partial(workers.report, "solve", 0, 1)))
     workers.map("write", paint, [(frame, box) for box in source.layout.boxes()])
     _mark_done(job, index, [checksum], [objects.max()])
     shutil.rmtree(frame.folder, ignore_errors=True)

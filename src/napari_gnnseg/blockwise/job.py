@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from napari_gnnseg.atomic import atomic
-from napari_gnnseg.graph import prior_at
+from napari_gnnseg.io.atomic import atomic
 from napari_gnnseg.plan import Plan
+from napari_gnnseg.segmentation.graph import prior_at
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from napari_gnnseg.boxes import Box, divide, grown, shape_of, within
-from napari_gnnseg.inputs import Holed, Source
-from napari_gnnseg.pipeline.intensities import MARGIN, Normalisation
-from napari_gnnseg.pipeline.noise import smoothed
-from napari_gnnseg.pipeline.scale import resize
+from napari_gnnseg.core.boxes import Box, divide, grown, shape_of, within
+from napari_gnnseg.core.intensity.noise import smoothed
+from napari_gnnseg.core.intensity.normalisation import MARGIN, Normalisation
+from napari_gnnseg.io.source import MaskedImage, Source
+from napari_gnnseg.segmentation.scale import resize
 
 # In pixels: the side of what is read at once to be shrunk.
 _PIECE = {2: 4096, 3: 288}
@@ -19,7 +19,7 @@ _MISFIT, _SEARCH = 0.02, 16
 
 
 @dataclass(frozen=True)
-class Picture:
+class NormalisedFrame:
     """What the whole frame decides about each of its parts."""
 
     index: int
@@ -31,7 +31,7 @@ class Picture:
     """Of the smoothing of a noisy volume, which is then stretched ``again``."""
     again: Normalisation | None = None
 
-    def read(self, source: Source, box: Box) -> Holed:
+    def read(self, source: Source, box: Box) -> MaskedImage:
         """As far as it is known: in 8-bit RGB if it has its ``limits``."""
         if self.limits is None:
             return source.read(self.index, box, fourth=self.fourth)
@@ -48,7 +48,7 @@ class Picture:
             values = self.again.apply(values, None)[0]
         return values, None if missing is None else missing[inner]
 
-    def scaled(self, source: Source, size: Sequence[int], box: Box) -> Holed:
+    def scaled(self, source: Source, size: Sequence[int], box: Box) -> MaskedImage:
         """A ``box`` of the picture resized to ``size``, with the missing share of each pixel out of 255."""
         shape = source.layout.space_shape
         if tuple(size) == shape:

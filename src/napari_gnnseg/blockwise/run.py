@@ -8,27 +8,27 @@ from typing import Any
 
 import numpy as np
 
-from napari_gnnseg.boxes import chunk_shape
-from napari_gnnseg.formats.ome_zarr import open_array
-from napari_gnnseg.options import shipped_models
+from napari_gnnseg.blockwise.executor import Workers
+from napari_gnnseg.blockwise.finishing import build_pyramid, renumber
+from napari_gnnseg.blockwise.frames import is_tiled, label_frames
+from napari_gnnseg.blockwise.job import Job
+from napari_gnnseg.core.boxes import chunk_shape
+from napari_gnnseg.core.options import shipped_models
+from napari_gnnseg.core.progress import Report
+from napari_gnnseg.io.formats.ome_zarr import open_array
+from napari_gnnseg.io.outputs.destination import Destination
+from napari_gnnseg.io.outputs.provenance import Record, with_default_model
 from napari_gnnseg.plan import Plan
-from napari_gnnseg.progress import Report
-from napari_gnnseg.provenance import Record, with_default_model
-from napari_gnnseg.streaming.destination import Destination
-from napari_gnnseg.streaming.finishing import build_pyramid, renumber
-from napari_gnnseg.streaming.frames import is_tiled, label_frames
-from napari_gnnseg.streaming.job import Job
-from napari_gnnseg.streaming.workers import Workers
 
 log = logging.getLogger("napari_gnnseg.api")
 # Raised whenever the files of an unfinished run change their meaning.
 _VERSION = 1
 
 
-def stream(plan: Plan, detail: float, device: str, out: Destination, report: Report) -> Any:
+def segment_blockwise(plan: Plan, detail: float, device: str, out: Destination, report: Report) -> Any:
     layout = plan.source.layout
     is_tiled(plan)
-    notes = replace(plan.source.notes, provenance=_record(plan, detail, out))
+    metadata = replace(plan.source.metadata, provenance=_record(plan, detail, out))
     # What moves is followed from frame to frame, in one process, and nothing of that is kept on disk.
     with out.unfinished(None if plan.watches else _settings(plan, detail)) as folder:
         workers = Workers(_job(plan, detail, device, folder, out.levels(folder)), report)
@@ -42,7 +42,7 @@ def stream(plan: Plan, detail: float, device: str, out: Destination, report: Rep
             largest = label_frames(workers)
             count = renumber(workers, largest) if layout.count > 1 else largest[0]
         build_pyramid(workers)
-        labels = out.finish(folder, notes)
+        labels = out.finish(folder, metadata)
     log.info("%s: %s objects", out.path or "out", count)
     return labels
 

@@ -13,16 +13,16 @@ from scipy.special import expit, logit
 
 from graph_ops import EdgeList, lifted_multicut
 from graph_ops.graphs import adjacency, merge_edges
-from napari_gnnseg.boxes import grown
-from napari_gnnseg.memory import LIBRARIES, machine_memory
+from napari_gnnseg.blockwise.job import Job, open_table, save
+from napari_gnnseg.blockwise.tasks import Tiled
+from napari_gnnseg.core.boxes import grown
+from napari_gnnseg.core.memory import LIBRARIES, machine_memory
+from napari_gnnseg.core.threads import Tick
 from napari_gnnseg.models.region_net import Regions
-from napari_gnnseg.pipeline.map_stage import FOREGROUND_MEAN
-from napari_gnnseg.pipeline.methods import score_regions
-from napari_gnnseg.pipeline.regions import means, unite
-from napari_gnnseg.pipeline.scored import Edges, Scored, are_objects, are_seen
-from napari_gnnseg.streaming.job import Job, open_table, save
-from napari_gnnseg.streaming.tiles import Tiled
-from napari_gnnseg.threads import Tick
+from napari_gnnseg.segmentation.methods import score_regions
+from napari_gnnseg.segmentation.orthoplanes import FOREGROUND_MEAN
+from napari_gnnseg.segmentation.problem import Edges, MulticutProblem, are_objects, are_seen
+from napari_gnnseg.segmentation.region_graph import means, unite
 
 # In hops, by the model's head: past its longest lifted edge by more than its rounds.
 _MARGIN = {"maps": 6, "gnn": 20}
@@ -60,7 +60,9 @@ def contract(job: Job, item: tuple[Tiled, int], tick: Tick) -> int:
 
 def _pieces(edges: tuple[Edges, Edges], own: np.ndarray, prior: float) -> np.ndarray:
     """For each of the block's ``own`` nodes."""
-    cuts = (Scored(*edges, np.asarray).segments(float(expit(logit(prior) + more)), None) for more in (0, _CAUTION))
+    cuts = (
+        MulticutProblem(*edges, np.asarray).segments(float(expit(logit(prior) + more)), None) for more in (0, _CAUTION)
+    )
     segments = np.column_stack(list(cuts))
     u, v = (ends.numpy() for ends in edges[0].graph.edges())
     joined = own[u] & own[v] & (segments[u] == segments[v]).all(1)
@@ -102,7 +104,7 @@ def _surroundings(frame: Tiled, number: int, hops: int) -> tuple[np.ndarray, np.
     return nodes[leading[kept]], place[own], np.bincount(names, gather("look", "known"))[kept], regions
 
 
-def solve(job: Job, frame: Tiled, blocks: list[int], edges: int, tick: Callable[[], None]) -> np.ndarray:
+def solve_frame(job: Job, frame: Tiled, blocks: list[int], edges: int, tick: Callable[[], None]) -> np.ndarray:
     """Each node's label, from 1 without gaps or 0, and a last 0. Only these ``blocks`` have nodes."""
     assert job.plan.network is not None
     if (needed := LIBRARIES + BYTES_PER_EDGE * edges) > machine_memory():

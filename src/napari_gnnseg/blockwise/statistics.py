@@ -11,23 +11,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from napari_gnnseg.boxes import Box, grown, shape_of, within
-from napari_gnnseg.pipeline.diameter import PLANES, large_diameter
-from napari_gnnseg.pipeline.intensities import MARGIN, fit_normalisation
-from napari_gnnseg.pipeline.noise import blur_for, row_step
-from napari_gnnseg.pipeline.thumbnail import Part
-from napari_gnnseg.progress import ticking
-from napari_gnnseg.streaming.job import Job, checksum_of
-from napari_gnnseg.streaming.picture import Picture
-from napari_gnnseg.streaming.workers import Workers
-from napari_gnnseg.threads import Tick
+from napari_gnnseg.blockwise.executor import Workers
+from napari_gnnseg.blockwise.job import Job, checksum_of
+from napari_gnnseg.blockwise.normalised_frame import NormalisedFrame
+from napari_gnnseg.core.boxes import Box, grown, shape_of, within
+from napari_gnnseg.core.intensity.noise import blur_for, row_step
+from napari_gnnseg.core.intensity.normalisation import MARGIN, fit_normalisation
+from napari_gnnseg.core.intensity.thumbnail import ImagePart
+from napari_gnnseg.core.progress import ticking
+from napari_gnnseg.core.threads import Tick
+from napari_gnnseg.segmentation.diameter import PLANES, large_diameter
 
 # The objects' size is judged in a window of this side, around the box with the most contrast.
 _WINDOW = {2: 4096, 3: 2048}
 
 
 class Survey(NamedTuple):
-    picture: Picture
+    picture: NormalisedFrame
     diameter: float | None
     checksum: int
 
@@ -45,13 +45,13 @@ def survey(workers: Workers, index: int) -> Survey:
     plan, layout = workers.job.plan, workers.job.plan.source.layout
     assert plan.network is not None
     config, spacing, boxes = plan.network.config, plan.source.spacing, layout.boxes()
-    picture = Picture(index, fourth=False)
+    picture = NormalisedFrame(index, fourth=False)
     if plan.source.channels == 4:
         ends = np.array(workers.map("survey", _fourth_range, [(index, box) for box in boxes]))
         picture = replace(picture, fourth=bool(np.fmin.reduce(ends[:, 0]) != np.fmax.reduce(ends[:, 1])))
     checksums = []
 
-    def scan(picture: Picture, work: Callable[[Part], Any]) -> list[Any]:
+    def scan(picture: NormalisedFrame, work: Callable[[ImagePart], Any]) -> list[Any]:
         results, sums = zip(*workers.map("survey", _on_part, [(picture, box, work) for box in boxes]), strict=True)
         checksums.append(checksum_of(np.array(sums)))
         return list(results)
@@ -71,7 +71,7 @@ def survey(workers: Workers, index: int) -> Survey:
     return Survey(picture, diameter, checksums[0])
 
 
-def _on_part(job: Job, item: tuple[Picture, Box, Callable[[Part], Any]], tick: Tick) -> tuple[Any, int]:
+def _on_part(job: Job, item: tuple[NormalisedFrame, Box, Callable[[ImagePart], Any]], tick: Tick) -> tuple[Any, int]:
     """Return the result of some work on one box of the picture, and a checksum of its pixels."""
     picture, box, work = item
     source = job.plan.source
@@ -79,10 +79,10 @@ def _on_part(job: Job, item: tuple[Picture, Box, Callable[[Part], Any]], tick: T
     margin = MARGIN if picture.limits is None else 1
     outer = grown(box, [0, margin, margin][-len(box) :], source.layout.space_shape)
     values, missing = picture.read(source, outer)
-    return work(Part(values, missing, box, outer)), checksum_of(values)
+    return work(ImagePart(values, missing, box, outer)), checksum_of(values)
 
 
-def _summarise(shape: tuple[int, ...], part: Part) -> _Summary:
+def _summarise(shape: tuple[int, ...], part: ImagePart) -> _Summary:
     values = part.values[within(part.core, part.outer)]
     # Each row's number in the whole frame.
     numbers = np.ravel_multi_index(tuple(np.mgrid[part.core[:-1]]), shape[:-1])
@@ -95,7 +95,7 @@ def _fourth_range(job: Job, item: tuple[int, Box], tick: Tick) -> tuple[float, f
     return np.fmin.reduce(values, axis=None), np.fmax.reduce(values, axis=None)
 
 
-def _diameter(job: Job, item: tuple[Picture, Box], tick: Tick) -> float | None:
+def _diameter(job: Job, item: tuple[NormalisedFrame, Box], tick: Tick) -> float | None:
     (picture, around), source = item, job.plan.source
     assert job.plan.network is not None
     shape = source.layout.space_shape

@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 
 from graph_ops.graphs import merge_edges
-from napari_gnnseg.boxes import Box, grown, shape_of, within
-from napari_gnnseg.formats.ome_zarr import open_array
-from napari_gnnseg.pipeline.blocks import ALIGNMENT
-from napari_gnnseg.pipeline.looking import Scale, in_pixels
-from napari_gnnseg.pipeline.regions import summarise
-from napari_gnnseg.pipeline.scale import resize
-from napari_gnnseg.pipeline.superpixels import BACKGROUND
-from napari_gnnseg.pipeline.upsample import upsample
-from napari_gnnseg.streaming.job import Job, open_table, save
-from napari_gnnseg.streaming.picture import Picture, matching
-from napari_gnnseg.threads import Tick
+from napari_gnnseg.blockwise.job import Job, open_table, save
+from napari_gnnseg.blockwise.normalised_frame import NormalisedFrame, matching
+from napari_gnnseg.core.blocks import ALIGNMENT
+from napari_gnnseg.core.boxes import Box, grown, shape_of, within
+from napari_gnnseg.core.threads import Tick
+from napari_gnnseg.io.formats.ome_zarr import open_array
+from napari_gnnseg.segmentation.inference import Scale, in_pixels
+from napari_gnnseg.segmentation.region_graph import summarise
+from napari_gnnseg.segmentation.scale import resize
+from napari_gnnseg.segmentation.superpixels import BACKGROUND
+from napari_gnnseg.segmentation.upsample import upsample
 
 # In cells: how far a boundary's place at full size depends on what is around it.
 _SNAP_REACH = 3
@@ -29,7 +29,7 @@ _SIDES = {"first": 0, "last": -1}
 class Tiled:
     """A frame in blocks, and the files of its unfinished work."""
 
-    picture: Picture
+    picture: NormalisedFrame
     scale: Scale
     folder: Path
 
@@ -53,7 +53,7 @@ class Tiled:
         return open_array(self.folder / "superpixels", self.scale.grid, np.int32, chunks)
 
 
-def look(job: Job, item: tuple[Tiled, int], tick: Tick) -> None:
+def infer_block(job: Job, item: tuple[Tiled, int], tick: Tick) -> None:
     (frame, number), model = item, job.plan.network
     assert model is not None
     block, size = frame.scale.blocks[number], [model.config.stride * side for side in frame.scale.grid]

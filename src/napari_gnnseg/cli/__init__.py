@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 
-from napari_gnnseg.options import KINDS, METHODS, PROTOCOLS, WINDOW, shipped_models
+from napari_gnnseg.core.options import KINDS, METHODS, PROTOCOLS, WINDOW, shipped_models
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -16,7 +16,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     logging.basicConfig(format="%(message)s")
     logging.getLogger("napari_gnnseg").setLevel(logging.INFO)
     try:
-        import_module(f"napari_gnnseg.commands.{command}").run(**options)
+        import_module(f"napari_gnnseg.cli.{command}").run(**options)
     except (ValueError, TypeError, OSError, MemoryError) as error:
         print(f"gnnseg {command}: {str(error) or 'out of memory'}", file=sys.stderr)
         return 1

@@ -11,11 +11,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from napari_gnnseg.atomic import reserving
-from napari_gnnseg.files import HDF5_SUFFIXES, LABEL_SUFFIXES, container, is_zarr
-from napari_gnnseg.options import shipped_models
-from napari_gnnseg.provenance import read_record
-from napari_gnnseg.stamps import overlay_record
+from napari_gnnseg.core.options import shipped_models
+from napari_gnnseg.io.atomic import reserving
+from napari_gnnseg.io.outputs.provenance import read_record
+from napari_gnnseg.io.outputs.stamps import overlay_record
+from napari_gnnseg.io.registry import HDF5_SUFFIXES, LABEL_SUFFIXES, container, is_zarr
 
 log = logging.getLogger(__name__)
 _CONTAINER_SUFFIX = re.compile(r"(\.ome)?\.(zarr|h5|hdf5|hdf)$", re.IGNORECASE)
@@ -131,7 +131,7 @@ def model_loader(options: dict[str, Any]) -> Callable[[], dict[str, Any]]:
 
     @cache
     def loaded() -> dict[str, Any]:
-        from napari_gnnseg.devices import resolve_device
+        from napari_gnnseg.core.devices import resolve_device
         from napari_gnnseg.models.model import ready_model
 
         device = resolve_device(options["device"])

@@ -10,9 +10,9 @@ import torch
 
 import napari_gnnseg as gs
 from graph_ops import spectral_filter
-from napari_gnnseg import samples
 from napari_gnnseg.metrics.regions import region_scores
-from napari_gnnseg.pipeline.scale import resize
+from napari_gnnseg.plugin import samples
+from napari_gnnseg.segmentation.scale import resize
 
 _FRAME = 480, 854
 

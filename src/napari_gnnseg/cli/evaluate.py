@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from napari_gnnseg import davis, fbms
-from napari_gnnseg.bsds import examples, read_segmentations, read_truths
-from napari_gnnseg.commands.evaluate_movies import score_davis, score_fbms
-from napari_gnnseg.files import LABEL_SUFFIXES, read_image
+from napari_gnnseg.benchmarking import davis, fbms
+from napari_gnnseg.benchmarking.bsds import examples, read_segmentations, read_truths
+from napari_gnnseg.cli.evaluate_movies import score_davis, score_fbms
+from napari_gnnseg.core.options import PHOTO_MODEL, check_detail
+from napari_gnnseg.core.progress import Report, reporting
+from napari_gnnseg.io.registry import LABEL_SUFFIXES, read_image
 from napari_gnnseg.metrics import boundaries, regions
-from napari_gnnseg.options import PHOTO_MODEL, check_detail
-from napari_gnnseg.progress import Report, reporting
 
 _COLUMNS = ("covering", "Rand", "VI", "recall", "precision", "F")
 Results = Iterator[tuple[Path, list[np.ndarray]]]
@@ -68,7 +68,7 @@ def _score_photographs(
     print(f"{len(rows)} images")
     print(*(f"{title:>10}" for title in ("detail" if results is None else "setting", *_COLUMNS)))
     for name, images in zip(names, zip(*rows, strict=True), strict=True):
-        area, outline = regions.pool(one for one, _ in images), boundaries.pool(one for _, one in images)
+        area, outline = regions.pool_scores(one for one, _ in images), boundaries.pool_counts(one for _, one in images)
         print(
             f"{name:10g}",
             *(f"{value:10.4f}" for value in (*area[:3], outline.recall, outline.precision, outline.f)),
@@ -79,7 +79,7 @@ def _computed(data: Path, split: str, details: Sequence[float], options: dict[st
     details = [check_detail(detail) for detail in details]
     found = examples(data, split)
     from napari_gnnseg.api import build_graph
-    from napari_gnnseg.devices import resolve_device
+    from napari_gnnseg.core.devices import resolve_device
     from napari_gnnseg.models.model import ready_model
 
     model = ready_model(options.pop("model") or PHOTO_MODEL, resolve_device(options["device"]))

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 import napari_gnnseg as gs
-from napari_gnnseg import davis, fbms
-from napari_gnnseg.movies import frame_paths, open_movie
-from napari_gnnseg.options import VIDEO_MODEL
-from napari_gnnseg.progress import reporting
+from napari_gnnseg.benchmarking import davis, fbms
+from napari_gnnseg.core.options import VIDEO_MODEL
+from napari_gnnseg.core.progress import reporting
+from napari_gnnseg.io.movies import frame_paths, open_movie
 
 
 def score_davis(data: Path, split: str | None, protocol: str | None, results: Path | None, **options: Any) -> None:
@@ -34,7 +34,7 @@ def score_davis(data: Path, split: str | None, protocol: str | None, results: Pa
                 pairs = zip(frame_paths(frames), _segmented(frames, **options), strict=True)
                 labels = [one for path, one in pairs if path.stem in names]
             else:
-                labels = [davis.read_ids(results / folder.name / path.name) for path in wanted]
+                labels = [davis.read_label_image(results / folder.name / path.name) for path in wanted]
             scores[folder.name] = davis.score_sequence(folder, labels, protocol)
     everything = [one for objects in scores.values() for one in objects]
     print(f"{len(found)} sequences, {len(everything)} objects")
@@ -58,7 +58,7 @@ def score_fbms(sequences: Sequence[Path], results: Path | None, **options: Any) 
 
 
 def _saved(frames: Path, results: Path) -> Iterator[np.ndarray]:
-    return (davis.read_ids(results / f"{path.stem}.png") for path in frame_paths(frames))
+    return (davis.read_label_image(results / f"{path.stem}.png") for path in frame_paths(frames))
 
 
 def _segmented(frames: Path, *, model: str | None, detail: float, **options: Any) -> Iterator[np.ndarray]:

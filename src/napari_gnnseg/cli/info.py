@@ -6,10 +6,10 @@ from importlib.metadata import PackageNotFoundError, version
 import torch
 
 from graph_ops.engine import load_dgl
-from napari_gnnseg.devices import fast_dtype, resolve_device
-from napari_gnnseg.downloads import config_of, megabytes_to_fetch
-from napari_gnnseg.memory import machine_memory
-from napari_gnnseg.options import shipped_models
+from napari_gnnseg.core.devices import fast_dtype, resolve_device
+from napari_gnnseg.core.memory import machine_memory
+from napari_gnnseg.core.options import shipped_models
+from napari_gnnseg.models.catalog import config_of, megabytes_to_fetch
 
 _PACKAGES = ("napari-gnnseg", "torch", "dgl", "python-elf", "numpy", "dask", "zarr", "transformers", "napari")
 
@@ -39,7 +39,7 @@ def _version(package: str) -> str:
 
 
 def _check(device: torch.device) -> None:
-    from napari_gnnseg import device_check
+    from napari_gnnseg.cli import device_check
 
     differing = []
     if device.type == "cpu":

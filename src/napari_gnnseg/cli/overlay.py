@@ -4,15 +4,17 @@ import math
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 
-from napari_gnnseg.formats.pictures import write_picture
-from napari_gnnseg.formats.video import frame_rate, write_video
-from napari_gnnseg.inputs import Source
-from napari_gnnseg.overlay import overlay
+from napari_gnnseg.io.formats.pillow import write_picture
+from napari_gnnseg.io.formats.video import frame_rate, write_video
+from napari_gnnseg.io.source import Source
+from napari_gnnseg.metrics.boundaries import boundary_map
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".mp4")
 _LONGEST = 4096
+_TINT, _COLOURS = 0.4, 4099
 
 
 def write_overlay(
@@ -32,8 +34,21 @@ def write_overlay(
         objects = (np.rint(np.nan_to_num(objects)) if level is None else objects > level).astype(np.uint64)
         return overlay(picture.reshape(picture.shape[-3:]), objects.reshape(objects.shape[-2:]))
 
-    shown = (draw(index, picture) for index, (picture, _) in enumerate(image.pictures(indices, box)))
+    shown = (draw(index, picture) for index, (picture, _) in enumerate(image.rgb8_frames(indices, box)))
     if video:
         write_video(path, shown, frame_rate(origin))
     else:
         write_picture(path, next(shown), orientation)
+
+
+def overlay(picture: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """The uint8 RGB ``picture`` with each object tinted and outlined in white. Label 0 is left as it is."""
+    ids = np.arange(_COLOURS)
+    # Steps of the golden ratio keep the hues of nearby ids apart.
+    hsv = np.stack([ids * 0.618034 % 1 * 179, 255 - ids % 3 * 50, np.full(len(ids), 255)], axis=-1)
+    colours = cv2.cvtColor(hsv[None].astype(np.uint8), cv2.COLOR_HSV2RGB)[0]
+    shown = cv2.addWeighted(picture, 1 - _TINT, colours[labels.astype(np.uint64) % _COLOURS], _TINT, 0)
+    shown[labels == 0] = picture[labels == 0]
+    width = max(max(labels.shape) // 800, 1)
+    shown[cv2.dilate(np.ascontiguousarray(boundary_map(labels), np.uint8), np.ones((width, width), np.uint8)) > 0] = 255
+    return shown

@@ -11,15 +11,16 @@ from typing import Any
 import numpy as np
 
 import napari_gnnseg as gs
-from napari_gnnseg.atomic import atomic
-from napari_gnnseg.axes import axes_of_image, check_mask_axes, with_channels
-from napari_gnnseg.commands import batch, overlays
-from napari_gnnseg.files import STACK_SUFFIXES, file_of, open_image, read_image
-from napari_gnnseg.formats.image_file import ImageFile
-from napari_gnnseg.inputs import Source, labels_like
-from napari_gnnseg.layout import Layout
-from napari_gnnseg.movies import VIDEO_SUFFIXES, frame_paths, is_movie, read_mask, read_video, write_masks
-from napari_gnnseg.outputs import (
+from napari_gnnseg.cli import batch
+from napari_gnnseg.cli import overlay as overlays
+from napari_gnnseg.core.axes import axes_of_image, check_mask_axes, with_channels
+from napari_gnnseg.core.layout import Layout
+from napari_gnnseg.core.progress import reporting
+from napari_gnnseg.io.arrays import file_of
+from napari_gnnseg.io.atomic import atomic
+from napari_gnnseg.io.image_file import ImageFile
+from napari_gnnseg.io.movies import VIDEO_SUFFIXES, frame_paths, is_movie, read_mask, read_video, write_masks
+from napari_gnnseg.io.outputs.checks import (
     Output,
     check_labels,
     check_output,
@@ -29,9 +30,10 @@ from napari_gnnseg.outputs import (
     make_way,
     output_suffix,
 )
-from napari_gnnseg.progress import reporting
-from napari_gnnseg.provenance import Record, describe_model, make_record, refine_inputs
-from napari_gnnseg.stamps import stamp_overlay
+from napari_gnnseg.io.outputs.provenance import Record, describe_model, make_record, refine_inputs
+from napari_gnnseg.io.outputs.stamps import stamp_overlay
+from napari_gnnseg.io.registry import STACK_SUFFIXES, open_image, read_image
+from napari_gnnseg.io.source import Source, labels_like
 
 log = logging.getLogger(__name__)
 _RECORDED = ("axes", "trust", "kind", "window")
@@ -132,13 +134,13 @@ def _refine(
 
 
 def _write_stack(out: Output, frames: Iterator[np.ndarray], sources: Sequence[Path], overwrite: bool) -> None:
-    from napari_gnnseg.streaming.destination import Destination
+    from napari_gnnseg.io.outputs.destination import Destination
 
     first = next(frames)
     axes = check_mask_axes(shape := (len(sources), *first.shape), None)
     destination = Destination(out, Layout(shape, axes), first.dtype, overwrite, (), "refine")
-    notes = replace(labels_like(open_image(sources[0]), axes), provenance=out.record)
-    with destination.filling(notes) as stack:
+    metadata = replace(labels_like(open_image(sources[0]), axes), provenance=out.record)
+    with destination.filling(metadata) as stack:
         for t, frame in enumerate(chain([first], frames)):
             stack[t] = frame
 

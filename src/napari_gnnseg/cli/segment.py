@@ -9,15 +9,15 @@ from typing import Any
 
 from PIL import Image
 
-from napari_gnnseg.commands import batch
-from napari_gnnseg.commands.segment_file import MAPS, Input, record_of, segment_file
-from napari_gnnseg.files import open_image
-from napari_gnnseg.ledger import Entry, Ledger
-from napari_gnnseg.movies import is_movie
-from napari_gnnseg.options import MAX_PIXELS, check_detail
-from napari_gnnseg.outputs import finished_record, has_overlay, is_taken
-from napari_gnnseg.provenance import Record, describe_model, origin_id, read_record, run_id
-from napari_gnnseg.tables import check_table, is_empty_table, table_origin, write_table
+from napari_gnnseg.cli import batch
+from napari_gnnseg.cli.segment_file import MAPS, Input, record_of, segment_file
+from napari_gnnseg.core.options import MAX_PIXELS, check_detail
+from napari_gnnseg.io.movies import is_movie
+from napari_gnnseg.io.outputs.checks import finished_record, has_overlay, is_taken
+from napari_gnnseg.io.outputs.ledger import Entry, Ledger
+from napari_gnnseg.io.outputs.provenance import Record, describe_model, origin_id, read_record, run_id
+from napari_gnnseg.io.outputs.tables import check_table, is_empty_table, table_origin, write_table
+from napari_gnnseg.io.registry import open_image
 
 log = logging.getLogger(__name__)
 _CONNECT_SECONDS = 10

@@ -8,21 +8,22 @@ from pathlib import Path
 from typing import Any
 
 import napari_gnnseg as gs
-from napari_gnnseg.atomic import atomic
-from napari_gnnseg.axes import check_axes
-from napari_gnnseg.checksums import with_checksum
-from napari_gnnseg.commands import overlays
-from napari_gnnseg.downloads import finds_motion
-from napari_gnnseg.files import LABEL_SUFFIXES, STACK_SUFFIXES, file_of, write_labels
-from napari_gnnseg.formats.frame_folder import UnorderedImages
-from napari_gnnseg.inputs import Source
-from napari_gnnseg.lazy import restored
-from napari_gnnseg.memory import TooLarge, check_memory
-from napari_gnnseg.movies import check_no_other_frames, frame_paths, is_movie, write_frames
-from napari_gnnseg.outputs import Output, check_labels, check_output, check_overlay, make_way, output_suffix
-from napari_gnnseg.provenance import Record, make_record, read_record, with_default_model
-from napari_gnnseg.stamps import stamp_overlay
-from napari_gnnseg.tables import check_table, write_table
+from napari_gnnseg.cli import overlay as overlays
+from napari_gnnseg.core.axes import check_axes
+from napari_gnnseg.core.memory import TooLarge, check_memory
+from napari_gnnseg.io.arrays import file_of
+from napari_gnnseg.io.atomic import atomic
+from napari_gnnseg.io.checksums import with_checksum
+from napari_gnnseg.io.frame_folder import UnorderedImages
+from napari_gnnseg.io.lazy import restored
+from napari_gnnseg.io.movies import check_no_other_frames, frame_paths, is_movie, write_frames
+from napari_gnnseg.io.outputs.checks import Output, check_labels, check_output, check_overlay, make_way, output_suffix
+from napari_gnnseg.io.outputs.provenance import Record, make_record, read_record, with_default_model
+from napari_gnnseg.io.outputs.stamps import stamp_overlay
+from napari_gnnseg.io.outputs.tables import check_table, write_table
+from napari_gnnseg.io.registry import LABEL_SUFFIXES, STACK_SUFFIXES, write_labels
+from napari_gnnseg.io.source import Source
+from napari_gnnseg.models.catalog import finds_motion
 
 log = logging.getLogger(__name__)
 MAPS = ("boundaries", "affinities", "superpixels")
@@ -116,7 +117,7 @@ def segment_file(
     labels, count, model_name = _in_memory(image, spacing=spacing, **options)
     record = with_default_model(record, model_name)
     with image.extras(labels, record, overlay, table):
-        result = replace(image.source.notes, data=labels, provenance=record)
+        result = replace(image.source.metadata, data=labels, provenance=record)
         make_way(out, "segment", overwrite)
         write_labels(out, with_checksum(result)) if names is None else write_frames(out, result, names)
     log.info(f"{out}: {count} objects")

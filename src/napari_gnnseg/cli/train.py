@@ -9,17 +9,17 @@ from pathlib import Path
 from typing import Any
 
 import napari_gnnseg as gs
-from napari_gnnseg.axes import check_axes
-from napari_gnnseg.devices import resolve_device
-from napari_gnnseg.files import read_image
-from napari_gnnseg.formats.image_file import ImageFile
+from napari_gnnseg.core.axes import check_axes
+from napari_gnnseg.core.devices import resolve_device
+from napari_gnnseg.core.options import PHOTO_MODEL, TRAINING_STEPS, check_positive
+from napari_gnnseg.core.progress import reporting
+from napari_gnnseg.io.image_file import ImageFile
+from napari_gnnseg.io.movies import frame_paths, read_mask
+from napari_gnnseg.io.registry import read_image
 from napari_gnnseg.models.model import Model
 from napari_gnnseg.models.store import CONFIG, TENSORS, removed_if_empty
-from napari_gnnseg.movies import frame_paths, read_mask
-from napari_gnnseg.options import PHOTO_MODEL, TRAINING_STEPS, check_positive
-from napari_gnnseg.progress import reporting
-from napari_gnnseg.training.recipes import RECIPES
-from napari_gnnseg.training.run import train
+from napari_gnnseg.training.recipes.run import train_recipe
+from napari_gnnseg.training.recipes.settings import RECIPES
 
 log = logging.getLogger(__name__)
 
@@ -93,4 +93,4 @@ def _from_recipe(data: Path, recipe: str, budget: float, work: Path, seed: int, 
     counts = ("pixel_steps", "cached_passes", "region_steps", "region_passes")
     scaled: dict[str, Any] = {name: math.ceil(budget * getattr(plan, name)) for name in counts}
     with reporting(True) as report:
-        return train(replace(plan, seed=seed, **scaled), data, work, resolve_device(device), report)
+        return train_recipe(replace(plan, seed=seed, **scaled), data, work, resolve_device(device), report)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from napari_gnnseg.boxes import Box, grown, whole_box, within
+from napari_gnnseg.core.boxes import Box, grown, whole_box, within
 
 # In cells: the longest core, and the halo. Both are multiples of the alignment, so that every block meets the
 # encoder's strides as the whole image does. With half these halos, microscopy's objects change near a seam.

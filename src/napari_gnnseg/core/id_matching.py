@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from napari_gnnseg.tracking.objects import Runs, overlaps
+from napari_gnnseg.core.labels import Runs, overlaps
 
 
 def keep_ids(labels: np.ndarray, previous: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from napari_gnnseg.boxes import Box
+from napari_gnnseg.core.boxes import Box
 
 
 class Runs:

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from napari_gnnseg.arrays import numbers
-from napari_gnnseg.boxes import Box, boxes
-from napari_gnnseg.formats.pictures import FLIPPED_AXES, TRANSPOSED, upright
+from napari_gnnseg.core.arrays import numbers
+from napari_gnnseg.core.boxes import Box, boxes
+from napari_gnnseg.core.orientation import FLIPPED_AXES, TRANSPOSED, upright
 
 
 @dataclass(frozen=True)

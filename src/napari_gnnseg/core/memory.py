@@ -6,8 +6,8 @@ from pathlib import Path
 
 import psutil
 
-from napari_gnnseg.layout import Layout
-from napari_gnnseg.options import MAX_PIXELS, MAX_RESULT, MAX_TOTAL
+from napari_gnnseg.core.layout import Layout
+from napari_gnnseg.core.options import MAX_PIXELS, MAX_RESULT, MAX_TOTAL
 
 LIBRARIES = 800_000_000
 """Bytes, with a model loaded."""

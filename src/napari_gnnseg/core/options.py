@@ -16,7 +16,7 @@ MAX_RESULT = 1 << 32
 """Pixels in all the frames of a result, where the input is read one frame at a time."""
 
 # A wheel has the weights inside the package, and a checkout has them at its top.
-_PACKAGE = Path(__file__).parent
+_PACKAGE = Path(__file__).parents[1]
 WEIGHTS = _PACKAGE / "weights" if (_PACKAGE / "weights").is_dir() else _PACKAGE.parents[1] / "weights"
 
 

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import torch
 from threadpoolctl import ThreadpoolController
 
-from napari_gnnseg.memory import LIBRARIES, machine_memory
+from napari_gnnseg.core.memory import LIBRARIES, machine_memory
 
 T = TypeVar("T")
 Tick = Callable[[], None]
@@ -114,7 +114,7 @@ def _apply_blas_limits() -> None:
         brief.submit(apply).result()
 
 
-def result_of(future: Future[T], waiting: Callable[[], None]) -> T:
+def wait_for(future: Future[T], waiting: Callable[[], None]) -> T:
     while wait([future], _POLL_SECONDS).not_done:
         waiting()
     return future.result()
@@ -129,6 +129,6 @@ def in_order(
         for item in items:
             started.append(pool.submit(work, item, tick))
             if len(started) > 2 * threads:
-                yield result_of(started.popleft(), waiting)
+                yield wait_for(started.popleft(), waiting)
         while started:
-            yield result_of(started.popleft(), waiting)
+            yield wait_for(started.popleft(), waiting)

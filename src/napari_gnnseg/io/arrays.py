@@ -1,14 +1,20 @@
 """From whatever holds a caller's pixels to numpy."""
 
 import sys
+from numbers import Integral
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from napari_gnnseg.files import file_of
-from napari_gnnseg.formats.pictures import picture_array
-from napari_gnnseg.layers import is_layer, layer_data
+from napari_gnnseg.io.formats.pillow import picture_array
+from napari_gnnseg.io.image_file import ImageFile
+from napari_gnnseg.io.layers import is_layer, layer_data
+from napari_gnnseg.io.lazy import naming
+from napari_gnnseg.io.movies import is_movie, open_movie
+from napari_gnnseg.io.registry import is_tiff, open_image
 
 
 def array_like(image: Any, name: str = "image") -> Any:
@@ -26,23 +32,27 @@ def array_like(image: Any, name: str = "image") -> Any:
     raise TypeError(f"{name} is a {type(image).__name__}. Pass an array, a napari layer or the path of a file.")
 
 
-def numbers(array: Any, name: str = "image") -> np.ndarray:
-    if (torch := sys.modules.get("torch")) and isinstance(array, torch.Tensor):
-        array = (array.float() if array.dtype == torch.bfloat16 else array).numpy(force=True)
-    elif np.ma.is_masked(array):
-        array = array.astype(np.result_type(array, np.float32)).filled(np.nan)
-    array = np.asarray(array)
-    if array.dtype.kind not in "buif":
-        raise TypeError(f"{name} has dtype {array.dtype}. Pass booleans, integers or real numbers.")
-    return array
+def file_of(given: object, *, ids: bool = False, series: int | None = None) -> ImageFile | None:
+    """What a path or an OME-Zarr group holds. None for anything else."""
+    _check_series(given, series)
+    if isinstance(given, str | PathLike):
+        path = Path(given).expanduser()
+        return open_movie(path, ids=ids) if is_movie(path) else open_image(path, ids=ids, series=series)
+    if (zarr := sys.modules.get("zarr")) and isinstance(given, getattr(zarr, "Group", ())):
+        from napari_gnnseg.io.formats.ome_zarr import read_zarr
+
+        with naming(str(given)):
+            return read_zarr(given)
+    return given if isinstance(given, ImageFile) else None
 
 
-def check_ids(ids: np.ndarray, name: str) -> np.ndarray:
-    """``ids`` as integers."""
-    if ids.dtype.kind in "bf":
-        if not np.array_equal(ids, whole := np.where(np.isfinite(ids), ids, 0).astype(np.int64)):
-            raise ValueError(f"{name} has values that are not whole numbers. Pass one id per object.")
-        ids = whole
-    if ids.min() < 0:
-        raise ValueError(f"{name} has the id {ids.min()}. Pass ids of 0 or more.")
-    return ids
+def _check_series(given: object, series: int | None) -> None:
+    if series is None or isinstance(given, ImageFile):
+        return
+    if isinstance(series, bool) or not isinstance(series, Integral):
+        raise TypeError(f"series is {series!r}. Pass a whole number, counted from 0.")
+    is_path = isinstance(given, str | PathLike)
+    if series != 0 and not (is_path and is_tiff(Path(str(given)))):
+        raise ValueError(
+            f"series is {series}, but {given if is_path else 'the image'} is not a TIFF file. Leave it out."
+        )

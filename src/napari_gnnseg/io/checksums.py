@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from napari_gnnseg.boxes import boxes
-from napari_gnnseg.formats.image_file import ImageFile
+from napari_gnnseg.core.boxes import boxes
+from napari_gnnseg.io.image_file import ImageFile
 
 
 def checksum(labels: ImageFile) -> str:

@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 from PIL import Image, PngImagePlugin
 
-from napari_gnnseg.atomic import writing
-from napari_gnnseg.axes import default_axes
-from napari_gnnseg.checksums import with_checksum
-from napari_gnnseg.files import PICTURE_SUFFIXES, TIFF_INPUT_SUFFIXES, TIFF_SUFFIXES, read_image, write_labels
-from napari_gnnseg.formats.frame_names import are_frames, split_numbers
-from napari_gnnseg.formats.image_file import ImageFile, provenance_text
-from napari_gnnseg.lazy import Frames
+from napari_gnnseg.core.axes import default_axes
+from napari_gnnseg.io.atomic import writing
+from napari_gnnseg.io.checksums import with_checksum
+from napari_gnnseg.io.frame_names import are_frames, split_numbers
+from napari_gnnseg.io.image_file import ImageFile, provenance_text
+from napari_gnnseg.io.lazy import Frames
+from napari_gnnseg.io.registry import PICTURE_SUFFIXES, TIFF_INPUT_SUFFIXES, TIFF_SUFFIXES, read_image, write_labels
 
 FRAME_SUFFIXES = (*TIFF_INPUT_SUFFIXES, *PICTURE_SUFFIXES)
 _CHANNEL_PLACES = np.array([1 << 16, 1 << 8, 1], np.uint32)

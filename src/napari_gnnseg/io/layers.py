@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from napari_gnnseg.axes import SPATIAL
-from napari_gnnseg.files import is_tiff, orientation_of
-from napari_gnnseg.formats.image_file import UNITS, ImageFile, in_one_unit, letter_of, seconds, symbol_of
-from napari_gnnseg.formats.tiff import pixel_proportions
-from napari_gnnseg.lazy import naming
+from napari_gnnseg.core.axes import SPATIAL
+from napari_gnnseg.io.formats.tiff import pixel_proportions
+from napari_gnnseg.io.image_file import UNITS, ImageFile, in_one_unit, letter_of, seconds, symbol_of
+from napari_gnnseg.io.lazy import naming
+from napari_gnnseg.io.registry import is_tiff, orientation_of
 
 
 def is_layer(image: object) -> bool:

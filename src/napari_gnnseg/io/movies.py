@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from napari_gnnseg.files import is_zarr
-from napari_gnnseg.formats.frame_folder import (
+from napari_gnnseg.io.formats.video import VIDEO_SUFFIXES, open_video, read_video, write_video
+from napari_gnnseg.io.frame_folder import (
     FRAME_SUFFIXES,
     check_no_other_frames,
     frame_paths,
@@ -12,8 +12,8 @@ from napari_gnnseg.formats.frame_folder import (
     write_frames,
     write_masks,
 )
-from napari_gnnseg.formats.image_file import ImageFile
-from napari_gnnseg.formats.video import VIDEO_SUFFIXES, open_video, read_video, write_video
+from napari_gnnseg.io.image_file import ImageFile
+from napari_gnnseg.io.registry import is_zarr
 
 __all__ = [
     "FRAME_SUFFIXES",

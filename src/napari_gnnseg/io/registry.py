@@ -1,21 +1,18 @@
 """Reading images and writing labels, in the format that the name says."""
 
 import math
-import sys
 from dataclasses import replace
-from numbers import Integral
-from os import PathLike
 from pathlib import Path
 
 import numpy as np
 
-from napari_gnnseg.atomic import atomic
-from napari_gnnseg.formats.image_file import ImageFile
-from napari_gnnseg.formats.pictures import picture_orientation, read_picture, write_picture
-from napari_gnnseg.formats.tiff import read_tiff, tiff_orientation
-from napari_gnnseg.formats.tiff_writer import write_tiff
-from napari_gnnseg.lazy import first_along, naming
-from napari_gnnseg.options import MAX_TOTAL
+from napari_gnnseg.core.options import MAX_TOTAL
+from napari_gnnseg.io.atomic import atomic
+from napari_gnnseg.io.formats.pillow import picture_orientation, read_picture, write_picture
+from napari_gnnseg.io.formats.tiff import read_tiff, tiff_orientation
+from napari_gnnseg.io.formats.tiff_writer import write_tiff
+from napari_gnnseg.io.image_file import ImageFile
+from napari_gnnseg.io.lazy import first_along, naming
 
 TIFF_SUFFIXES, HDF5_SUFFIXES = (".tif", ".tiff"), (".h5", ".hdf5", ".hdf")
 TIFF_INPUT_SUFFIXES = (
@@ -65,11 +62,11 @@ def _open(path: Path, ids: bool, series: int | None) -> ImageFile:
     if is_tiff(path) and file == path:
         return read_tiff(path, ids, series)
     if file.suffix.lower() in HDF5_SUFFIXES:
-        from napari_gnnseg.formats.hdf5 import read_hdf5
+        from napari_gnnseg.io.formats.hdf5 import read_hdf5
 
         return read_hdf5(file, None if file == path else path.relative_to(file).as_posix())
     if is_zarr(path):
-        from napari_gnnseg.formats.ome_zarr import read_zarr
+        from napari_gnnseg.io.formats.ome_zarr import read_zarr
 
         return read_zarr(path.resolve())
     return read_picture(path, ids)
@@ -86,34 +83,6 @@ def read_image(path: Path, *, ids: bool = False, series: int | None = None) -> I
     return replace(image, data=np.asarray(image.data))
 
 
-def file_of(given: object, *, ids: bool = False, series: int | None = None) -> ImageFile | None:
-    """What a path or an OME-Zarr group holds. None for anything else."""
-    from napari_gnnseg.movies import is_movie, open_movie
-
-    _check_series(given, series)
-    if isinstance(given, str | PathLike):
-        path = Path(given).expanduser()
-        return open_movie(path, ids=ids) if is_movie(path) else open_image(path, ids=ids, series=series)
-    if (zarr := sys.modules.get("zarr")) and isinstance(given, getattr(zarr, "Group", ())):
-        from napari_gnnseg.formats.ome_zarr import read_zarr
-
-        with naming(str(given)):
-            return read_zarr(given)
-    return given if isinstance(given, ImageFile) else None
-
-
-def _check_series(given: object, series: int | None) -> None:
-    if series is None or isinstance(given, ImageFile):
-        return
-    if isinstance(series, bool) or not isinstance(series, Integral):
-        raise TypeError(f"series is {series!r}. Pass a whole number, counted from 0.")
-    is_path = isinstance(given, str | PathLike)
-    if series != 0 and not (is_path and is_tiff(Path(str(given)))):
-        raise ValueError(
-            f"series is {series}, but {given if is_path else 'the image'} is not a TIFF file. Leave it out."
-        )
-
-
 def write_labels(path: Path, labels: ImageFile) -> None:
     """Write a TIFF, OME-Zarr or HDF5 file with the axes and calibration, or a 16-bit PNG."""
     suffix, data = path.suffix.lower(), labels.data
@@ -124,11 +93,11 @@ def write_labels(path: Path, labels: ImageFile) -> None:
         if suffix in TIFF_SUFFIXES:
             write_tiff(partial, labels)
         elif suffix in HDF5_SUFFIXES:
-            from napari_gnnseg.formats.hdf5 import write_hdf5
+            from napari_gnnseg.io.formats.hdf5 import write_hdf5
 
             write_hdf5(partial, labels)
         elif suffix == ".zarr":
-            from napari_gnnseg.formats.ome_zarr import write_zarr
+            from napari_gnnseg.io.formats.ome_zarr import write_zarr
 
             write_zarr(partial, labels)
         else:
@@ -138,12 +107,12 @@ def write_labels(path: Path, labels: ImageFile) -> None:
 def check_replaceable(path: Path) -> None:
     """A store or an HDF5 file may hold any number of images, so only one that holds just labels is ever replaced."""
     if path.suffix.lower() == ".zarr" and path.is_dir() and any(path.iterdir()):
-        from napari_gnnseg.formats.ome_zarr import holds_labels
+        from napari_gnnseg.io.formats.ome_zarr import holds_labels
 
         if not holds_labels(path):
             raise ValueError(f"cannot write {path}: it holds something other than labels. Pass another name.")
     elif path.suffix.lower() in HDF5_SUFFIXES and path.is_file():
-        from napari_gnnseg.formats.hdf5 import dataset_names
+        from napari_gnnseg.io.formats.hdf5 import dataset_names
 
         with naming(path):
             names = dataset_names(path, 0)

@@ -8,23 +8,23 @@ from typing import Any, Self
 
 import numpy as np
 
-from napari_gnnseg.arrays import array_like, numbers
-from napari_gnnseg.axes import SPATIAL, check_axes
-from napari_gnnseg.boxes import Box
-from napari_gnnseg.files import file_of
-from napari_gnnseg.formats.frame_folder import UnorderedImages
-from napari_gnnseg.formats.image_file import ImageFile
-from napari_gnnseg.formats.pictures import TRANSPOSED
-from napari_gnnseg.layers import is_layer, layer_axes, layer_file, placement
-from napari_gnnseg.layout import Layout
-from napari_gnnseg.options import check_positive
-from napari_gnnseg.pipeline.intensities import black_and_white, to_picture
+from napari_gnnseg.core.arrays import numbers
+from napari_gnnseg.core.axes import SPATIAL, check_axes
+from napari_gnnseg.core.boxes import Box
+from napari_gnnseg.core.intensity.normalisation import movie_normalisation, to_rgb8
+from napari_gnnseg.core.layout import Layout
+from napari_gnnseg.core.options import check_positive
+from napari_gnnseg.core.orientation import TRANSPOSED
+from napari_gnnseg.io.arrays import array_like, file_of
+from napari_gnnseg.io.frame_folder import UnorderedImages
+from napari_gnnseg.io.image_file import ImageFile
+from napari_gnnseg.io.layers import is_layer, layer_axes, layer_file, placement
 
 log = logging.getLogger("napari_gnnseg.api")
 _SAMPLED = 8
 _MOST_OBLONG = 50
 """The largest ratio of a pixel's sides. The networks see square pixels, so the work grows with it."""
-Holed = tuple[np.ndarray, np.ndarray | None]
+MaskedImage = tuple[np.ndarray, np.ndarray | None]
 """Pixels with C last, and the mask of the NaN, infinite or transparent ones if there are any."""
 
 
@@ -61,30 +61,30 @@ class Source:
         held = type(self._arrays[0]) is np.ndarray
         self.bytes_to_read = 0 if held else self.channels * getattr(self._arrays[0].dtype, "itemsize", 4)
         """For each pixel, if all were read into memory."""
-        notes = layer_file(layer, self._axes) if layer is not None else file or ImageFile(None)
-        self.spacing = space_spacing(notes.steps(self._axes) if spacing is None else spacing, self.layout)
+        metadata = layer_file(layer, self._axes) if layer is not None else file or ImageFile(None)
+        self.spacing = space_spacing(metadata.steps(self._axes) if spacing is None else spacing, self.layout)
         _check_oblong(self.spacing)
-        self.notes = replace(labels_like(notes, self._axes, spacing), compact=True)
+        self.metadata = replace(labels_like(metadata, self._axes, spacing), compact=True)
         """What a file of its labels should say."""
 
     def upright(self) -> Self:
         """Return the same image, with flat frames turned as their EXIF orientation says."""
-        if self.layout.axes not in ("YX", "TYX", "IYX") or self.notes.orientation == self.layout.orientation:
+        if self.layout.axes not in ("YX", "TYX", "IYX") or self.metadata.orientation == self.layout.orientation:
             return self
         turned = copy.copy(self)
-        turned.layout = replace(self.layout, orientation=self.notes.orientation)
-        if self.notes.orientation in TRANSPOSED:
+        turned.layout = replace(self.layout, orientation=self.metadata.orientation)
+        if self.metadata.orientation in TRANSPOSED:
             turned.spacing = self.spacing[::-1]
         return turned
 
-    def frames(self) -> Iterator[Holed]:
+    def frames(self) -> Iterator[MaskedImage]:
         """Each image or volume. All are read at once, which suits any chunks."""
         arrays = [numbers(array) for array in self._arrays]
         arrays = [np.moveaxis(a, self._axes.index("C"), -1) if "C" in self._axes else a[..., None] for a in arrays]
         frames = self.layout.frames_of(arrays[0] if len(arrays) == 1 else np.concatenate(arrays, -1))
         return (self._with_holes(frame, None) for frame in frames)
 
-    def read(self, index: int, box: Box | None = None, *, fourth: bool | None = None) -> Holed:
+    def read(self, index: int, box: Box | None = None, *, fourth: bool | None = None) -> MaskedImage:
         """One image or volume, or a ``box`` of it. ``fourth`` says if a fourth channel varies in the whole."""
         return self._with_holes(self.values(index, box), fourth)
 
@@ -94,19 +94,19 @@ class Source:
         parts = parts if "C" in self._axes else [part[..., None] for part in parts]
         return parts[0] if len(parts) == 1 else np.concatenate(parts, -1)
 
-    def pictures(self, indices: range, box: Box | None = None) -> Iterator[Holed]:
+    def rgb8_frames(self, indices: range, box: Box | None = None) -> Iterator[MaskedImage]:
         """The frames at ``indices`` in 8-bit RGB, read one at a time.
 
         All get the same channels and one stretch, for a stretch of its own for each would make a movie flicker.
         """
         fourth = self.channels == 4 and _varies(self.values(0, box)[..., 3])
         sampled = np.unique(np.linspace(indices[0], indices[-1], _SAMPLED).astype(int)).tolist()
-        limits = black_and_white(self.read(index, box, fourth=fourth) for index in sampled)
+        limits = movie_normalisation(self.read(index, box, fourth=fourth) for index in sampled)
         for index in indices:
             values, missing = self.read(index, box, fourth=fourth)
-            yield to_picture(values, missing, limits=limits), missing
+            yield to_rgb8(values, missing, limits=limits), missing
 
-    def _with_holes(self, frame: np.ndarray, fourth: bool | None) -> Holed:
+    def _with_holes(self, frame: np.ndarray, fourth: bool | None) -> MaskedImage:
         missing = np.zeros(frame.shape[:-1], bool)
         if frame.shape[-1] == 4:
             if not (_varies(frame[..., 3]) if fourth is None else fourth):
@@ -138,9 +138,9 @@ def _check_oblong(spacing: Sequence[float]) -> None:
         )
 
 
-def warn_of_unknown_depth(notes: ImageFile, layout: Layout) -> None:
+def warn_of_unknown_depth(metadata: ImageFile, layout: Layout) -> None:
     """Say what is assumed of a calibrated volume that has no size along Z."""
-    if "Z" in layout.space and notes.unit is not None and "Z" not in (notes.spacing or {}):
+    if "Z" in layout.space and metadata.unit is not None and "Z" not in (metadata.spacing or {}):
         log.warning("The Z step is unknown, so it is taken to equal a pixel's width. Pass spacing to set it.")
 
 

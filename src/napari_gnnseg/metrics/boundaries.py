@@ -50,7 +50,7 @@ def boundary_counts(labels: np.ndarray, true_boundaries: np.ndarray) -> Boundary
     return BoundaryCounts(sum(map(len, matched)), int(np.count_nonzero(true_boundaries)), correct, found.n)
 
 
-def pool(images: Iterable[BoundaryCounts]) -> BoundaryCounts:
+def pool_counts(images: Iterable[BoundaryCounts]) -> BoundaryCounts:
     """The counts of a data set."""
     return BoundaryCounts(*map(sum, zip(*images, strict=True)))
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from napari_gnnseg.options import WEIGHTS, shipped_models
+from napari_gnnseg.core.options import WEIGHTS, shipped_models
 
 
 class Download(NamedTuple):

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from napari_gnnseg.options import METHODS
+from napari_gnnseg.core.options import METHODS
 
 
 @dataclass(frozen=True)

@@ -24,20 +24,20 @@ class Decoder(nn.Module):
         widths: Sequence[int],
         *,
         stride: int,
-        sketched: Sequence[bool],
+        with_pca: Sequence[bool],
     ) -> None:
         super().__init__()
         self.stride = stride
         # Index into `widths`. A level coarser than the decoder's coarsest joins that one.
         self.depths = [min((own // stride).bit_length() - 1, len(widths) - 1) for own in strides]
         self.inputs: Any = nn.ModuleList(
-            _Input(count, widths[depth], sketched=sketch)
-            for count, sketch, depth in zip(channels, sketched, self.depths, strict=True)
+            _Input(count, widths[depth], with_pca=sketch)
+            for count, sketch, depth in zip(channels, with_pca, self.depths, strict=True)
         )
         self.colours = nn.Conv2d(3, widths[0], stride + 2, stride, 1)
         self.narrow = nn.ModuleList(nn.Conv2d(wide, thin, 1) for thin, wide in pairwise(widths))
-        self.blocks = nn.ModuleList(Block(width) for width in widths)
-        self.context = Block(widths[-1], dilation=3)
+        self.blocks = nn.ModuleList(ConvBlock(width) for width in widths)
+        self.context = ConvBlock(widths[-1], dilation=3)
 
     def decode(self, image: Tensor, levels: Sequence[Tensor]) -> list[Tensor]:
         """The features at each depth, finest first."""
@@ -75,15 +75,15 @@ class _Input(nn.Module):
     mean: Tensor
     spread: Tensor
 
-    def __init__(self, channels: int, width: int, *, sketched: bool) -> None:
+    def __init__(self, channels: int, width: int, *, with_pca: bool) -> None:
         super().__init__()
         self.register_buffer("mean", torch.zeros(channels))
         self.register_buffer("spread", torch.ones(channels))
         self.project = nn.Conv2d(channels, width, 1)
-        self.dropout = Dropout(0.15 if sketched else 0.0)
+        self.dropout = Dropout(0.15 if with_pca else 0.0)
         # The level's principal components. No label shaped them, so they are as good on new images as on the
         # training images, which the embedding is not.
-        self.sketch = nn.Conv2d(channels, DESCRIPTOR, 1).requires_grad_(False) if sketched else None
+        self.sketch = nn.Conv2d(channels, DESCRIPTOR, 1).requires_grad_(False) if with_pca else None
 
     def forward(self, x: Tensor) -> Tensor:
         # Standardising the weights, not the much larger input, gives the same result.
@@ -99,7 +99,7 @@ class _Input(nn.Module):
         self.spread.copy_(spread + 0.1 * spread.mean())
 
     @torch.no_grad()
-    def fit_sketch(self, samples: Tensor) -> None:
+    def fit_pca(self, samples: Tensor) -> None:
         """Make the sketch the leading components of ``samples``, with a mean squared length of 1."""
         if self.sketch is not None:
             variances, axes = torch.linalg.eigh((samples / self.spread).T.cov().cpu())
@@ -107,7 +107,7 @@ class _Input(nn.Module):
             self.sketch.load_state_dict({"weight": weight[..., None, None], "bias": -weight @ samples.mean(0)})
 
 
-class Block(nn.Module):
+class ConvBlock(nn.Module):
     def __init__(self, width: int, dilation: int = 1) -> None:
         super().__init__()
         self.first = nn.Conv2d(width, width, 3, padding=dilation, dilation=dilation)

@@ -11,17 +11,17 @@ import torch
 from torch import Tensor, nn
 
 from graph_ops import Graph
-from napari_gnnseg.devices import fast_precision
+from napari_gnnseg.core.devices import fast_precision
+from napari_gnnseg.core.options import shipped_models
 from napari_gnnseg.models.config import Config
-from napari_gnnseg.models.efficientnet import EfficientNetB0
-from napari_gnnseg.models.foundation import QuickSamAndDino, SamAndDino
-from napari_gnnseg.models.map_net import MapNet, SmallCNN
-from napari_gnnseg.models.pixel_net import Ensemble, PixelNet
+from napari_gnnseg.models.encoders.efficientnet import EfficientNetB0
+from napari_gnnseg.models.encoders.sam_dino import QuickSamAndDino, SamAndDino
+from napari_gnnseg.models.encoders.vgg import VGG16
+from napari_gnnseg.models.heads.map_net import MapNet, SmallCNN
+from napari_gnnseg.models.heads.pixel_net import Ensemble, PixelNet
+from napari_gnnseg.models.heads.video_net import VideoNet
 from napari_gnnseg.models.region_net import RegionNet
 from napari_gnnseg.models.store import check_finite, find_folder, read_folder, write_folder
-from napari_gnnseg.models.vgg import VGG16
-from napari_gnnseg.models.video_net import VideoNet
-from napari_gnnseg.options import shipped_models
 
 ENCODERS: dict[str, type[EfficientNetB0 | SamAndDino | SmallCNN | VGG16]] = {
     "efficientnet-b0": EfficientNetB0,
@@ -84,7 +84,7 @@ class Model(nn.Module):
             torch.float32, memory_format=torch.contiguous_format
         )
 
-    def score_cells(self, graph: Graph, cells: Tensor, shape: tuple[int, ...]) -> Tensor:
+    def score_nodes(self, graph: Graph, cells: Tensor, shape: tuple[int, ...]) -> Tensor:
         """Affinity logits (rounds + 1, E) of the pixel ``graph`` over the first ``shape`` of ``cells``."""
         features = cells[0, :, : shape[0], : shape[1]].permute(1, 2, 0).flatten(0, 1).float()
         return self.pixels.gnn(graph, features).logits

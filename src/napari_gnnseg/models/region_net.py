@@ -39,7 +39,7 @@ class Regions(NamedTuple):
     """(E, CONTACT): means of the cut probability (first), of its logarithm (third) and of what is beside it."""
 
 
-class Problem(NamedTuple):
+class RegionFeatures(NamedTuple):
     """The input of a `RegionNet`: the base edges, followed by the lifted ones."""
 
     pairs: Tensor
@@ -50,7 +50,7 @@ class Problem(NamedTuple):
     """Each edge's weight in the loss and in the multicut."""
 
 
-def pose(regions: Regions) -> Problem:
+def region_features(regions: Regions) -> RegionFeatures:
     """Choose the lifted edges, and describe every node and edge."""
     count, base_count = len(regions.sizes), regions.pairs.shape[1]
     lengths = -(1 - regions.contacts[:, 0]).clamp(min=1e-3).log()
@@ -87,7 +87,7 @@ def pose(regions: Regions) -> Problem:
     nodes = torch.column_stack([regions.descriptors * 3, regions.appearance, _log_size(regions)])
     # Scores count pixels, so large superpixels matter more. Far pairs are many and less sure, so they fade.
     reach = torch.cat([(contact_lengths / _TYPICAL_CONTACT).sqrt(), rays.hops.float() ** -2])
-    return Problem(pairs, base_count, nodes, edges, torch.mul(*ends(regions.sizes)).sqrt() * reach)
+    return RegionFeatures(pairs, base_count, nodes, edges, torch.mul(*ends(regions.sizes)).sqrt() * reach)
 
 
 def compare(regions: Regions, pairs: Tensor) -> Tensor:
@@ -137,16 +137,16 @@ class RegionNet(nn.Module):
         if movie:
             self.moving = nn.Linear(channels, 1)
 
-    def forward(self, problem: Problem) -> Tensor:
+    def forward(self, problem: RegionFeatures) -> Tensor:
         """Affinity logits (rounds + 1, edges)."""
         return self._scores(problem).logits
 
-    def judge(self, problem: Problem) -> tuple[Tensor, Tensor]:
+    def judge(self, problem: RegionFeatures) -> tuple[Tensor, Tensor]:
         """For a movie: those, and what to add to each node's logit of being on an object that moves."""
         logits, features = self._scores(problem)
         return logits, self.moving(features)[:, 0]
 
-    def _scores(self, problem: Problem) -> Scores:
+    def _scores(self, problem: RegionFeatures) -> Scores:
         device = next(self.parameters()).device
         graph = explicit_graph(problem.pairs[0], problem.pairs[1], len(problem.nodes))
         return self.gnn(graph, self.nodes(problem.nodes.to(device)), problem.edges.to(device))

@@ -12,9 +12,9 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor
 
-from napari_gnnseg.atomic import atomic
+from napari_gnnseg.core.options import WEIGHTS, shipped_models
+from napari_gnnseg.io.atomic import atomic
 from napari_gnnseg.models.config import Config
-from napari_gnnseg.options import WEIGHTS, shipped_models
 
 # Format 1 lacks the config's fields from volume_prior on, whose defaults describe its models.
 FORMAT = 2

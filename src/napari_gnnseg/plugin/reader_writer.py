@@ -7,22 +7,22 @@ from typing import Any
 
 import numpy as np
 
-from napari_gnnseg.files import (
+from napari_gnnseg.io.arrays import file_of
+from napari_gnnseg.io.formats.tiff import holds_unmarked_labels, series_names
+from napari_gnnseg.io.image_file import UNITS, ImageFile
+from napari_gnnseg.io.layers import layer_axes, layer_file
+from napari_gnnseg.io.lazy import naming
+from napari_gnnseg.io.movies import VIDEO_SUFFIXES
+from napari_gnnseg.io.registry import (
     HDF5_SUFFIXES,
     PICTURE_SUFFIXES,
     STACK_SUFFIXES,
     TIFF_INPUT_SUFFIXES,
     container,
-    file_of,
     is_tiff,
     is_zarr,
     write_labels,
 )
-from napari_gnnseg.formats.image_file import UNITS, ImageFile
-from napari_gnnseg.formats.tiff import holds_unmarked_labels, series_names
-from napari_gnnseg.layers import layer_axes, layer_file
-from napari_gnnseg.lazy import naming
-from napari_gnnseg.movies import VIDEO_SUFFIXES
 
 LayerData = tuple[Any, dict[str, Any], str]
 _SUFFIXES = (*STACK_SUFFIXES, *TIFF_INPUT_SUFFIXES, *PICTURE_SUFFIXES, *VIDEO_SUFFIXES)
@@ -52,7 +52,7 @@ def read_layers(path: str) -> list[LayerData]:
         if len(names) > 1:
             return [_layer(place, f"{place.stem} {name}", number) for number, name in enumerate(names)]
     if place.suffix.lower() in HDF5_SUFFIXES:
-        from napari_gnnseg.formats.hdf5 import dataset_names
+        from napari_gnnseg.io.formats.hdf5 import dataset_names
 
         parts = [place / name for name in dataset_names(place)] or parts
     return [_layer(part, place.stem if len(parts) == 1 else f"{place.stem} {part.name}") for part in parts]
@@ -66,7 +66,7 @@ def _holds_labels(path: Path, file: ImageFile) -> bool:
     if file.provenance is not None or (dtype.itemsize >= 4 and not has_channels):
         return True
     if is_zarr(path):
-        from napari_gnnseg.formats.ome_zarr import holds_labels
+        from napari_gnnseg.io.formats.ome_zarr import holds_labels
 
         return holds_labels(path)
     if container(path) != path:
@@ -99,12 +99,12 @@ def _layer(path: Path, name: str, series: int | None = None) -> LayerData:
     if "C" in axes and not rgb and not labels:
         levels = [one if isinstance(one, np.ndarray) else _sliceable(one) for one in levels]
         options |= {"channel_axis": axes.index("C"), "name": [f"{name} {n + 1}" for n in range(shape[axes.index("C")])]}
-    notes = {
+    metadata = {
         "series": series,
         "provenance": file.provenance,
         "orientation": file.orientation if file.orientation != 1 else None,
     }
-    options["metadata"] = {key: value for key, value in notes.items() if value is not None}
+    options["metadata"] = {key: value for key, value in metadata.items() if value is not None}
     options |= _geometry(file, axes if labels else axes.replace("C", ""))
     return levels if len(levels) > 1 else levels[0], options, "labels" if labels else "image"
 

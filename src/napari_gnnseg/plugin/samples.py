@@ -5,20 +5,20 @@ from typing import Any
 import numpy as np
 from skimage import data
 
-LayerData = list[tuple[np.ndarray, dict[str, Any], str]]
+SampleLayers = list[tuple[np.ndarray, dict[str, Any], str]]
 
 
-def astronaut() -> LayerData:
+def astronaut() -> SampleLayers:
     """Eileen Collins, by NASA; public domain."""
     return [(data.astronaut(), {"name": "astronaut", "rgb": True}, "image")]
 
 
-def coffee() -> LayerData:
+def coffee() -> SampleLayers:
     """By Rachel Michetti; CC0."""
     return [(data.coffee(), {"name": "coffee", "rgb": True}, "image")]
 
 
-def moving_objects() -> LayerData:
+def moving_objects() -> SampleLayers:
     """A cat's head and a coin that cross a lawn under a panning camera. The coin rests, and the cat passes a post."""
     return [(film()[0], {"name": "moving objects", "rgb": True, "axis_labels": ("t", "y", "x")}, "image")]
 
@@ -41,7 +41,7 @@ def film(frames: int = 30) -> tuple[np.ndarray, np.ndarray]:
     return movie, labels
 
 
-def nuclei_3d() -> LayerData:
+def nuclei_3d() -> SampleLayers:
     """Made up: forty nuclei in a stack whose planes are three pixels apart."""
     rng, spacing = np.random.default_rng(1), np.array([0.9, 0.3, 0.3])
     places = np.indices((2, 6, 6)).reshape(3, -1).T
@@ -51,13 +51,13 @@ def nuclei_3d() -> LayerData:
     return [(_stained(rng, labels), {"name": "nuclei", **looks}, "image")]
 
 
-def time_lapse() -> LayerData:
+def time_lapse() -> SampleLayers:
     """Made up: nuclei that wander, three of which divide."""
     movie = _stained(np.random.default_rng(2), _wandering())
     return [(movie, {"name": "time-lapse", "axis_labels": ("t", "y", "x")}, "image")]
 
 
-def noisy_masks() -> LayerData:
+def noisy_masks() -> SampleLayers:
     """`moving_objects` with masks that have holes, specks and a lost frame."""
     rng, (movie, masks) = np.random.default_rng(3), film()
     for mask in masks:

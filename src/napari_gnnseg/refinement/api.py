@@ -11,20 +11,20 @@ from typing import Any
 
 import numpy as np
 
-from napari_gnnseg.arrays import array_like, numbers
-from napari_gnnseg.axes import axes_of_image, check_mask_axes, with_channels
-from napari_gnnseg.devices import resolve_device
-from napari_gnnseg.files import file_of
-from napari_gnnseg.formats.image_file import ImageFile
-from napari_gnnseg.inputs import labels_like
-from napari_gnnseg.layers import is_layer, layer_axes, layer_data, layer_file
-from napari_gnnseg.layout import Layout
+from napari_gnnseg.core.arrays import numbers
+from napari_gnnseg.core.axes import axes_of_image, check_mask_axes, with_channels
+from napari_gnnseg.core.devices import resolve_device
+from napari_gnnseg.core.layout import Layout
+from napari_gnnseg.core.options import KINDS, MAX_RESULT, WINDOW, check_trust
+from napari_gnnseg.core.progress import Report, reporting
+from napari_gnnseg.io.arrays import array_like, file_of
+from napari_gnnseg.io.image_file import ImageFile
+from napari_gnnseg.io.layers import is_layer, layer_axes, layer_data, layer_file
+from napari_gnnseg.io.outputs.provenance import refine_inputs
+from napari_gnnseg.io.source import labels_like
 from napari_gnnseg.models.model import Model, ready_model
-from napari_gnnseg.options import KINDS, MAX_RESULT, WINDOW, check_trust
-from napari_gnnseg.progress import Report, reporting
-from napari_gnnseg.provenance import refine_inputs
-from napari_gnnseg.refining.frames import frame_index, from_volume, read_frames, slices
-from napari_gnnseg.refining.stream import LEAST_WINDOW, Settings, refine_frames
+from napari_gnnseg.refinement.frames import frame_index, from_volume, read_frames, slices
+from napari_gnnseg.refinement.stream import LEAST_WINDOW, Settings, refine_frames
 
 MAX_FRAME = 1 << 27
 
@@ -137,15 +137,15 @@ def refine(
 
     if not to_file:
         return fill(out)
-    from napari_gnnseg.streaming.destination import Destination
+    from napari_gnnseg.io.outputs.destination import Destination
 
     dtype = numbers(masks[(slice(1),) * len(shape)], "masks").dtype.newbyteorder("=")
     destination = Destination(out, Layout(shape, axes), dtype, overwrite, list(inputs.values()), "refine")
     record = destination.record(inputs, model, {"axes": axes, "trust": trust, "kind": kind, "window": int(window)})
-    notes = (
+    metadata = (
         origin if isinstance(origin, ImageFile) else layer_file(origin, axes) if is_layer(origin) else ImageFile(None)
     )
-    with destination.filling(replace(labels_like(notes, axes), provenance=record)) as array:
+    with destination.filling(replace(labels_like(metadata, axes), provenance=record)) as array:
         fill(array)
     return destination.result
 

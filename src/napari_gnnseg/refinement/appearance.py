@@ -4,7 +4,7 @@ import numba
 import numpy as np
 from scipy import ndimage
 
-_WORDS = 48
+_CODEBOOK_SIZE = 48
 # The model is local: to this share of the object's width, and to a few pairs of frames.
 _CELL, _PAIRS = 0.35, 2
 _SAMPLE = 4096
@@ -12,22 +12,22 @@ _ROUNDS = 5
 _CERTAIN = 3.0
 
 
-def _words(features: np.ndarray) -> np.ndarray:
+def _codebook_indices(features: np.ndarray) -> np.ndarray:
     """Each pixel's cluster, by k-means on the ``features`` (T, C, Z, Y, X)."""
     frames = features.reshape(*features.shape[:2], -1)
     rng = np.random.default_rng(0)
-    size = min(_SAMPLE, len(frames) * frames.shape[2] // 16 + _WORDS)
+    size = min(_SAMPLE, len(frames) * frames.shape[2] // 16 + _CODEBOOK_SIZE)
     sample = frames[rng.integers(len(frames), size=size), :, rng.integers(frames.shape[2], size=size)]
-    centres = _cluster(np.ascontiguousarray(sample.T), _WORDS, _ROUNDS)
+    centres = _cluster(np.ascontiguousarray(sample.T), _CODEBOOK_SIZE, _ROUNDS)
     return _assign(frames, centres).reshape(len(features), *features.shape[2:])
 
 
 def local_fit(features: np.ndarray, mask: np.ndarray) -> np.ndarray:
     """From -1 to 1: how much more often pixels with like ``features`` are in the ``mask`` than outside it, nearby."""
-    spoken = _words(features)
+    spoken = _codebook_indices(features)
     # No finer than a twentieth of the box, which bounds the table's size.
     cell = max(_CELL * np.sqrt(np.median(mask.max(1).sum((1, 2)))), max(mask.shape[2:]) / 20, 4)
-    counts = _count(spoken, mask, cell, _WORDS)
+    counts = _count(spoken, mask, cell, _CODEBOOK_SIZE)
     counts = ndimage.gaussian_filter(counts, (_PAIRS, 0.7, 0.7), axes=(1, 2, 3), truncate=2.5)
     doubt = 0.003 * cell**2 * 2 * mask.shape[1]
     totals = counts.sum(-1, keepdims=True) + doubt

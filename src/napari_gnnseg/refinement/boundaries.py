@@ -9,15 +9,15 @@ import numpy as np
 import torch
 
 from graph_ops import spectral_vote
-from napari_gnnseg.flow import optical_flow
+from napari_gnnseg.core.flow import optical_flow
+from napari_gnnseg.core.intensity.normalisation import to_rgb8
 from napari_gnnseg.models.model import Model
-from napari_gnnseg.pipeline.intensities import to_picture
-from napari_gnnseg.refining.appearance import local_fit
-from napari_gnnseg.refining.groups import find_groups
-from napari_gnnseg.refining.learned import look
-from napari_gnnseg.refining.tube import Tube, tubes
-from napari_gnnseg.refining.votes import Motion
-from napari_gnnseg.refining.watched import Watched
+from napari_gnnseg.refinement.appearance import local_fit
+from napari_gnnseg.refinement.components import find_groups
+from napari_gnnseg.refinement.model_evidence import model_evidence
+from napari_gnnseg.refinement.object_crop import ObjectCrop, object_crops
+from napari_gnnseg.refinement.video_evidence import VideoEvidence
+from napari_gnnseg.refinement.votes import Motion
 
 # Objects shorter than this many pixels are too small for optical flow and for a model's superpixels.
 _LARGE, _TINY = 64, 20
@@ -33,13 +33,13 @@ _LAB = np.array([1, 2, 2], np.float32)
 
 
 @dataclass(frozen=True)
-class Polisher:
+class BoundaryRefiner:
     trust: float | None
     """The weight of a frame's own mask, against evidence from -1 to 1. None sets it by the masks' consistency."""
     model: Model | None
     device: torch.device
     tick: Callable[[], None]
-    watched: Callable[[], Watched] | None = None
+    watched: Callable[[], VideoEvidence] | None = None
     """Gives what a model for movies saw in the window. It is slow, and only large objects need it."""
 
     def __call__(
@@ -50,7 +50,7 @@ class Polisher:
             return labels
         groups = find_groups(labels)
         polished, best = labels.copy(), np.zeros(labels.shape, np.float16)
-        for tube in tubes(groups):
+        for tube in object_crops(groups):
             self.tick()
             if len(tube.frames) < 3:
                 continue
@@ -82,7 +82,7 @@ class Polisher:
                 _claim(tube.crop(polished, index), tube.crop(best, index), own, score, tube.id_at(index))
         return polished
 
-    def _from_movie(self, tube: Tube, movie: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+    def _from_movie(self, tube: ObjectCrop, movie: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
         """The evidence, its part that comes from colour, and the trust that the mask has earned."""
         pictures, lab = _pictures(tube, movie)
         colours = np.multiply(np.moveaxis(lab, -1, 1), _LAB[:, None, None, None], order="C")
@@ -91,11 +91,11 @@ class Polisher:
         looks = colour = local_fit(colours, tube.mask)
         voting = signed
         if large and self.model is not None:
-            snapped, learned = look(self.model, tube, pictures, colours, self.tick)
+            snapped, learned = model_evidence(self.model, tube, pictures, colours, self.tick)
             voting, looks = 0.3 * signed + 0.7 * (2 * snapped - 1), (colour + learned) / 2
         moving = weight = np.zeros(1, np.float32)
         if large and self.watched is not None:
-            moving, weight, learned = self.watched().look(tube, colours)
+            moving, weight, learned = self.watched().evidence_for(tube, colours)
             looks = looks + _FEATURES * (learned - looks)
         motion = Motion(colours, tube.in_picture(), None)
         if large:
@@ -116,12 +116,12 @@ class Polisher:
         return shares[0].mul_(2).sub_(1).cpu().numpy()
 
 
-def _pictures(tube: Tube, movie: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _pictures(tube: ObjectCrop, movie: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The tube as 8-bit RGB and Lab, with one stretch of the values for all its frames."""
     values = tube.gather(tube.crop(movie, index) for index in range(len(tube.frames)))
     sheet = values.reshape(-1, *values.shape[-2:])
     missing = None if movie.dtype.kind != "f" or np.isfinite(sheet).all() else ~np.isfinite(sheet).all(2)
-    picture, shape = to_picture(sheet, missing), (*values.shape[:-1], 3)
+    picture, shape = to_rgb8(sheet, missing), (*values.shape[:-1], 3)
     return picture.reshape(shape), cv2.cvtColor(picture, cv2.COLOR_RGB2Lab).reshape(shape)
 
 

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from napari_gnnseg.arrays import array_like, numbers
-from napari_gnnseg.axes import axes_of_image
+from napari_gnnseg.core.arrays import numbers
+from napari_gnnseg.core.axes import axes_of_image
+from napari_gnnseg.io.arrays import array_like
 
 
 class Frame(NamedTuple):

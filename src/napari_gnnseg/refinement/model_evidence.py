@@ -7,14 +7,14 @@ import cv2
 import numpy as np
 
 from napari_gnnseg.models.decoder import DESCRIPTOR
+from napari_gnnseg.models.heads.pixel_net import STRIDE
 from napari_gnnseg.models.model import Model
-from napari_gnnseg.models.pixel_net import STRIDE
-from napari_gnnseg.pipeline.pixel_stage import run_pixel_stage
-from napari_gnnseg.pipeline.scale import at_model_scale
-from napari_gnnseg.pipeline.superpixels import superpixels
-from napari_gnnseg.pipeline.upsample import upsample
-from napari_gnnseg.refining.appearance import local_fit
-from napari_gnnseg.refining.tube import Tube
+from napari_gnnseg.refinement.appearance import local_fit
+from napari_gnnseg.refinement.object_crop import ObjectCrop
+from napari_gnnseg.segmentation.pixel_stage import run_pixel_stage
+from napari_gnnseg.segmentation.scale import at_model_scale
+from napari_gnnseg.segmentation.superpixels import superpixels
+from napari_gnnseg.segmentation.upsample import upsample
 
 # Of the unit embedding: how many, and their weight beside 8-bit colours.
 _COMPONENTS, _WEIGHT = 8, 100
@@ -22,8 +22,8 @@ _COMPONENTS, _WEIGHT = 8, 100
 _FINEST = 0.75
 
 
-def look(
-    model: Model, tube: Tube, pictures: np.ndarray, colours: np.ndarray, tick: Callable[[], None]
+def model_evidence(
+    model: Model, tube: ObjectCrop, pictures: np.ndarray, colours: np.ndarray, tick: Callable[[], None]
 ) -> tuple[np.ndarray, np.ndarray]:
     """The tube's mask averaged over the model's superpixels, and a `local_fit` to its embedding and the ``colours``."""
     shape = tube.shape[1:]
@@ -47,7 +47,7 @@ def leading_components(samples: np.ndarray) -> np.ndarray:
     return np.linalg.eigh(np.cov(samples.T))[1][:, -_COMPONENTS:].astype(np.float32)
 
 
-def fit_to_features(described: np.ndarray, colours: np.ndarray, tube: Tube) -> np.ndarray:
+def fit_to_features(described: np.ndarray, colours: np.ndarray, tube: ObjectCrop) -> np.ndarray:
     """A `local_fit` to the ``colours`` and to ``described`` (T, Y', X', C), which covers the tube at any size."""
     features = np.empty((len(colours), colours.shape[1] + _COMPONENTS, *tube.shape), np.float32)
     for frame, own, out in zip(described, colours, features, strict=True):

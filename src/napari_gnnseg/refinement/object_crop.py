@@ -8,8 +8,8 @@ import numpy as np
 from scipy import ndimage
 from scipy.interpolate import make_interp_spline
 
-from napari_gnnseg.refining.groups import Groups
-from napari_gnnseg.refining.path import follow
+from napari_gnnseg.refinement.components import Groups
+from napari_gnnseg.refinement.trajectory import estimate_trajectory
 
 # A large box is looked at in coarser steps: about so many to a plane, but at least so many across the object.
 _PLANE, _STEPS_ACROSS = 40_000, 8
@@ -18,7 +18,7 @@ _ODD_AREA = 0.25
 Box = tuple[slice, ...]
 
 
-class Tube:
+class ObjectCrop:
     """The object made of the ``members`` of ``groups``, from its first frame to its last."""
 
     def __init__(self, groups: Groups, members: np.ndarray) -> None:
@@ -38,7 +38,7 @@ class Tube:
         whole = np.abs(areas - usual) <= _ODD_AREA * usual
         whole |= whole.sum() < 2
         own = groups.group[members[0]]
-        known, chord = follow(pieces.numbers, groups.group, own, seen[whole], start[whole], stop[whole])
+        known, chord = estimate_trajectory(pieces.numbers, groups.group, own, seen[whole], start[whole], stop[whole])
         route = np.round(make_interp_spline(seen[whole], known, k=min(len(known) - 1, 1))(self.frames)).astype(int)
         path = route[self.present]
         self.length = float(np.median((stop - start)[:, 1:].max(1)))
@@ -116,8 +116,8 @@ class Tube:
         return resized(np.asarray(frame, np.float32), self._extent[1:], cv2.INTER_LINEAR)[self.boxes[index][1]]
 
 
-def tubes(groups: Groups) -> Iterator[Tube]:
-    return (Tube(groups, members) for members in groups.members())
+def object_crops(groups: Groups) -> Iterator[ObjectCrop]:
+    return (ObjectCrop(groups, members) for members in groups.members())
 
 
 def resized(planes: np.ndarray, shape: Sequence[int], interpolation: int) -> np.ndarray:

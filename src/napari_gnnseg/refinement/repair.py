@@ -10,8 +10,8 @@ import cv2
 import numpy as np
 from scipy import ndimage
 
-from napari_gnnseg.refining.groups import find_groups
-from napari_gnnseg.refining.tube import Tube, tubes
+from napari_gnnseg.refinement.components import find_groups
+from napari_gnnseg.refinement.object_crop import ObjectCrop, object_crops
 
 # The votes of the frames from 3 before to 3 after a frame, for one side.
 _LATER = np.array([0, 0, 0, 0, 1, 0.5, 0.25], np.float32)
@@ -38,7 +38,7 @@ def _mend(labels: np.ndarray, tick: Callable[[], None], *, bold: bool) -> tuple[
     for t in np.unique(pieces.frame[specks]):
         mended[t][specks[pieces.numbers[t]]] = 0
     faults, areas = (np.bincount(pieces.frame, pieces.area * some, len(labels)) for some in (specks, ~specks))
-    for tube in tubes(groups):
+    for tube in object_crops(groups):
         tick()
         target = _mended_mask(tube, bold)
         overruled = target != tube.mask
@@ -59,7 +59,7 @@ def _mend(labels: np.ndarray, tick: Callable[[], None], *, bold: bool) -> tuple[
     return mended, faults / np.maximum(areas, 1)
 
 
-def _mended_mask(tube: Tube, bold: bool) -> np.ndarray:
+def _mended_mask(tube: ObjectCrop, bold: bool) -> np.ndarray:
     mask, known = tube.mask, tube.in_picture()
     known[~tube.present] = False
     (before, seen_before), (after, seen_after) = (

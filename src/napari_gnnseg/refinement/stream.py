@@ -9,14 +9,14 @@ from itertools import islice
 import numpy as np
 import torch
 
+from napari_gnnseg.core.options import PHOTO_MODEL
 from napari_gnnseg.models.model import Model, ready_model
-from napari_gnnseg.options import PHOTO_MODEL
-from napari_gnnseg.refining.frames import Frame
-from napari_gnnseg.refining.kinds import Masks
-from napari_gnnseg.refining.polish import Polisher
-from napari_gnnseg.refining.repair import repair
-from napari_gnnseg.refining.speckle import despeckle, restore_lost_ids
-from napari_gnnseg.refining.watched import Watched
+from napari_gnnseg.refinement.boundaries import BoundaryRefiner
+from napari_gnnseg.refinement.frames import Frame
+from napari_gnnseg.refinement.masks import Masks
+from napari_gnnseg.refinement.repair import repair
+from napari_gnnseg.refinement.speckle import despeckle, restore_lost_ids
+from napari_gnnseg.refinement.video_evidence import VideoEvidence
 
 LEAST_WINDOW = 8
 # Large frames get a shorter window, of about this many pixels.
@@ -43,7 +43,7 @@ def refine_frames(frames: Iterator[Frame], settings: Settings, report: Callable[
     window = max(min(settings.window, _WINDOW_PIXELS // math.prod(held[0].masks[0].shape)), LEAST_WINDOW)
     # A window's first and last frames only give context: its neighbours have them in their middle.
     context, first, done = min(_CONTEXT, (window - 2) // 2), 0, 0
-    polisher = Polisher(settings.trust, settings.model, settings.device, lambda: report(done))
+    polisher = BoundaryRefiner(settings.trust, settings.model, settings.device, lambda: report(done))
     while True:
         held += islice(frames, window + 1 - len(held))
         ends = len(held) <= window
@@ -55,7 +55,7 @@ def refine_frames(frames: Iterator[Frame], settings: Settings, report: Callable[
         held, first = held[window - 2 * context :], context
 
 
-def _refine_window(frames: list[Frame], wanted: slice, kind: str | None, polisher: Polisher) -> np.ndarray:
+def _refine_window(frames: list[Frame], wanted: slice, kind: str | None, polisher: BoundaryRefiner) -> np.ndarray:
     polisher.tick()
     given, *others = map(np.stack, zip(*(frame.masks for frame in frames), strict=True))
     masks = Masks(given, others, kind)
@@ -66,7 +66,7 @@ def _refine_window(frames: list[Frame], wanted: slice, kind: str | None, polishe
         if movie.shape[-1] == 4 and movie[..., 3].min() == movie[..., 3].max():  # Opaque RGBA.
             movie = movie[..., :3]
         if polisher.model is not None and polisher.model.config.head == "motion":
-            watched = cache(partial(Watched, polisher.model, movie[:, 0], polisher.tick))
+            watched = cache(partial(VideoEvidence, polisher.model, movie[:, 0], polisher.tick))
             polisher = replace(polisher, model=None, watched=watched if movie.shape[1] == 1 else None)
         if polisher.model is None and _in_colour(movie):
             polisher = replace(polisher, model=ready_model(PHOTO_MODEL, polisher.device))

@@ -7,7 +7,7 @@ _POINTS = 1500
 
 
 @numba.njit(cache=True, nogil=True)
-def follow(
+def estimate_trajectory(
     numbers: np.ndarray, group: np.ndarray, own: int, seen: np.ndarray, start: np.ndarray, stop: np.ndarray
 ) -> tuple[np.ndarray, float]:
     """How far the group ``own`` has moved in each frame in which it is ``seen``, and its mean chord along X."""

@@ -5,32 +5,32 @@ from collections.abc import Callable
 import cv2
 import numpy as np
 
+from napari_gnnseg.core.intensity.normalisation import movie_normalisation, to_rgb8
 from napari_gnnseg.models.model import Model
-from napari_gnnseg.pipeline.intensities import black_and_white, to_picture
-from napari_gnnseg.pipeline.scale import resize
-from napari_gnnseg.refining.learned import fit_to_features, leading_components
-from napari_gnnseg.refining.tube import Tube
+from napari_gnnseg.refinement.model_evidence import fit_to_features, leading_components
+from napari_gnnseg.refinement.object_crop import ObjectCrop
+from napari_gnnseg.segmentation.scale import resize
+from napari_gnnseg.video.foreground import DEFAULT, encoding_pool, foreground, input_shape, shots
 from napari_gnnseg.video.repeats import Thinned
-from napari_gnnseg.video.stages import DEFAULT, encoding_pool, foreground, picture_shape, shots
 
 # The model's foreground counts in full where it overlaps the mask this well, and not at all below the first value.
 _AGREEMENT = 0.3, 0.6
 _SURE = 4
 
 
-class Watched:
+class VideoEvidence:
     """``movie`` is (T, Y, X, C)."""
 
     def __init__(self, model: Model, movie: np.ndarray, tick: Callable[[], None]) -> None:
         self._shape = movie.shape[1:3]
-        size = picture_shape(self._shape, model.config)
+        size = input_shape(self._shape, model.config)
         holes = [None if np.isfinite(frame).all() else ~np.isfinite(frame).all(2) for frame in movie]
         frames = list(zip(movie, holes, strict=True))
-        limits = black_and_white(frames[::4])
+        limits = movie_normalisation(frames[::4])
 
         def picture(frame: tuple[np.ndarray, np.ndarray | None]) -> np.ndarray:
             tick()
-            return resize(to_picture(*frame, limits=limits), size)
+            return resize(to_rgb8(*frame, limits=limits), size)
 
         thinned = Thinned(map(picture, frames))
         with encoding_pool(model) as pool:
@@ -43,7 +43,7 @@ class Watched:
         maps = (np.dstack([moving / _SURE, (table @ components)[nodes]]) for moving, nodes, table in found)
         self._maps = [one for one in maps for _ in range(1 + len(thinned.skipped()))]
 
-    def look(self, tube: Tube, colours: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def evidence_for(self, tube: ObjectCrop, colours: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """In the tube: the foreground from -1 to 1, its weight in each frame, and a fit to the features."""
         whole = (cv2.resize(self._maps[t], self._shape[::-1])[None] for t in tube.frames)
         maps = tube.gather(frame[box] for frame, (box, _) in zip(whole, tube.boxes, strict=True))

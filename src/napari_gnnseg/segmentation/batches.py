@@ -8,24 +8,24 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from napari_gnnseg.devices import fast_precision
-from napari_gnnseg.inputs import Holed
+from napari_gnnseg.core.devices import fast_precision
+from napari_gnnseg.core.intensity.normalisation import to_rgb8
+from napari_gnnseg.io.source import MaskedImage
 from napari_gnnseg.models.model import Model
-from napari_gnnseg.pipeline.intensities import to_picture
-from napari_gnnseg.pipeline.looking import Scale
-from napari_gnnseg.pipeline.scale import at_model_scale
+from napari_gnnseg.segmentation.inference import Scale
+from napari_gnnseg.segmentation.scale import at_model_scale
 
 _BATCH = 8
 
 
 class Encoded(NamedTuple):
-    picture: np.ndarray
+    rgb8: np.ndarray
     levels: list[Tensor]
 
 
 def encode_in_batches(
-    model: Model | None, frames: Iterator[Holed], spacing: Sequence[float], diameter: float | None
-) -> Iterator[tuple[Holed, Encoded | None]]:
+    model: Model | None, frames: Iterator[MaskedImage], spacing: Sequence[float], diameter: float | None
+) -> Iterator[tuple[MaskedImage, Encoded | None]]:
     """Each frame; with its features, if it is one block of a scene and the model is on a GPU."""
     while model is not None and model.config.head == "gnn" and model.device.type != "cpu":
         if not (batch := list(islice(frames, _BATCH))):
@@ -38,8 +38,8 @@ def encode_in_batches(
     yield from ((frame, None) for frame in frames)
 
 
-def _encode(model: Model, batch: Sequence[Holed], grid: Sequence[int]) -> list[Encoded] | None:
-    pictures = [to_picture(*frame) for frame in batch]
+def _encode(model: Model, batch: Sequence[MaskedImage], grid: Sequence[int]) -> list[Encoded] | None:
+    pictures = [to_rgb8(*frame) for frame in batch]
     try:
         with torch.inference_mode(), fast_precision(model.device):
             levels = model.encoder(model.prepare(np.stack([at_model_scale(x, grid, model.config) for x in pictures])))

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from scipy import ndimage
 
-from napari_gnnseg.models.map_net import DEPTH, FOREGROUND, SIZE, UNIT_DIAMETER
+from napari_gnnseg.models.heads.map_net import DEPTH, FOREGROUND, SIZE, UNIT_DIAMETER
 from napari_gnnseg.models.model import Model
-from napari_gnnseg.pipeline.map_stage import draw_in_batches
-from napari_gnnseg.pipeline.scale import resize
+from napari_gnnseg.segmentation.orthoplanes import draw_in_batches
+from napari_gnnseg.segmentation.scale import resize
 
 # Objects of up to this many times the model's diameter are looked at as they are.
 _TOLERANCE = 1.4

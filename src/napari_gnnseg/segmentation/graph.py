@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, logit
 
-from napari_gnnseg.correcting.enforcing import enforce
-from napari_gnnseg.correcting.relinking import relink
-from napari_gnnseg.correcting.renumbering import keep_ids
-from napari_gnnseg.correcting.strokes import Strokes, read_strokes
-from napari_gnnseg.given import read_ids
-from napari_gnnseg.layout import Layout
-from napari_gnnseg.memory import check_memory
-from napari_gnnseg.options import check_detail
-from napari_gnnseg.pipeline.inspection import affinity_map, doubtful_contacts, edge_lines
-from napari_gnnseg.pipeline.scored import Scored, are_seen
-from napari_gnnseg.progress import Report, reporting, ticking
+from napari_gnnseg.core.id_matching import keep_ids
+from napari_gnnseg.core.layout import Layout
+from napari_gnnseg.core.memory import check_memory
+from napari_gnnseg.core.options import check_detail
+from napari_gnnseg.core.progress import Report, reporting, ticking
+from napari_gnnseg.segmentation.corrections.constraints import enforce
+from napari_gnnseg.segmentation.corrections.relinking import relink
+from napari_gnnseg.segmentation.corrections.strokes import Strokes, read_strokes
+from napari_gnnseg.segmentation.custom_maps.inputs import read_ids
+from napari_gnnseg.segmentation.inspection import affinity_map, doubtful_contacts, edge_lines
+from napari_gnnseg.segmentation.problem import MulticutProblem, are_seen
 from napari_gnnseg.tracking.linking import link, steps_of
 
 # The change in the cut prior's logit from detail 0 to detail 1.
@@ -26,7 +26,7 @@ _DETAIL_SPAN = 8.0
 # Boundaries that would come with this much more detail count among the doubtful.
 _NEARLY = 0.2
 MAX_EDGES = 1 << 20
-Tick = Callable[[int], None] | None
+FrameTick = Callable[[int], None] | None
 """Called with the number of frames that are done. None if nobody can cancel."""
 
 
@@ -46,7 +46,7 @@ class SegmentationGraph:
         self,
         layout: Layout,
         spacing: Sequence[float],
-        frames: Sequence[tuple[Scored, np.ndarray | None]],
+        frames: Sequence[tuple[MulticutProblem, np.ndarray | None]],
         prior: float,
         model: str,
     ) -> None:
@@ -135,10 +135,10 @@ class SegmentationGraph:
         lines[:, 1] -= lines[:, 0]
         return lines, np.concatenate([affinity for _, affinity in found])
 
-    def _scored(self) -> Iterator[Scored]:
+    def _scored(self) -> Iterator[MulticutProblem]:
         return (scored for scored, _ in self._frames)
 
-    def _fill(self, outs: Sequence[np.ndarray], prior: float, strokes: Strokes, tick: Tick) -> None:
+    def _fill(self, outs: Sequence[np.ndarray], prior: float, strokes: Strokes, tick: FrameTick) -> None:
         for index, ((scored, missing), out) in enumerate(zip(self._frames, outs, strict=True)):
             own, waiting = strokes.part(strokes.frames == index), tick and partial(tick, index)
             if waiting:

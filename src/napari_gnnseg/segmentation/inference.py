@@ -9,24 +9,24 @@ import numpy as np
 from torch import Tensor
 
 from graph_ops import Grid, grid_graph
-from napari_gnnseg.boxes import Box, grown, within
+from napari_gnnseg.core.blocks import Block, split
+from napari_gnnseg.core.boxes import Box, grown, within
+from napari_gnnseg.core.intensity.noise import denoised
 from napari_gnnseg.models.config import Config
 from napari_gnnseg.models.model import Model
 from napari_gnnseg.models.region_net import Regions
-from napari_gnnseg.pipeline.blocks import Block, split
-from napari_gnnseg.pipeline.diameter import large_diameter
-from napari_gnnseg.pipeline.evidence import Evidence
-from napari_gnnseg.pipeline.map_stage import anisotropy, is_layered, run_map_stage
-from napari_gnnseg.pipeline.methods import LIFTING_RADIUS, by_pixels, by_regions, max_cells, stitch
-from napari_gnnseg.pipeline.noise import denoised
-from napari_gnnseg.pipeline.pixel_stage import run_in_tiles
-from napari_gnnseg.pipeline.regions import join, summarise
-from napari_gnnseg.pipeline.scale import at_model_scale, grid_shape
-from napari_gnnseg.pipeline.scored import Scored, relief_of
-from napari_gnnseg.pipeline.superpixels import MARGIN
-from napari_gnnseg.pipeline.upsample import upsample
+from napari_gnnseg.segmentation.diameter import large_diameter
+from napari_gnnseg.segmentation.methods import LIFTING_RADIUS, by_pixels, by_regions, max_nodes, stitch
+from napari_gnnseg.segmentation.orthoplanes import anisotropy, is_layered, run_map_stage
+from napari_gnnseg.segmentation.pixel_stage import run_in_tiles
+from napari_gnnseg.segmentation.predictions import PixelPredictions
+from napari_gnnseg.segmentation.problem import MulticutProblem, boundary_map_of
+from napari_gnnseg.segmentation.region_graph import join, summarise
+from napari_gnnseg.segmentation.scale import at_model_scale, grid_shape
+from napari_gnnseg.segmentation.superpixels import MARGIN
+from napari_gnnseg.segmentation.upsample import upsample
 
-Step = Callable[[int, int], None]
+BlockProgress = Callable[[int, int], None]
 """Called before each block, and within a long one, with the blocks that are done and their number."""
 
 
@@ -45,7 +45,7 @@ def check_grid(
     check_flat(model, shape)
     scene = model is not None and model.config.head == "gnn"
     cells = math.prod(shape if model is None else grid_shape(shape, model.config, spacing=spacing, diameter=diameter))
-    if cells > (limit := max_cells(method, scene=scene, ndim=len(shape))):
+    if cells > (limit := max_nodes(method, scene=scene, ndim=len(shape))):
         raise ValueError(
             f"image and diameter {diameter} give a grid of {cells:,} cells, and the limit of method {method!r} is "
             f"{limit:,}. Pass a larger diameter, or a part of the image."
@@ -73,7 +73,7 @@ class Scale:
         *,
         explicit: bool = False,
         levels: list[Tensor] | None = None,
-    ) -> tuple[Block, Evidence]:
+    ) -> tuple[Block, PixelPredictions]:
         """From the block's ``part`` of the picture at the model's scale. It may come back with less of a halo."""
         if model.config.head == "gnn":
             tick()
@@ -88,14 +88,14 @@ def in_pixels(box: Box, config: Config) -> Box:
     return tuple(slice(config.stride * span.start, config.stride * span.stop) for span in box)
 
 
-class Look:
+class FrameInference:
     def __init__(
         self,
         model: Model,
         picture: np.ndarray,
         spacing: Sequence[float],
         diameter: float | None,
-        step: Step,
+        step: BlockProgress,
         levels: list[Tensor] | None = None,
         missing: np.ndarray | None = None,
     ) -> None:
@@ -107,26 +107,26 @@ class Look:
         self._model, self._picture, self._step, self._levels = model, picture, step, levels
         self._scale = Scale(model.config, picture.shape[:-1], spacing, diameter)
         self.grid = self._scale.grid
-        self._relief = np.empty(self.grid, np.uint8)
+        self._boundary_map = np.empty(self.grid, np.uint8)
 
-    def blocks(self, *, explicit: bool = False) -> Iterator[tuple[Block, Evidence]]:
+    def blocks(self, *, explicit: bool = False) -> Iterator[tuple[Block, PixelPredictions]]:
         model, blocks = self._model, self._scale.blocks
         scaled = at_model_scale(self._picture, self.grid, model.config)
         for done, block in enumerate(blocks):
             part, tick = scaled[in_pixels(block.outer, model.config)], partial(self._step, done, len(blocks))
             block, evidence = self._scale.evidence(model, block, part, tick, explicit=explicit, levels=self._levels)
-            self._relief[block.core] = relief_of(evidence.cut[int(evidence.layered) :, *block.inner])
+            self._boundary_map[block.core] = boundary_map_of(evidence.cut[int(evidence.layered) :, *block.inner])
             yield block, evidence
 
     def regions(self) -> tuple[np.ndarray, Regions]:
         """The superpixel of each cell, and their graph."""
         return join(self.grid, (summarise(*found) for found in self.blocks()), self._scale.steps)
 
-    def score(self, method: str) -> Scored:
+    def score(self, method: str) -> MulticutProblem:
         if method == "regions":
             superpixels, regions = self.regions()
             scored = by_regions(self._model, regions, upsample(superpixels, self._picture), self._scale.thickness)
-            return replace(scored, relief=self._relief)
+            return replace(scored, boundary_map=self._boundary_map)
         blocks = self.blocks(explicit=self._model.device.type == "cpu")
         return by_pixels(
             *stitch(self.grid, blocks),

@@ -4,11 +4,11 @@ import numpy as np
 from scipy import sparse
 
 from graph_ops.graphs import contacts, merge_edges, pair_keys
-from napari_gnnseg.pipeline.scored import Scored
-from napari_gnnseg.tracking.objects import Runs, moments, objects_of
+from napari_gnnseg.core.labels import Runs, moments, objects_of
+from napari_gnnseg.segmentation.problem import MulticutProblem
 
 
-def affinity_map(scored: Scored) -> np.ndarray:
+def affinity_map(scored: MulticutProblem) -> np.ndarray:
     """Each pixel's least affinity with the next along an axis: 1 within a node, and 0 next to the background."""
     nodes, edges = scored.nodes() + 1, scored.base.arrays(0.5)
     shape = (scored.base.graph.num_nodes() + 1,) * 2
@@ -23,7 +23,7 @@ def affinity_map(scored: Scored) -> np.ndarray:
     return least
 
 
-def edge_lines(scored: Scored) -> tuple[np.ndarray, np.ndarray]:
+def edge_lines(scored: MulticutProblem) -> tuple[np.ndarray, np.ndarray]:
     """The centres (E, 2, ndim) of the ends of each base edge, and its affinity."""
     nodes, edges = scored.nodes() + 1, scored.base.arrays(0.5)
     found, centres = (
@@ -36,7 +36,7 @@ def edge_lines(scored: Scored) -> tuple[np.ndarray, np.ndarray]:
     return lines[known], 1 - edges.probability[known]
 
 
-def doubtful_contacts(scored: Scored, prior: float, finer: float) -> tuple[np.ndarray, np.ndarray]:
+def doubtful_contacts(scored: MulticutProblem, prior: float, finer: float) -> tuple[np.ndarray, np.ndarray]:
     """For each boundary at the ``finer`` prior: how sure its state at ``prior`` is, and a point on it."""
     ids, edges, nodes = scored.segments(finer, None), scored.base.arrays(prior), scored.nodes()
     weights = np.broadcast_to(scored.base.weights, edges.costs.shape)

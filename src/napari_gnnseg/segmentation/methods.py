@@ -8,43 +8,45 @@ import torch
 from scipy import ndimage
 
 from graph_ops import EdgeList, Grid, geodesic_lift, grid_graph
+from napari_gnnseg.core.blocks import Block
 from napari_gnnseg.models.model import Model
-from napari_gnnseg.models.region_net import Regions, pose
-from napari_gnnseg.pipeline.blocks import Block
-from napari_gnnseg.pipeline.evidence import FOREGROUND_LEVEL, Evidence
-from napari_gnnseg.pipeline.map_stage import FOREGROUND_MEAN
-from napari_gnnseg.pipeline.scored import Edges, Scored
-from napari_gnnseg.pipeline.superpixels import divide
-from napari_gnnseg.pipeline.upsample import upsample
+from napari_gnnseg.models.region_net import Regions, region_features
+from napari_gnnseg.segmentation.orthoplanes import FOREGROUND_MEAN
+from napari_gnnseg.segmentation.predictions import FOREGROUND_LEVEL, PixelPredictions
+from napari_gnnseg.segmentation.problem import Edges, MulticutProblem
+from napari_gnnseg.segmentation.superpixels import block_superpixels
+from napari_gnnseg.segmentation.upsample import upsample
 
-_MAX_CELLS = {"regions": 1 << 23, "pixels": 1 << 22, "lifted": 1 << 20}
+_MAX_NODES = {"regions": 1 << 23, "pixels": 1 << 22, "lifted": 1 << 20}
 LIFTING_RADIUS = 3
 _OFF_CREST = 0.05
 _CPU = torch.device("cpu")
 
 
-def max_cells(method: str, *, scene: bool, ndim: int) -> int:
+def max_nodes(method: str, *, scene: bool, ndim: int) -> int:
     """Per image or volume. Each keeps the graph of its method to a few gigabytes."""
     if method == "regions" and not scene:
         return 1 << 28
-    return _MAX_CELLS[method] >> (2 * (method == "lifted" and ndim == 3))
+    return _MAX_NODES[method] >> (2 * (method == "lifted" and ndim == 3))
 
 
-def by_regions(model: Model, regions: Regions, superpixels: np.ndarray, thickness: float) -> Scored:
+def by_regions(model: Model, regions: Regions, superpixels: np.ndarray, thickness: float) -> MulticutProblem:
     """Score the edges between ``superpixels``, which are at the image's own size, by the region MPGNN.
 
     A cell is ``thickness`` times as deep as it is wide.
     """
     base, lifted = score_regions(model, regions)
     if not model.config.background:
-        return Scored(base, lifted, painter(superpixels))
+        return MulticutProblem(base, lifted, painter(superpixels))
     certainty = regions.appearance[:, FOREGROUND_MEAN].numpy()
-    return Scored(base, lifted, painter(superpixels), thickness * regions.sizes.numpy(), superpixels.ndim, certainty)
+    return MulticutProblem(
+        base, lifted, painter(superpixels), thickness * regions.sizes.numpy(), superpixels.ndim, certainty
+    )
 
 
 def score_regions(model: Model, regions: Regions) -> tuple[Edges, Edges]:
     """The base and the lifted edges."""
-    problem = pose(regions)
+    problem = region_features(regions)
     with torch.inference_mode():
         probability = (-model.regions(problem)[-1]).sigmoid().cpu() if problem.base_count else torch.zeros(0)
     u, v = problem.pairs
@@ -60,12 +62,14 @@ def painter(superpixels: np.ndarray) -> partial[np.ndarray]:
     return partial(_paint_regions, superpixels.astype(np.int16) if superpixels.max() < 1 << 15 else superpixels)
 
 
-def stitch(grid: Sequence[int], blocks: Iterable[tuple[Block, Evidence]]) -> tuple[np.ndarray, np.ndarray | None]:
+def stitch(
+    grid: Sequence[int], blocks: Iterable[tuple[Block, PixelPredictions]]
+) -> tuple[np.ndarray, np.ndarray | None]:
     """The cut probabilities of the whole grid, and its foreground if there is a background."""
     cut, inside = np.empty((len(grid), *grid), np.float32), None
     for block, evidence in blocks:
         if evidence.layered:
-            divide(evidence, block.inner)
+            block_superpixels(evidence, block.inner)
         cut[:, *block.core] = evidence.cut[:, *block.inner]
         if evidence.foreground is not None:
             inside = np.empty(grid, bool) if inside is None else inside
@@ -81,7 +85,7 @@ def by_pixels(
     *,
     lift: int,
     device: torch.device = _CPU,
-) -> Scored:
+) -> MulticutProblem:
     """The pixel grid with the probabilities ``cut`` (ndim, *grid), and its geodesic lifting at the radius ``lift``."""
     grid = cut.shape[1:]
     graph = grid_graph(grid)
@@ -95,15 +99,17 @@ def by_pixels(
             graph if device == _CPU else Grid(grid), probability.to(device), radius=lift, tick=partial(step, 0, 1)
         )
         lifted = Edges(far, chance.cpu())
-    paint = partial(_paint_cells, grid, inside, picture)
-    return Scored(Edges(graph, probability), lifted, paint, None if inside is None else inside.ravel(), len(grid))
+    paint = partial(_paint_nodes, grid, inside, picture)
+    return MulticutProblem(
+        Edges(graph, probability), lifted, paint, None if inside is None else inside.ravel(), len(grid)
+    )
 
 
 def _paint_regions(superpixels: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return labels[superpixels]
 
 
-def _paint_cells(
+def _paint_nodes(
     grid: tuple[int, ...], inside: np.ndarray | None, picture: np.ndarray, labels: np.ndarray
 ) -> np.ndarray:
     cells = labels[:-1].reshape(grid)

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from napari_gnnseg.boxes import Box, shape_of
-from napari_gnnseg.models.map_net import ACROSS, DEPTH, DOWN, FOREGROUND, SIZE
+from napari_gnnseg.core.blocks import FLAT, halves
+from napari_gnnseg.core.boxes import Box, shape_of
+from napari_gnnseg.models.heads.map_net import ACROSS, DEPTH, DOWN, FOREGROUND, SIZE
 from napari_gnnseg.models.model import Model
-from napari_gnnseg.pipeline.blocks import FLAT, halves
-from napari_gnnseg.pipeline.evidence import Evidence
+from napari_gnnseg.segmentation.predictions import PixelPredictions
 
 MAX_ANISOTROPY = 2.5
 """A section across the planes may be squashed this much and still be understood."""
@@ -19,7 +19,7 @@ FOREGROUND_MEAN = 3
 """The place of the foreground in the appearance."""
 _STRETCHED = 2.0
 _LEAST_PLANES = 6
-_CELLS_AT_ONCE = {"cpu": 1 << 17}
+_NODES_AT_ONCE = {"cpu": 1 << 17}
 
 
 def anisotropy(grid: Sequence[int], steps: Sequence[float]) -> float:
@@ -34,7 +34,7 @@ def is_layered(anisotropy: float) -> bool:
 
 def run_map_stage(
     model: Model, picture: np.ndarray, anisotropy: float, wanted: Box, tick: Callable[[], None]
-) -> Evidence:
+) -> PixelPredictions:
     """In the ``wanted`` box of a uint8 RGB ``picture``: the maps' mean over the directions of view."""
     layered = is_layered(anisotropy)
     volume, box, picture = picture.reshape(-1, *picture.shape[-3:]), (slice(0, 1), *wanted)[-3:], picture[wanted]
@@ -63,7 +63,7 @@ def run_map_stage(
     shade += picture[..., 2]
     shade /= 384
     kind = np.broadcast_to(np.float32(-1 if layered else picture.ndim - 3), depth.shape)
-    return Evidence(
+    return PixelPredictions(
         cut, [shade, kind, depth, kind if foreground is None else foreground], None, depth, foreground, layered
     )
 
@@ -76,7 +76,7 @@ def _doubled(volume: np.ndarray) -> np.ndarray:
 
 
 def draw_in_batches(model: Model, pictures: np.ndarray) -> Iterator[tuple[slice, Tensor]]:
-    batch = max(_CELLS_AT_ONCE.get(model.device.type, 1 << 22) // pictures[0, ..., 0].size, 1)
+    batch = max(_NODES_AT_ONCE.get(model.device.type, 1 << 22) // pictures[0, ..., 0].size, 1)
     for start in range(0, len(pictures), batch):
         yield slice(start, start + batch), _draw(model, pictures[start : start + batch])
 

@@ -9,11 +9,11 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from graph_ops import Graph, Grid
-from napari_gnnseg.devices import fast_precision
+from napari_gnnseg.core.blocks import SCENE, halves
+from napari_gnnseg.core.devices import fast_precision
+from napari_gnnseg.models.heads.pixel_net import STRIDE
 from napari_gnnseg.models.model import Model
-from napari_gnnseg.models.pixel_net import STRIDE
-from napari_gnnseg.pipeline.blocks import SCENE, halves
-from napari_gnnseg.pipeline.evidence import Evidence
+from napari_gnnseg.segmentation.predictions import PixelPredictions
 
 
 def run_pixel_stage(
@@ -22,7 +22,7 @@ def run_pixel_stage(
     *,
     graph_of: Callable[[tuple[int, ...]], Graph] = Grid,
     levels: list[Tensor] | None = None,
-) -> Evidence:
+) -> PixelPredictions:
     """Score the graph that ``graph_of`` makes of the cells of ``picture``, encoding it unless ``levels`` are given."""
     shape = tuple(side // STRIDE for side in picture.shape[:2])
     with torch.inference_mode():
@@ -34,12 +34,12 @@ def run_pixel_stage(
         cut = cut_planes(model, graph_of(shape), cells, shape)
         described = descriptors[0].permute(1, 2, 0).float().cpu().numpy()
     colours = cv2.cvtColor(cv2.resize(picture, shape[::-1], interpolation=cv2.INTER_AREA), cv2.COLOR_RGB2Lab)
-    return Evidence(cut, colour_maps(colours), described)
+    return PixelPredictions(cut, colour_maps(colours), described)
 
 
 def run_in_tiles(
     model: Model, picture: np.ndarray, graph_of: Callable[[tuple[int, ...]], Graph], levels: list[Tensor] | None = None
-) -> Evidence:
+) -> PixelPredictions:
     """`run_pixel_stage`, on each half of ``picture`` in turn if the GPU's memory runs out."""
     try:
         return run_pixel_stage(model, picture, graph_of=graph_of, levels=levels)
@@ -52,14 +52,14 @@ def run_in_tiles(
         cuts.append(found.cut[:, *tile.inner])
         maps.append(np.stack(found.appearance)[:, *tile.inner])
         descriptors.append(found.descriptors[*(slice(s.start // 2, (s.stop + 1) // 2) for s in tile.inner)])
-    return Evidence(
+    return PixelPredictions(
         np.concatenate(cuts, axis + 1), list(np.concatenate(maps, axis + 1)), np.concatenate(descriptors, axis)
     )
 
 
 def cut_planes(model: Model, graph: Graph, cells: Tensor, shape: tuple[int, ...]) -> np.ndarray:
-    """The pixel MPGNN's `Evidence.cut`."""
-    return cut_of_logits(model.score_cells(graph, cells, shape)[-1], shape)
+    """The pixel MPGNN's `PixelPredictions.cut`."""
+    return cut_of_logits(model.score_nodes(graph, cells, shape)[-1], shape)
 
 
 def cut_of_logits(affinities: Tensor, shape: tuple[int, ...]) -> np.ndarray:
@@ -68,6 +68,6 @@ def cut_of_logits(affinities: Tensor, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def colour_maps(colours: np.ndarray) -> list[np.ndarray]:
-    """The `Evidence.appearance` of cells in 8-bit Lab."""
+    """The `PixelPredictions.appearance` of cells in 8-bit Lab."""
     lab = (colours - np.float32(128)) / np.array([64, 24, 24], np.float32)
     return [*np.moveaxis(lab, 2, 0), np.abs(cv2.Laplacian(lab[..., 0], -1))]

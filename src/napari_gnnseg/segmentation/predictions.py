@@ -8,7 +8,7 @@ FOREGROUND_LEVEL = 0.6
 """Above a half, since training weighs the pixels of objects more than the others."""
 
 
-class Evidence(NamedTuple):
+class PixelPredictions(NamedTuple):
     """What was found in a block of cells, flat or not."""
 
     cut: np.ndarray

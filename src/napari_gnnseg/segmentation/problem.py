@@ -9,7 +9,7 @@ from torch import Tensor
 
 from graph_ops import Graph, cut_costs, lifted_multicut, multicut
 from graph_ops.passing import edges_of
-from napari_gnnseg.correcting.enforcing import NO_EDGES, Costs, Solved
+from napari_gnnseg.segmentation.corrections.constraints import NO_EDGES, Costs, Solution
 
 # Where there is a background, a segment must have this many cells along each axis, and this share of the usual
 # object's width.
@@ -32,7 +32,7 @@ class Edges:
 
 
 @dataclass(frozen=True)
-class Scored:
+class MulticutProblem:
     base: Edges
     lifted: Edges | None
     paint: Callable[[np.ndarray], np.ndarray]
@@ -42,8 +42,8 @@ class Scored:
     ndim: int = 2
     certainty: np.ndarray | None = None
     """Each node's mean probability of not being background."""
-    relief: np.ndarray | None = None
-    """The `relief_of` the cells, by which a superpixel is divided if a split lies within it."""
+    boundary_map: np.ndarray | None = None
+    """The `boundary_map_of` the cells, by which a superpixel is divided if a split lies within it."""
 
     def solve(self, prior: float, tick: Callable[[], None] | None = None) -> np.ndarray:
         """The labels of the pixels, from 1 without gaps, and 0 for the background."""
@@ -55,9 +55,11 @@ class Scored:
             self.paint(np.append(np.arange(self.base.graph.num_nodes()) + 1, 0).astype(np.int32)).astype(np.int32) - 1
         )
 
-    def solved(self, prior: float, frame: int, tick: Callable[[], None] | None) -> Solved:
+    def solved(self, prior: float, frame: int, tick: Callable[[], None] | None) -> Solution:
         lifted = NO_EDGES if self.lifted is None else self.lifted.arrays(prior)
-        return Solved(self.base.arrays(prior), lifted, self.segments(prior, tick), {frame: self.nodes()}, self.relief)
+        return Solution(
+            self.base.arrays(prior), lifted, self.segments(prior, tick), {frame: self.nodes()}, self.boundary_map
+        )
 
     def segments(self, prior: float, tick: Callable[[], None] | None) -> np.ndarray:
         """The labels of the nodes."""
@@ -92,6 +94,6 @@ def are_seen(known: np.ndarray, sizes: np.ndarray, *, background: bool) -> np.nd
     return known > sizes * (0.2 if background else 0)
 
 
-def relief_of(cut: np.ndarray) -> np.ndarray:
+def boundary_map_of(cut: np.ndarray) -> np.ndarray:
     """The probabilities ``cut`` (ndim, *cells) in one byte a cell, with fine steps among the faint ones."""
     return (255 * np.sqrt(cut.max(0))).astype(np.uint8)

@@ -10,15 +10,15 @@ import torch
 from scipy import sparse
 
 from graph_ops.graphs import EdgeValues, contacts, merge_edges
+from napari_gnnseg.core.blocks import Block
 from napari_gnnseg.models.region_net import Regions
-from napari_gnnseg.pipeline.blocks import Block
-from napari_gnnseg.pipeline.evidence import Evidence
-from napari_gnnseg.pipeline.superpixels import BACKGROUND, divide
+from napari_gnnseg.segmentation.predictions import PixelPredictions
+from napari_gnnseg.segmentation.superpixels import BACKGROUND, block_superpixels
 
 _PLACE_VALUES = {2: np.array([1 << 31, 1]), 3: np.array([1 << 42, 1 << 21, 1])}
 
 
-class Part(NamedTuple):
+class BlockRegions(NamedTuple):
     """All that is kept of a block. Superpixels are numbered from 0 within it."""
 
     block: Block
@@ -35,10 +35,10 @@ class Part(NamedTuple):
     """Per axis that has a next block, that evidence for the edges that lead into it."""
 
 
-def summarise(block: Block, evidence: Evidence) -> Part:
+def summarise(block: Block, evidence: PixelPredictions) -> BlockRegions:
     """The superpixels of the block's core, and its part of the region graph."""
     inner = block.inner
-    labels, seeds = divide(evidence, inner)
+    labels, seeds = block_superpixels(evidence, inner)
     volume = labels.reshape(-1, *labels.shape[-2:])
     count = int(labels.max()) + 1
     moments = _moments(volume, count)
@@ -60,10 +60,10 @@ def summarise(block: Block, evidence: Evidence) -> Part:
             at[axis] += labels.shape[axis] - 1
             faces[axis] = along(axis, tuple(at))
     keys = (seeds + [span.start for span in block.outer]) @ _PLACE_VALUES[labels.ndim]
-    return Part(block, labels, keys, sums, descriptors, *contacts(labels, along), faces)
+    return BlockRegions(block, labels, keys, sums, descriptors, *contacts(labels, along), faces)
 
 
-def _edge_evidence(evidence: Evidence, inner: tuple[slice, ...]) -> EdgeValues:
+def _edge_evidence(evidence: PixelPredictions, inner: tuple[slice, ...]) -> EdgeValues:
     def along(axis: int, within: tuple[np.ndarray, ...]) -> np.ndarray:
         at = tuple(index + span.start for index, span in zip(within, inner, strict=True))
         cuts = evidence.cut[axis]
@@ -83,7 +83,7 @@ def _edge_evidence(evidence: Evidence, inner: tuple[slice, ...]) -> EdgeValues:
 
 
 def join(
-    shape: Sequence[int], parts: Iterable[Part], steps: Sequence[float] | None = None
+    shape: Sequence[int], parts: Iterable[BlockRegions], steps: Sequence[float] | None = None
 ) -> tuple[np.ndarray, Regions]:
     """The superpixel of each cell of the whole grid, and the graph of those superpixels. Cells measure ``steps``."""
     labels = np.empty(shape, np.int32)
@@ -127,7 +127,7 @@ def means(
     steps: Sequence[float] | None,
     ndim: int,
 ) -> Regions:
-    """From the sums that a `Part` has."""
+    """From the sums that a `BlockRegions` has."""
     sizes, (centres, appearance) = sums[:, 0], np.hsplit(sums[:, 1:] / sums[:, :1], [ndim])
     centres = centres if steps is None else centres * steps / steps[-1]
     fields = sizes, centres, appearance, descriptors / sums[:, :1], along[:, 0], along[:, 1:] / along[:, :1]

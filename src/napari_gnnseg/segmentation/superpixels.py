@@ -8,9 +8,9 @@ import numpy as np
 from scipy import ndimage, sparse
 
 from graph_ops.graphs import contacts
-from napari_gnnseg import boxes
-from napari_gnnseg.boxes import Box, grown, shape_of, within
-from napari_gnnseg.pipeline.evidence import FOREGROUND_LEVEL, Evidence
+from napari_gnnseg.core import boxes
+from napari_gnnseg.core.boxes import Box, grown, shape_of, within
+from napari_gnnseg.segmentation.predictions import FOREGROUND_LEVEL, PixelPredictions
 
 BACKGROUND = -1
 _SEED_SIGMA = 0.8
@@ -18,7 +18,7 @@ _SEED_WINDOW = 3
 _RIDGE_SIGMA = 0.6
 _PEAK_WINDOW = 5
 # A larger flood outgrows the processor's cache, so it is done in pieces with these margins, by their axes.
-_FLOOD_CELLS, MARGIN = 5 << 18, {2: 32, 3: 8}
+_FLOOD_NODES, MARGIN = 5 << 18, {2: 32, 3: 8}
 # Within a plane, superpixels count as one object if the mean cut probability between them is below this.
 _WEAK = 0.2
 
@@ -37,7 +37,7 @@ def superpixels(cut: np.ndarray, spacing: np.ndarray | None = None) -> tuple[np.
     return _flood(-ridges, seeds, None)
 
 
-def divide(evidence: Evidence, core: Box) -> tuple[np.ndarray, np.ndarray]:
+def block_superpixels(evidence: PixelPredictions, core: Box) -> tuple[np.ndarray, np.ndarray]:
     """The superpixels of the ``core`` of a block, or `BACKGROUND`; and the place (N, ndim) of each one's seed.
 
     A seed may lie in the halo, and then names the same superpixel as in the next block. Fills in the cuts between
@@ -68,10 +68,10 @@ def _in_pieces(
     cut: np.ndarray, depth: np.ndarray, inside: np.ndarray | None, core: Box
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each piece of the ``core`` is flooded with a margin, or boundaries near its sides would move onto them."""
-    if depth.size <= _FLOOD_CELLS and shape_of(core) == depth.shape:
+    if depth.size <= _FLOOD_NODES and shape_of(core) == depth.shape:
         return _around_peaks(cut, depth, inside)
     sides, labels = list(shape_of(core)), np.empty(shape_of(core), np.int32)
-    while math.prod(sides) > _FLOOD_CELLS:
+    while math.prod(sides) > _FLOOD_NODES:
         sides[int(np.argmax(sides))] = math.ceil(max(sides) / 2)
     keys, count = [], 0
     for piece in boxes.divide(core, sides):

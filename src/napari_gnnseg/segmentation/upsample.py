@@ -5,7 +5,7 @@ import math
 import numba
 import numpy as np
 
-from napari_gnnseg.pipeline.scale import resize
+from napari_gnnseg.segmentation.scale import resize
 
 # The colour distance, in 8-bit steps, at which a coarse pixel's vote halves.
 _COLOUR_SCALE = 20.0

@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from napari_gnnseg.arrays import array_like, check_ids
-from napari_gnnseg.axes import axes_of_image, check_mask_axes, with_channels
-from napari_gnnseg.boxes import Box
-from napari_gnnseg.files import file_of
-from napari_gnnseg.inputs import space_spacing, warn_of_unknown_depth
-from napari_gnnseg.layers import is_layer, layer_axes, layer_file
-from napari_gnnseg.layout import Layout
-from napari_gnnseg.tracking.divisions import Sightings
-from napari_gnnseg.tracking.objects import Runs, Sums, moments, objects_of
+from napari_gnnseg.core.arrays import check_ids
+from napari_gnnseg.core.axes import axes_of_image, check_mask_axes, with_channels
+from napari_gnnseg.core.boxes import Box
+from napari_gnnseg.core.labels import Runs, Sums, moments, objects_of
+from napari_gnnseg.core.layout import Layout
+from napari_gnnseg.io.arrays import array_like, file_of
+from napari_gnnseg.io.layers import is_layer, layer_axes, layer_file
+from napari_gnnseg.io.source import space_spacing, warn_of_unknown_depth
+from napari_gnnseg.tracking.divisions import Detections
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -138,7 +138,7 @@ def tracks(
     points, extent = np.vstack(rows), np.multiply(np.subtract(layout.space_shape, 1), steps)
     if "Z" in axes and "Z" not in layout.space:
         points = np.insert(points, 2, 0, axis=1)
-    return points[np.lexsort((points[:, 1], points[:, 0]))], Sightings(frames, extent).parents()
+    return points[np.lexsort((points[:, 1], points[:, 0]))], Detections(frames, extent).parents()
 
 
 def _runs(ids: Any, layout: Layout, index: int, box: Box) -> Runs:
@@ -158,8 +158,8 @@ def _read(
         )
     axes = check_mask_axes(tuple(ids.shape), axes, "labels")
     layout = Layout(tuple(ids.shape), axes.replace("C", ""))
-    notes = file if layer is None else layer_file(layer, layout.axes)
-    if spacing is None and notes is not None:
-        warn_of_unknown_depth(notes, layout)
-        spacing = notes.steps(layout.axes)
+    metadata = file if layer is None else layer_file(layer, layout.axes)
+    if spacing is None and metadata is not None:
+        warn_of_unknown_depth(metadata, layout)
+        spacing = metadata.steps(layout.axes)
     return ids, axes, space_spacing(spacing, layout)

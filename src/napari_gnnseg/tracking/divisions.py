@@ -6,7 +6,7 @@ from itertools import combinations
 import numpy as np
 from scipy.spatial import KDTree
 
-from napari_gnnseg.tracking.objects import Objects
+from napari_gnnseg.core.labels import Objects
 
 MAX_GAP = 3
 """An object keeps its id, or is still a parent, if it is missing from at most this many frames in a row."""
@@ -17,7 +17,7 @@ _CANDIDATES = 4
 _LASTING = 2
 
 
-class Sightings:
+class Detections:
     """Every object of every frame, one to a row, in the order of time. A frame measures ``extent``."""
 
     def __init__(self, frames: Sequence[Objects], extent: np.ndarray) -> None:

@@ -10,9 +10,9 @@ from scipy import sparse
 from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 from scipy.spatial import KDTree
 
-from napari_gnnseg.boxes import Box
-from napari_gnnseg.tracking.divisions import MAX_GAP, Sightings
-from napari_gnnseg.tracking.objects import Objects, Runs, Sums, moments, objects_of, overlaps
+from napari_gnnseg.core.boxes import Box
+from napari_gnnseg.core.labels import Objects, Runs, Sums, moments, objects_of, overlaps
+from napari_gnnseg.tracking.divisions import MAX_GAP, Detections
 
 # How far an object may be from where it is expected, in its diameters.
 _REACH = 2.0
@@ -23,18 +23,18 @@ _JUMP = 1.6
 _VOTERS, _LEAST_VOTES = 300, 5
 _Touching = tuple[np.ndarray, np.ndarray, np.ndarray]
 """Rows of the objects before and now, and how much they share."""
-Step = tuple[Sums, Sums | None]
+LinkStep = tuple[Sums, Sums | None]
 """A frame's `moments`, and its `overlaps` with the frame before."""
 
 
-def steps_of(frames: Iterable[np.ndarray], box: Box | None = None) -> Iterator[Step]:
+def steps_of(frames: Iterable[np.ndarray], box: Box | None = None) -> Iterator[LinkStep]:
     before = None
     for runs in map(Runs, frames):
         yield moments(runs, box), None if before is None else overlaps(before, runs)
         before = runs
 
 
-def link(steps: Iterable[Step], shape: Sequence[int], spacing: Sequence[float]) -> list[np.ndarray]:
+def link(steps: Iterable[LinkStep], shape: Sequence[int], spacing: Sequence[float]) -> list[np.ndarray]:
     """For each frame, the table that gives each of its labels its lasting id."""
     linker, labels = _Linker(), list[np.ndarray]()
     for own, shared in steps:
@@ -44,7 +44,7 @@ def link(steps: Iterable[Step], shape: Sequence[int], spacing: Sequence[float]) 
             touching = np.searchsorted(*ends[0]), np.searchsorted(*ends[1]), shared.values[:, 0] * np.prod(spacing)
         linker.add(objects_of(own, spacing), touching)
         labels.append(own.keys)
-    seen = Sightings(linker.frames, np.multiply(np.subtract(shape, 1), spacing))
+    seen = Detections(linker.frames, np.multiply(np.subtract(shape, 1), spacing))
     # A track gets a new id where it begins, and where it turns out to be one of two daughters.
     begins = seen.previous < 0
     begins[seen.heirs()] = True

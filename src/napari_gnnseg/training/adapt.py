@@ -10,10 +10,10 @@ import numpy as np
 from scipy import ndimage
 
 from napari_gnnseg.api import segment
+from napari_gnnseg.core.progress import OnLoss, Report
 from napari_gnnseg.metrics.instances import matches
 from napari_gnnseg.models.model import Model
-from napari_gnnseg.pipeline.scale import grid_shape
-from napari_gnnseg.progress import OnLoss, Report
+from napari_gnnseg.segmentation.scale import grid_shape
 from napari_gnnseg.training.crops import Crops
 from napari_gnnseg.training.labelled import UNKNOWN, Labelled
 from napari_gnnseg.training.maps import train_maps

@@ -13,16 +13,16 @@ import numpy as np
 from scipy import ndimage
 from skimage.measure import label
 
-from napari_gnnseg.devices import resolve_device
-from napari_gnnseg.given import read_ids
-from napari_gnnseg.inputs import Source
-from napari_gnnseg.memory import check_memory
+from napari_gnnseg.core.devices import resolve_device
+from napari_gnnseg.core.intensity.normalisation import Channels, normalise
+from napari_gnnseg.core.memory import check_memory
+from napari_gnnseg.core.options import MICROSCOPY_MODEL, PARTITION_MODEL, PHOTO_MODEL, TRAINING_STEPS
+from napari_gnnseg.core.progress import OnLoss, Report, reporting
+from napari_gnnseg.io.outputs.resuming import claim
+from napari_gnnseg.io.source import Source
 from napari_gnnseg.models.model import Model, ready_model
-from napari_gnnseg.options import MICROSCOPY_MODEL, PARTITION_MODEL, PHOTO_MODEL, TRAINING_STEPS
-from napari_gnnseg.pipeline.intensities import Channels, normalise
-from napari_gnnseg.pipeline.looking import check_grid
-from napari_gnnseg.progress import OnLoss, Report, reporting
-from napari_gnnseg.resuming import claim
+from napari_gnnseg.segmentation.custom_maps.inputs import read_ids
+from napari_gnnseg.segmentation.inference import check_grid
 from napari_gnnseg.training.adapt import adapt
 from napari_gnnseg.training.labelled import UNKNOWN, Labelled, fill_walls
 

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from napari_gnnseg.pipeline.map_stage import MAX_ANISOTROPY
+from napari_gnnseg.segmentation.orthoplanes import MAX_ANISOTROPY
+from napari_gnnseg.training.appearance import restain, vary
 from napari_gnnseg.training.labelled import UNKNOWN, Labelled
-from napari_gnnseg.training.looks import restain, vary
 
 # Objects this few pixels wide are seen only when their size is being estimated.
 _TINY = (2.5, 8.0)

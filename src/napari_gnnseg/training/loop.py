@@ -12,9 +12,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from napari_gnnseg.atomic import atomic
+from napari_gnnseg.core.progress import OnLoss, Report
+from napari_gnnseg.io.atomic import atomic
 from napari_gnnseg.models.dropout import seeded_dropout
-from napari_gnnseg.progress import OnLoss, Report
 from napari_gnnseg.training.muon import Muon
 
 log = logging.getLogger(__name__)

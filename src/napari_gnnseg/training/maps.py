@@ -11,9 +11,9 @@ from scipy import ndimage
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from napari_gnnseg.models.map_net import ACROSS, DEPTH, DOWN, FOREGROUND, SIZE, UNIT_DIAMETER
+from napari_gnnseg.core.progress import OnLoss, Report
+from napari_gnnseg.models.heads.map_net import ACROSS, DEPTH, DOWN, FOREGROUND, SIZE, UNIT_DIAMETER
 from napari_gnnseg.models.model import Model
-from napari_gnnseg.progress import OnLoss, Report
 from napari_gnnseg.training.crops import Crop, Crops
 from napari_gnnseg.training.labelled import UNKNOWN
 from napari_gnnseg.training.loop import fit, rate_groups

@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from graph_ops import Flow
 from graph_ops.warping import Warp, warps_around
-from napari_gnnseg.video.motion import Moment, flow_of
+from napari_gnnseg.video.motion import FrameMotion, flow_of
 
 # The change of colour, in 8-bit steps of Lab, at which a key frame's weight has fallen to about a half.
 _TOLERANCE = 12.0
@@ -19,7 +19,7 @@ _UNTRUSTED = 0.2
 class Carrier:
     """For one frame of ``shot``: where each of its places is in the ``keys``, and how well it is seen there."""
 
-    def __init__(self, shot: Sequence[Moment], frame: int, keys: Sequence[int]) -> None:
+    def __init__(self, shot: Sequence[FrameMotion], frame: int, keys: Sequence[int]) -> None:
         self._frame, self._warps = frame, {}
         self.doubt = torch.zeros(1, 6, *shot[frame].colours.shape[:2])
         """Maps of the cells, all 0 in a key frame: how badly the best key frame shows each; how its colour differs
@@ -56,5 +56,5 @@ def _pull(level: Tensor, warp: Tensor) -> Tensor:
     return Warp((coarse[:2] + 0.5) / step - 0.5, coarse[2]).pull(level[0].float())[None].to(level.dtype)
 
 
-def _colours(moment: Moment) -> Tensor:
+def _colours(moment: FrameMotion) -> Tensor:
     return F.avg_pool2d(torch.from_numpy(moment.colours.astype(np.float32)).permute(2, 0, 1), 2)

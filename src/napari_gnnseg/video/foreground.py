@@ -9,18 +9,18 @@ from itertools import chain
 
 from numpy import ndarray
 
+from napari_gnnseg.core.threads import helpers
+from napari_gnnseg.core.windows import windows
 from napari_gnnseg.models.config import Config
 from napari_gnnseg.models.model import ALIGNMENT, Model
-from napari_gnnseg.pipeline.scale import grid_shape
-from napari_gnnseg.threads import helpers
-from napari_gnnseg.video.holding import hold
-from napari_gnnseg.video.motion import Moment, moments
-from napari_gnnseg.video.relating import Framed, Related, frame_graph, relate
-from napari_gnnseg.video.settling import REACH, adapt, smooth
-from napari_gnnseg.video.watching import Seen, watch
-from napari_gnnseg.video.windows import windows
+from napari_gnnseg.segmentation.scale import grid_shape
+from napari_gnnseg.video.keyframes import FramePredictions, watch
+from napari_gnnseg.video.motion import FrameMotion, frame_motions
+from napari_gnnseg.video.smoothing import REACH, smooth, vote_by_appearance
+from napari_gnnseg.video.spacetime_graph import FrameGraph, ScoredFrame, frame_graph, relate
+from napari_gnnseg.video.still_objects import hold
 
-MAX_CELLS = 1 << 18
+MAX_NODES = 1 << 18
 """A frame is seen whole, and attention grows with the square of its size."""
 _LEAST_SIDE = 64
 LOOK_BACK = 48
@@ -42,26 +42,26 @@ class Stages:
 DEFAULT = Stages()
 
 
-def picture_shape(
+def input_shape(
     shape: Sequence[int], config: Config, spacing: Sequence[float] | None = None, diameter: float | None = None
 ) -> list[int]:
     """The size at which the model sees frames of ``shape``."""
     cells = grid_shape(shape, config, spacing=spacing, diameter=diameter)
     size = [max(round(config.stride * side / ALIGNMENT) * ALIGNMENT, _LEAST_SIDE) for side in cells]
-    if (count := math.prod(size) // config.stride**2) > MAX_CELLS:
+    if (count := math.prod(size) // config.stride**2) > MAX_NODES:
         raise ValueError(
             f"image and diameter {diameter} give a grid of {count:,} cells, and the limit for a movie is "
-            f"{MAX_CELLS:,}. Pass a diameter about {math.sqrt(count / MAX_CELLS) + 0.05:.1f} times as large, "
+            f"{MAX_NODES:,}. Pass a diameter about {math.sqrt(count / MAX_NODES) + 0.05:.1f} times as large, "
             "or a part of the image."
         )
     return size
 
 
-def shots(pictures: Iterable[ndarray]) -> Iterator[Iterator[Moment]]:
+def shots(pictures: Iterable[ndarray]) -> Iterator[Iterator[FrameMotion]]:
     """Each must be used up before the next."""
-    stream = moments(pictures)
+    stream = frame_motions(pictures)
 
-    def rest(moment: Moment) -> Iterator[Moment]:
+    def rest(moment: FrameMotion) -> Iterator[FrameMotion]:
         while moment.ahead is not None:
             yield (moment := next(stream))
 
@@ -75,37 +75,37 @@ def encoding_pool(model: Model) -> AbstractContextManager[Executor | None]:
 
 def foreground(
     model: Model,
-    shot: Iterator[Moment],
+    shot: Iterator[FrameMotion],
     stages: Stages,
     pool: Executor | None,
     tick: Callable[[], None],
     glimpse: Callable[[ndarray], None] | None = None,
-) -> Iterator[Related]:
+) -> Iterator[ScoredFrame]:
     """The frames of one shot, with their final logits of being on a moving object.
 
     Calls ``tick`` often, and ``glimpse`` with each frame's first logits, long before the final ones are known.
     """
 
-    def framed(seen: Seen) -> Framed:
+    def framed(seen: FramePredictions) -> FrameGraph:
         if glimpse is not None:
             glimpse(seen.moving)
         return frame_graph(seen)
 
-    def staged(frames: Iterator, work: Callable[[list, slice], list], *sizes: int) -> Iterator[Related]:
+    def staged(frames: Iterator, work: Callable[[list, slice], list], *sizes: int) -> Iterator[ScoredFrame]:
         for window, core in windows(frames, *sizes):
             tick()
             yield from work(window, core)
 
-    def scored(window: list, core: slice) -> list[Related]:
+    def scored(window: list, core: slice) -> list[ScoredFrame]:
         return relate(model, window, rounds=stages.messages, in_time=stages.edges_in_time)[core]
 
-    def held_back(window: list[Related], core: slice) -> list[Related]:
+    def held_back(window: list[ScoredFrame], core: slice) -> list[ScoredFrame]:
         return list(hold(reversed(window), backward=True))[::-1][core]
 
     rounds = model.config.region_rounds
     frames = staged(map(framed, watch(model, shot, stages.key_gap, pool)), scored, 24, rounds, rounds)
     if stages.adaptation:
-        frames = staged(frames, adapt, 16, REACH, REACH)
+        frames = staged(frames, vote_by_appearance, 16, REACH, REACH)
     if stages.holding:
         frames = hold(staged(frames, held_back, LOOK_BACK, 0, LOOK_BACK))
     return staged(frames, smooth, 16, 2, 2) if stages.spectral else frames

@@ -10,10 +10,10 @@ import torch
 
 from graph_ops import EdgeList
 from napari_gnnseg.models.decoder import DESCRIPTOR
-from napari_gnnseg.pipeline.scored import Edges, Scored
-from napari_gnnseg.pipeline.upsample import upsample
+from napari_gnnseg.segmentation.problem import Edges, MulticutProblem
+from napari_gnnseg.segmentation.upsample import upsample
 from napari_gnnseg.video.outline import outline
-from napari_gnnseg.video.relating import VELOCITY, Links, Related
+from napari_gnnseg.video.spacetime_graph import VELOCITY, Links, ScoredFrame
 
 _LOGIT_RANGE = 10
 # The affinity in time of what stands still. The region stage took it for background, so knows nothing of it.
@@ -31,7 +31,7 @@ class Packed:
 
 
 @dataclass(frozen=True)
-class Sighting:
+class FrameRecord:
     """Lengths are in cells. Its N nodes are the superpixels in the foreground."""
 
     outline: Packed
@@ -40,7 +40,7 @@ class Sighting:
     sizes: np.ndarray
     centres: np.ndarray
     """(N, 2), in a frame that moves with the scene."""
-    looks: np.ndarray
+    appearance: np.ndarray
     """(N, C): the sketches, and the colour."""
     speeds: np.ndarray
     certainty: np.ndarray
@@ -60,16 +60,16 @@ class Sighting:
             return upsample(cells, np.zeros((*shape, 3), np.uint8)).view(np.uint32) * inside
         return cv2.resize(cells, shape[::-1], interpolation=cv2.INTER_NEAREST_EXACT).view(np.uint32) * inside
 
-    def repeated(self, *, blank: bool) -> "Sighting":
+    def repeated(self, *, blank: bool) -> "FrameRecord":
         """That of a next frame which is the same, or in which the objects are there but cannot be seen."""
         nodes = np.arange(len(self.sizes), dtype=np.int16)
         sure = np.full(len(nodes), _SURE, np.float16)
         back = Links(np.stack([nodes, nodes]), sure, self.sizes.astype(np.float16), sure > 0)
         return replace(self, back=back, outline=Packed(np.zeros_like(self.outline())) if blank else self.outline)
 
-    def scored(self, shape: Sequence[int]) -> Scored:
+    def scored(self, shape: Sequence[int]) -> MulticutProblem:
         """The frame's graph by itself."""
-        return Scored(edges_from(self.within, len(self.sizes)), None, lambda ids: self.paint(ids[:-1], shape))
+        return MulticutProblem(edges_from(self.within, len(self.sizes)), None, lambda ids: self.paint(ids[:-1], shape))
 
 
 def edges_from(links: Links, count: int) -> Edges:
@@ -77,7 +77,7 @@ def edges_from(links: Links, count: int) -> Edges:
     return Edges(EdgeList.from_pairs(links.pairs, count), (-affinity).sigmoid(), weights)
 
 
-def sightings(shot: Iterable[Related]) -> Iterator[Sighting]:
+def frame_records(shot: Iterable[ScoredFrame]) -> Iterator[FrameRecord]:
     before, shift = (np.zeros(0, int), np.zeros(0), np.zeros(0, bool)), np.zeros(2)
     for frame in shot:
         inside, regions = frame.moving > 0, frame.regions
@@ -92,7 +92,7 @@ def sightings(shot: Iterable[Related]) -> Iterator[Sighting]:
         if (step := frame.moment.back) is not None:
             shift = shift + step.camera.mean((1, 2))
         appearance = regions.appearance.numpy()[kept]
-        yield Sighting(
+        yield FrameRecord(
             Packed(outline(frame.moving, frame.moment.picture)),
             Packed(_nearest(now[0][frame.superpixels], inside)),
             sizes[kept],

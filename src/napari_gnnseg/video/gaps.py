@@ -7,11 +7,11 @@ from functools import cached_property
 import numpy as np
 
 from napari_gnnseg.models.decoder import DESCRIPTOR
-from napari_gnnseg.video.sighting import Sighting
+from napari_gnnseg.video.frame_record import FrameRecord
 
 MAX_GAP = 50
 """An object may be hidden for this many frames."""
-_LEAST_FRAMES, _LEAST_CELLS = 3, 10
+_LEAST_FRAMES, _LEAST_NODES = 3, 10
 # In cells per frame. A track that is never this fast is a part of the scene.
 _LEAST_SPEED = 0.04
 # Of a track's mean logit. Smoke, spray and screens move too, but the network is far less sure of them.
@@ -57,11 +57,11 @@ class _Track:
         return float(np.average(self.means[:, 3], weights=self.sizes))
 
     def lasts_and_moves(self, length: int) -> bool:
-        lasts = np.count_nonzero(self.sizes >= _LEAST_CELLS) >= min(_LEAST_FRAMES, length)
+        lasts = np.count_nonzero(self.sizes >= _LEAST_NODES) >= min(_LEAST_FRAMES, length)
         return bool(lasts and np.sort(self.means[:, 2])[-_LEAST_FRAMES:].mean() > _LEAST_SPEED)
 
 
-def bridge_gaps(shot: Sequence[Sighting], tracks: Sequence[np.ndarray], count: int) -> np.ndarray:
+def bridge_gaps(shot: Sequence[FrameRecord], tracks: Sequence[np.ndarray], count: int) -> np.ndarray:
     """The object of each of ``count`` tracks, from 1 as they appear, or 0. ``tracks`` has each node's track."""
     rows: list[list[np.ndarray]] = [[] for _ in range(count)]
     for t, (frame, names) in enumerate(zip(shot, tracks, strict=True)):
@@ -85,8 +85,8 @@ def bridge_gaps(shot: Sequence[Sighting], tracks: Sequence[np.ndarray], count: i
     return ids
 
 
-def _values(frame: Sighting) -> np.ndarray:
-    return np.column_stack([np.ones(len(frame.sizes)), frame.centres, frame.speeds, frame.certainty, frame.looks])
+def _values(frame: FrameRecord) -> np.ndarray:
+    return np.column_stack([np.ones(len(frame.sizes)), frame.centres, frame.speeds, frame.certainty, frame.appearance])
 
 
 def _by_frame(rows: np.ndarray) -> np.ndarray:

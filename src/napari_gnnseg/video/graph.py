@@ -7,29 +7,29 @@ from itertools import count
 
 import numpy as np
 
-from napari_gnnseg.correcting.enforcing import NO_EDGES, Solved, enforce
-from napari_gnnseg.correcting.strokes import Strokes
-from napari_gnnseg.graph import SegmentationGraph, Tick, prior_at
-from napari_gnnseg.inputs import Source
-from napari_gnnseg.layout import Layout
-from napari_gnnseg.lazy import Frames
+from napari_gnnseg.core.layout import Layout
+from napari_gnnseg.core.options import check_detail
+from napari_gnnseg.core.progress import Preview, Report
+from napari_gnnseg.io.lazy import Frames
+from napari_gnnseg.io.source import Source
 from napari_gnnseg.models.model import Model
-from napari_gnnseg.options import check_detail
-from napari_gnnseg.pipeline.scale import resize
-from napari_gnnseg.pipeline.scored import Scored
-from napari_gnnseg.progress import Preview, Report
-from napari_gnnseg.video.following import costs_of, follow_objects
-from napari_gnnseg.video.parting import part
+from napari_gnnseg.segmentation.corrections.constraints import NO_EDGES, Solution, enforce
+from napari_gnnseg.segmentation.corrections.strokes import Strokes
+from napari_gnnseg.segmentation.graph import FrameTick, SegmentationGraph, prior_at
+from napari_gnnseg.segmentation.problem import MulticutProblem
+from napari_gnnseg.segmentation.scale import resize
+from napari_gnnseg.video.foreground import DEFAULT, Stages, encoding_pool, foreground, input_shape, shots
+from napari_gnnseg.video.frame_record import FrameRecord, Packed, frame_records
 from napari_gnnseg.video.repeats import Thinned
-from napari_gnnseg.video.sighting import Packed, Sighting, sightings
-from napari_gnnseg.video.stages import DEFAULT, Stages, encoding_pool, foreground, picture_shape, shots
+from napari_gnnseg.video.splits import part
+from napari_gnnseg.video.tracks import costs_of, follow_objects
 
 
 class MovieGraph(SegmentationGraph):
     def __init__(
         self,
         layout: Layout,
-        shots: Sequence[list[Sighting]],
+        shots: Sequence[list[FrameRecord]],
         missing: Sequence[Packed | None],
         prior: float,
         model: str,
@@ -50,16 +50,16 @@ class MovieGraph(SegmentationGraph):
 
         return Frames((len(ids), *shape), np.uint32, read), max(int(own.max(initial=0)) for own in ids)
 
-    def _scored(self) -> Iterator[Scored]:
+    def _scored(self) -> Iterator[MulticutProblem]:
         return (frame.scored(self._layout.space_shape) for frame in self._seen)
 
-    def _fill(self, outs: Sequence[np.ndarray], prior: float, strokes: Strokes, tick: Tick) -> None:
+    def _fill(self, outs: Sequence[np.ndarray], prior: float, strokes: Strokes, tick: FrameTick) -> None:
         ids, shape, solved = self._ids(prior, tick), self._layout.space_shape, None
         if len(strokes.frames):
             starts = np.cumsum([0, *map(len, ids)])
             nodes = {t: self._seen[t].scored(shape).nodes() for t in np.unique(strokes.frames).tolist()}
             maps = {t: np.where(own < 0, -1, own + starts[t]) for t, own in nodes.items()}
-            solved = Solved(costs_of(self._seen, prior), NO_EDGES, np.concatenate(ids).astype(int), maps)
+            solved = Solution(costs_of(self._seen, prior), NO_EDGES, np.concatenate(ids).astype(int), maps)
             part(solved, self._seen, starts, strokes, tick and partial(tick, 0))
             enforce(solved, strokes, tick and partial(tick, 0))
             solved.ids = np.unique(np.append(0, solved.ids), return_inverse=True)[1][1:]
@@ -69,7 +69,7 @@ class MovieGraph(SegmentationGraph):
                 tick(t)
             out[...] = self._whole(t, solved.paint(t) if solved and t in solved.maps else frame.paint(ids[t], shape))
 
-    def _ids(self, prior: float, tick: Tick) -> list[np.ndarray]:
+    def _ids(self, prior: float, tick: FrameTick) -> list[np.ndarray]:
         """Per frame, each node's object. Every shot has ids of its own."""
         found, used = list[np.ndarray](), 0
         for shot in self._shots:
@@ -97,19 +97,19 @@ def movie_graph(
             f"model finds what moves in a flat movie, and image has the axes {layout.axes}. "
             'Pass one with a T and no Z, such as axes="TYXC", or another model.'
         )
-    size = picture_shape(layout.space_shape, model.config, source.spacing, diameter)
+    size = input_shape(layout.space_shape, model.config, source.spacing, diameter)
     missing: list[Packed | None] = []
 
     def tick() -> None:
         report("segment", max(len(missing) - 1, 0), layout.count)
 
     def pictures(frames: range) -> Iterator[np.ndarray]:
-        for picture, holes in source.pictures(frames):
+        for picture, holes in source.rgb8_frames(frames):
             missing.append(None if holes is None else Packed(holes))
             tick()
             yield resize(picture, size)
 
-    def clip(first: int, pool: Executor | None) -> Iterator[list[Sighting]]:
+    def clip(first: int, pool: Executor | None) -> Iterator[list[FrameRecord]]:
         thinned, given = Thinned(pictures(range(first, first + layout.length))), count()
 
         def glimpse(logits: np.ndarray) -> None:
@@ -118,7 +118,7 @@ def movie_graph(
                 preview(*layout.place(first + thinned.numbers[next(given)], rough))
 
         for shot in shots(thinned):
-            seen = sightings(foreground(model, shot, stages, pool, tick, glimpse))
+            seen = frame_records(foreground(model, shot, stages, pool, tick, glimpse))
             yield [x for one in seen for x in (one, *(one.repeated(blank=blank) for blank in thinned.skipped()))]
 
     with encoding_pool(model) as pool:

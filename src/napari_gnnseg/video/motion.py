@@ -10,9 +10,9 @@ import torch
 
 from graph_ops import Flow
 from graph_ops.warping import warps_around
-from napari_gnnseg.flow import optical_flow
-from napari_gnnseg.models.pixel_net import STRIDE
-from napari_gnnseg.pipeline.scale import resize
+from napari_gnnseg.core.flow import optical_flow
+from napari_gnnseg.models.heads.pixel_net import STRIDE
+from napari_gnnseg.segmentation.scale import resize
 from napari_gnnseg.video.camera import camera_flow
 
 # In cells per frame: about the flow's own error.
@@ -25,7 +25,7 @@ _CUT_CHANGE, _CUT_CORRELATION, _CUT_RETURNED = 10.0, (0.45, 0.7), 0.25
 _LEAST_PICTURE = 0.2
 
 
-class Step(NamedTuple):
+class FlowStep(NamedTuple):
     """From a frame to the one before or after it."""
 
     flow: np.ndarray
@@ -36,13 +36,13 @@ class Step(NamedTuple):
     """(2, Y, X): how much each cell's colour changes, in 8-bit steps, along ``flow`` and along ``camera``."""
 
 
-class Moment(NamedTuple):
+class FrameMotion(NamedTuple):
     picture: np.ndarray
     """RGB, at the model's scale."""
     colours: np.ndarray
     """(Y, X, 3): the cells in 8-bit Lab."""
-    back: Step | None
-    ahead: Step | None
+    back: FlowStep | None
+    ahead: FlowStep | None
     """None at the ends of a shot."""
 
     def velocity(self) -> np.ndarray:
@@ -51,13 +51,13 @@ class Moment(NamedTuple):
         return np.mean(own, axis=0) if own else np.zeros((2, *self.colours.shape[:2]), np.float32)
 
 
-def moments(pictures: Iterable[np.ndarray]) -> Iterator[Moment]:
+def frame_motions(pictures: Iterable[np.ndarray]) -> Iterator[FrameMotion]:
     """Each picture with its motion. A shot ends where the next picture shows another scene."""
     last = None
     for picture in pictures:
         now = _still(picture)
         if last is not None:
-            ahead, back = (way[0].numpy() for way in cell_flow([last.picture, picture]))
+            ahead, back = (way[0].numpy() for way in grid_flow([last.picture, picture]))
             if not _is_cut(last.colours, now.colours, ahead, back):
                 last, now = _joined(last, now, ahead, back)
             yield last
@@ -66,36 +66,36 @@ def moments(pictures: Iterable[np.ndarray]) -> Iterator[Moment]:
         yield last
 
 
-def shot_of(pictures: Iterable[np.ndarray], flow: Flow) -> list[Moment]:
-    """The `moments` of one shot whose `cell_flow` is known."""
+def shot_of(pictures: Iterable[np.ndarray], flow: Flow) -> list[FrameMotion]:
+    """The `frame_motions` of one shot whose `grid_flow` is known."""
     found = [_still(picture) for picture in pictures]
     for t, (ahead, back) in enumerate(zip(flow.forward.numpy(), flow.backward.numpy(), strict=True)):
         found[t : t + 2] = _joined(found[t], found[t + 1], ahead, back)
     return found
 
 
-def flow_of(shot: Sequence[Moment]) -> Flow:
+def flow_of(shot: Sequence[FrameMotion]) -> Flow:
     """The flow within ``shot``, which has two frames or more."""
     ahead, back = [x.ahead.flow for x in shot[:-1] if x.ahead], [x.back.flow for x in shot[1:] if x.back]
     return Flow(torch.from_numpy(np.stack(ahead)), torch.from_numpy(np.stack(back)))
 
 
-def cell_flow(pictures: Iterable[np.ndarray]) -> Flow:
+def grid_flow(pictures: Iterable[np.ndarray]) -> Flow:
     return optical_flow(np.stack([cv2.cvtColor(_cells(x), cv2.COLOR_RGB2GRAY) for x in pictures]), fine=True)
 
 
-def follow(image: np.ndarray, flow: np.ndarray, interpolation: int = cv2.INTER_LINEAR) -> np.ndarray:
+def warp_by_flow(image: np.ndarray, flow: np.ndarray, interpolation: int = cv2.INTER_LINEAR) -> np.ndarray:
     """The other frame's ``image`` (Y, X, ...) at the places to which ``flow`` leads."""
     y, x = _places(*flow.shape[1:]) + flow
     return cv2.remap(image, x, y, interpolation, borderMode=cv2.BORDER_REPLICATE)
 
 
-def make_step(here: Moment, there: Moment, flow: np.ndarray, camera: np.ndarray) -> Step:
-    apart = (cv2.absdiff(here.colours, follow(there.colours, way)).astype(np.float32) for way in (flow, camera))
-    return Step(flow, camera, np.stack([cv2.transform(x, np.ones((1, 3))) for x in apart]))
+def make_step(here: FrameMotion, there: FrameMotion, flow: np.ndarray, camera: np.ndarray) -> FlowStep:
+    apart = (cv2.absdiff(here.colours, warp_by_flow(there.colours, way)).astype(np.float32) for way in (flow, camera))
+    return FlowStep(flow, camera, np.stack([cv2.transform(x, np.ones((1, 3))) for x in apart]))
 
 
-def motion_maps(moment: Moment) -> np.ndarray:
+def motion_maps(moment: FrameMotion) -> np.ndarray:
     """(18, Y, X): what the motion stream sees. A missing step is stood in for by the reverse of the other."""
     steps = [(sign, step) for sign, step in ((-1, moment.back), (1, moment.ahead)) if step]
     maps = np.zeros((2, 9, *moment.colours.shape[:2]), np.float32)
@@ -119,7 +119,7 @@ def _is_cut(first: np.ndarray, second: np.ndarray, ahead: np.ndarray, back: np.n
     rows, columns = _within_bars(first, second)
     first, second = (np.ascontiguousarray(x[rows, columns]) for x in (first, second))
     ahead, back = (np.ascontiguousarray(x[:, rows, columns]) for x in (ahead, back))
-    here, there = (cv2.GaussianBlur(x.astype(np.float32), (5, 5), 1) for x in (first, follow(second, ahead)))
+    here, there = (cv2.GaussianBlur(x.astype(np.float32), (5, 5), 1) for x in (first, warp_by_flow(second, ahead)))
     if 3 * cv2.absdiff(here, there).mean() < _CUT_CHANGE:
         return False
     a, b = ((x - cv2.GaussianBlur(x, (0, 0), 5)).ravel() for x in (here, there))
@@ -138,16 +138,18 @@ def _within_bars(first: np.ndarray, second: np.ndarray) -> tuple[slice, slice]:
     return slice(None), slice(None)
 
 
-def _still(picture: np.ndarray) -> Moment:
-    return Moment(picture, cv2.cvtColor(_cells(picture), cv2.COLOR_RGB2Lab), None, None)
+def _still(picture: np.ndarray) -> FrameMotion:
+    return FrameMotion(picture, cv2.cvtColor(_cells(picture), cv2.COLOR_RGB2Lab), None, None)
 
 
-def _joined(first: Moment, second: Moment, ahead: np.ndarray, back: np.ndarray) -> tuple[Moment, Moment]:
-    def step(here: Moment, there: Moment, flow: np.ndarray) -> Step:
+def _joined(
+    first: FrameMotion, second: FrameMotion, ahead: np.ndarray, back: np.ndarray
+) -> tuple[FrameMotion, FrameMotion]:
+    def step(here: FrameMotion, there: FrameMotion, flow: np.ndarray) -> FlowStep:
         camera = camera_flow(flow)
         # On a blank ground the flow is noise, or is that of the objects. So the camera must show that it moves.
         a, b = (cv2.GaussianBlur(x.colours[..., 0].astype(np.float32), (5, 5), 1) for x in (here, there))
-        moved, fixed = (np.percentile(cv2.absdiff(a, x)[::3, ::3], _EXPLAINED) for x in (follow(b, camera), b))
+        moved, fixed = (np.percentile(cv2.absdiff(a, x)[::3, ::3], _EXPLAINED) for x in (warp_by_flow(b, camera), b))
         return make_step(here, there, flow, camera * np.float32(moved < 0.85 * fixed))
 
     return first._replace(ahead=step(first, second, ahead)), second._replace(back=step(second, first, back))

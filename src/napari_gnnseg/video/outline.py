@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from napari_gnnseg.boxes import grown
+from napari_gnnseg.core.boxes import grown
 
 # Of the guided filter (He, Sun and Tang, ECCV 2010): its window in pixels, and the variance of colour that is no edge.
 _WINDOW, _FLAT = 5, 50.0

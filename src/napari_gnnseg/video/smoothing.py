@@ -12,7 +12,7 @@ from torch.nn import functional as F
 from graph_ops import spectral_vote
 from napari_gnnseg.models.decoder import DESCRIPTOR
 from napari_gnnseg.video.motion import flow_of
-from napari_gnnseg.video.relating import MOVING, Related
+from napari_gnnseg.video.spacetime_graph import MOVING, ScoredFrame
 
 REACH = 24
 """Every other frame within so many votes, but not the nearest, which share their mistakes."""
@@ -23,9 +23,9 @@ _WEIGHT, _BIAS = 2.0, 1.0
 _COLOUR, _TEMPERATURE = 0.5, 0.2
 
 
-def adapt(window: Sequence[Related], core: slice) -> list[Related]:
+def vote_by_appearance(window: Sequence[ScoredFrame], core: slice) -> list[ScoredFrame]:
     """Add to each superpixel the votes of those that look most like it in the other frames."""
-    looks = [_looks(frame) for frame in window]
+    looks = [_appearance(frame) for frame in window]
     votes = [frame.regions.appearance[:, MOVING] for frame in window]
     adapted = []
     for t in range(len(window))[core]:
@@ -43,13 +43,13 @@ def adapt(window: Sequence[Related], core: slice) -> list[Related]:
     return adapted
 
 
-def _looks(frame: Related) -> Tensor:
+def _appearance(frame: ScoredFrame) -> Tensor:
     regions = frame.regions
-    sketches = F.normalize(regions.descriptors[:, DESCRIPTOR:].unflatten(1, (-1, DESCRIPTOR)), dim=2).flatten(1)
-    return F.normalize(torch.cat([sketches, _COLOUR * regions.appearance[:, :3]], dim=1))
+    pca_features = F.normalize(regions.descriptors[:, DESCRIPTOR:].unflatten(1, (-1, DESCRIPTOR)), dim=2).flatten(1)
+    return F.normalize(torch.cat([pca_features, _COLOUR * regions.appearance[:, :3]], dim=1))
 
 
-def smooth(window: Sequence[Related], core: slice) -> list[Related]:
+def smooth(window: Sequence[ScoredFrame], core: slice) -> list[ScoredFrame]:
     """The spectral filter along the flow, with colour as its pairwise channels."""
     if len(window) < 2:
         return list(window)

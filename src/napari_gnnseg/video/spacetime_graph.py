@@ -10,14 +10,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from napari_gnnseg.core.blocks import whole
 from napari_gnnseg.models.model import Model
-from napari_gnnseg.models.region_net import IN_TIME, Problem, Regions, compare, pose
-from napari_gnnseg.pipeline.blocks import whole
-from napari_gnnseg.pipeline.evidence import Evidence
-from napari_gnnseg.pipeline.pixel_stage import colour_maps
-from napari_gnnseg.pipeline.regions import join, summarise
-from napari_gnnseg.video.motion import Moment, follow
-from napari_gnnseg.video.watching import Seen
+from napari_gnnseg.models.region_net import IN_TIME, RegionFeatures, Regions, compare, region_features
+from napari_gnnseg.segmentation.pixel_stage import colour_maps
+from napari_gnnseg.segmentation.predictions import PixelPredictions
+from napari_gnnseg.segmentation.region_graph import join, summarise
+from napari_gnnseg.video.keyframes import FramePredictions
+from napari_gnnseg.video.motion import FrameMotion, warp_by_flow
 
 MOVING, VELOCITY = 4, slice(5, 7)
 """Columns of a frame's `Regions.appearance`: the mean of tanh(logit / 4), and of asinh(velocity)."""
@@ -36,14 +36,14 @@ _APART, _FRAGMENT = 1.5, 0.5
 _LASTING = 0.7
 
 
-class Framed(NamedTuple):
+class FrameGraph(NamedTuple):
     """One frame's part of the graph."""
 
-    moment: Moment
+    moment: FrameMotion
     moving: np.ndarray
     superpixels: np.ndarray
     regions: Regions
-    problem: Problem
+    problem: RegionFeatures
     apart: Tensor
     """Which of its edges must repel."""
 
@@ -58,8 +58,8 @@ class Links(NamedTuple):
     """For edges in time: whether the colours stay the same along them."""
 
 
-class Related(NamedTuple):
-    moment: Moment
+class ScoredFrame(NamedTuple):
+    moment: FrameMotion
     moving: np.ndarray
     """Corrected by the region stage."""
     held: np.ndarray
@@ -70,7 +70,7 @@ class Related(NamedTuple):
     back: Links
 
 
-def frame_graph(seen: Seen) -> Framed:
+def frame_graph(seen: FramePredictions) -> FrameGraph:
     moment, shape = seen.moment, seen.moving.shape
     colours = colour_maps(moment.colours)
     # The network has learned only the outlines of whole objects. Where it misses one, colour still parts superpixels.
@@ -79,14 +79,14 @@ def frame_graph(seen: Seen) -> Framed:
     velocity = moment.velocity()
     maps = [*colours, np.tanh(seen.moving / 4), *np.arcsinh(velocity), np.log(cv2.magnitude(*velocity) + 0.05) / 2]
     near = cv2.dilate((seen.moving > _POSSIBLE).view(np.uint8), np.ones((5, 5), np.uint8))
-    evidence = Evidence(cut, maps, seen.descriptors, seed_spacing=np.where(near, *_SEED_SPACING))
+    evidence = PixelPredictions(cut, maps, seen.descriptors, seed_spacing=np.where(near, *_SEED_SPACING))
     superpixels, regions = join(shape, [summarise(whole(shape), evidence)])
-    problem = pose(regions)
+    problem = region_features(regions)
     kept = (regions.appearance[problem.pairs, MOVING] > np.tanh(_POSSIBLE / 4)).any(0)
     problem = _with_far_edges(_part(problem, kept), regions)
     of_pieces, apart = _compare_pieces(problem.pairs, seen.moving > 0, superpixels, regions)
     problem = problem._replace(edges=torch.cat([of_pieces, problem.edges], dim=1))
-    return Framed(moment, seen.moving, superpixels, regions, problem, apart)
+    return FrameGraph(moment, seen.moving, superpixels, regions, problem, apart)
 
 
 def _compare_pieces(
@@ -94,7 +94,7 @@ def _compare_pieces(
 ) -> tuple[Tensor, Tensor]:
     """For edges between two pieces of the foreground: 1, their gap in widths, and how unlike they move and look.
 
-    After that comes `Framed.apart`.
+    After that comes `FrameGraph.apart`.
     """
     pieces = cv2.connectedComponents(inside.view(np.uint8))[1]
     own = np.zeros(len(regions.sizes), np.int64)
@@ -123,7 +123,7 @@ def _compare_pieces(
     return features, alike & (features[:, 1] > _APART)
 
 
-def _with_far_edges(problem: Problem, regions: Regions) -> Problem:
+def _with_far_edges(problem: RegionFeatures, regions: Regions) -> RegionFeatures:
     """Pair nodes from all over the foreground, so that two objects repel in the frames in which they are apart."""
     nodes = torch.nonzero(regions.appearance[:, MOVING] > 0)[:, 0]
     pairs = torch.cat([torch.stack([nodes, nodes.roll(round(share * len(nodes)))]) for share in _FAR], dim=1)
@@ -131,10 +131,10 @@ def _with_far_edges(problem: Problem, regions: Regions) -> Problem:
     compared, weights = compare(regions, pairs), _FAR_WEIGHT * regions.sizes[pairs].prod(0).sqrt()
     edges = torch.cat([problem.edges, F.pad(compared, (problem.edges.shape[1] - compared.shape[1], 0))])
     weights = torch.cat([problem.weights, weights])
-    return Problem(torch.cat([problem.pairs, pairs], dim=1), len(weights), problem.nodes, edges, weights)
+    return RegionFeatures(torch.cat([problem.pairs, pairs], dim=1), len(weights), problem.nodes, edges, weights)
 
 
-def clip_problem(frames: Sequence[Framed]) -> tuple[Problem, list[int]]:
+def clip_problem(frames: Sequence[FrameGraph]) -> tuple[RegionFeatures, list[int]]:
     """The graph of all ``frames``, and the sizes of its groups of edges: each frame's own, then each next frame's."""
     starts = np.cumsum([0, *(len(frame.problem.nodes) for frame in frames)]).tolist()
     groups = [
@@ -148,10 +148,12 @@ def clip_problem(frames: Sequence[Framed]) -> tuple[Problem, list[int]]:
         torch.cat(parts, dim) for parts, dim in zip(zip(*groups, strict=True), (1, 0, 0), strict=True)
     )
     nodes = torch.cat([frame.problem.nodes for frame in frames])
-    return Problem(pairs, len(weights), nodes, edges, weights), [len(group[2]) for group in groups]
+    return RegionFeatures(pairs, len(weights), nodes, edges, weights), [len(group[2]) for group in groups]
 
 
-def relate(model: Model, frames: Sequence[Framed], *, rounds: bool = True, in_time: bool = True) -> list[Related]:
+def relate(
+    model: Model, frames: Sequence[FrameGraph], *, rounds: bool = True, in_time: bool = True
+) -> list[ScoredFrame]:
     """Score the nodes and edges of ``frames`` together. The flags are for measuring what each part adds."""
     problem, counts = clip_problem(frames)
     with torch.inference_mode():
@@ -179,21 +181,21 @@ def relate(model: Model, frames: Sequence[Framed], *, rounds: bool = True, in_ti
         moving = frame.moving + cv2.GaussianBlur(own.numpy()[frame.superpixels], (3, 3), 0.7)
         links = Links(pairs - starts[t], *within), Links(earlier - starts[[t - 1, t], None], *back)
         related.append(
-            Related(frame.moment, moving, np.zeros(moving.shape, bool), frame.superpixels, frame.regions, *links)
+            ScoredFrame(frame.moment, moving, np.zeros(moving.shape, bool), frame.superpixels, frame.regions, *links)
         )
     return related
 
 
-def _part(problem: Problem, edges: Tensor | slice) -> Problem:
+def _part(problem: RegionFeatures, edges: Tensor | slice) -> RegionFeatures:
     weights = problem.weights[edges]
-    return Problem(problem.pairs[:, edges], len(weights), problem.nodes, problem.edges[edges], weights)
+    return RegionFeatures(problem.pairs[:, edges], len(weights), problem.nodes, problem.edges[edges], weights)
 
 
-def _in_time(before: Framed, after: Framed) -> tuple[Tensor, Tensor, Tensor]:
+def _in_time(before: FrameGraph, after: FrameGraph) -> tuple[Tensor, Tensor, Tensor]:
     """Pairs (E, 2), features and weights. The nodes of ``after`` are numbered after those of ``before``."""
     step, count = after.moment.back, len(after.problem.nodes)
     assert step is not None
-    origins = follow(before.superpixels.astype(np.float32), step.flow, cv2.INTER_NEAREST).astype(np.int64)
+    origins = warp_by_flow(before.superpixels.astype(np.float32), step.flow, cv2.INTER_NEAREST).astype(np.int64)
     keys, which, shared = np.unique(origins * count + after.superpixels, return_inverse=True, return_counts=True)
     mean_change = np.bincount(which.ravel(), step.change[0].ravel()) / shared
     both = Regions(

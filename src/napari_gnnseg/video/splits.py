@@ -10,17 +10,17 @@ import numpy as np
 from scipy import sparse
 from scipy.special import expit
 
-from napari_gnnseg.correcting.enforcing import Costs, Solved, enforce
-from napari_gnnseg.correcting.strokes import Strokes
-from napari_gnnseg.video.relating import Links
-from napari_gnnseg.video.sighting import Sighting
+from napari_gnnseg.segmentation.corrections.constraints import Costs, Solution, enforce
+from napari_gnnseg.segmentation.corrections.strokes import Strokes
+from napari_gnnseg.video.frame_record import FrameRecord
+from napari_gnnseg.video.spacetime_graph import Links
 
 # The votes spread within a frame for so many rounds, each with this weight beside those from the frame before.
 _ROUNDS, _SPREAD = 8, 0.3
 
 
 def part(
-    solved: Solved, seen: Sequence[Sighting], starts: np.ndarray, strokes: Strokes, tick: Callable[[], None] | None
+    solved: Solution, seen: Sequence[FrameRecord], starts: np.ndarray, strokes: Strokes, tick: Callable[[], None] | None
 ) -> None:
     """Solve each frame that has both sides of a split by itself, and let the others follow. `enforce` does the rest.
 
@@ -43,11 +43,11 @@ def part(
     solved.base = edges
 
 
-def _ids_under(solved: Solved, strokes: Strokes) -> np.ndarray:
+def _ids_under(solved: Solution, strokes: Strokes) -> np.ndarray:
     return np.append(solved.ids, 0)[solved.nodes_under(strokes)]
 
 
-def _mend(solved: Solved, strokes: Strokes, pairs: list[tuple[int, int]]) -> None:
+def _mend(solved: Solution, strokes: Strokes, pairs: list[tuple[int, int]]) -> None:
     """Two sides that mostly lie on two objects already only move the boundary between those, and make no third."""
     under = solved.nodes_under(strokes)
     for pair in pairs:
@@ -57,7 +57,7 @@ def _mend(solved: Solved, strokes: Strokes, pairs: list[tuple[int, int]]) -> Non
             solved.ids[nodes[solved.ids[nodes] == other]] = own
 
 
-def _carry(solved: Solved, seen: Sequence[Sighting], starts: np.ndarray, frame: int, names: np.ndarray) -> None:
+def _carry(solved: Solution, seen: Sequence[FrameRecord], starts: np.ndarray, frame: int, names: np.ndarray) -> None:
     """Share the nodes of these objects out as they are in ``frame``."""
     ids = np.split(solved.ids, starts[1:])
     for way, stop in ((1, len(seen)), (-1, -1)):

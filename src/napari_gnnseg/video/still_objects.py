@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from napari_gnnseg.video.motion import Step, follow
-from napari_gnnseg.video.relating import Related
+from napari_gnnseg.video.motion import FlowStep, warp_by_flow
+from napari_gnnseg.video.spacetime_graph import ScoredFrame
 
 # In cells per frame. An object counts once it has been faster than this for so many frames.
 _STILL, _PROOF = 0.15, 2
-_LEAST_CELLS = 16
+_LEAST_NODES = 16
 # In 8-bit steps of Lab, summed over the three.
 _TOLERANCE = 20
 # An object is given up once less than this share of it has looked unchanged for so many frames.
@@ -33,7 +33,7 @@ class _Memory:
     unseen: int = 0
 
 
-def hold(frames: Iterable[Related], *, backward: bool = False) -> Iterator[Related]:
+def hold(frames: Iterable[ScoredFrame], *, backward: bool = False) -> Iterator[ScoredFrame]:
     """Mark objects that have moved wherever they stand unchanged, in ``frames``' order. It changes the frames."""
     memories: list[_Memory] = []
     history: np.ndarray = np.zeros(0, np.uint8)
@@ -45,7 +45,7 @@ def hold(frames: Iterable[Related], *, backward: bool = False) -> Iterator[Relat
         else:
             speed = cv2.magnitude(*(step.flow - step.camera))
             memories = [memory for memory in memories if _recall(memory, frame, step, own > 0)][-_MOST:]
-            history = follow(history, step.flow, cv2.INTER_NEAREST)
+            history = warp_by_flow(history, step.flow, cv2.INTER_NEAREST)
             memories += _remember(own, frame.moment.colours, speed, history)
         yield frame
 
@@ -54,7 +54,7 @@ def _remember(logits: np.ndarray, colours: np.ndarray, speed: np.ndarray, histor
     """The pieces that have moved for long enough. Counts this frame into ``history``."""
     count, pieces, table, _ = cv2.connectedComponentsWithStats((logits > 0).view(np.uint8))
     runs, found = np.zeros(count, np.uint8), []
-    for piece in np.flatnonzero(table[1:, cv2.CC_STAT_AREA] >= _LEAST_CELLS)[:_MOST] + 1:
+    for piece in np.flatnonzero(table[1:, cv2.CC_STAT_AREA] >= _LEAST_NODES)[:_MOST] + 1:
         inside = pieces == piece
         if np.median(speed[inside]) > _STILL:
             runs[piece] = min(np.median(history[inside]) + 1, _PROOF)
@@ -65,10 +65,10 @@ def _remember(logits: np.ndarray, colours: np.ndarray, speed: np.ndarray, histor
     return found
 
 
-def _recall(memory: _Memory, frame: Related, step: Step, found: np.ndarray) -> bool:
+def _recall(memory: _Memory, frame: ScoredFrame, step: FlowStep, found: np.ndarray) -> bool:
     """Draw the object into ``frame`` if it stands there. Returns whether it may do so later."""
-    last = follow(memory.logits, memory.origins) > 0
-    if np.count_nonzero(last) < _LEAST_CELLS:
+    last = warp_by_flow(memory.logits, memory.origins) > 0
+    if np.count_nonzero(last) < _LEAST_NODES:
         return False
     drift = np.median((step.flow - step.camera)[:, last], axis=1)
     # In an even or noisy object the flow jitters, but then explains the colours no better than the camera does.
@@ -76,9 +76,9 @@ def _recall(memory: _Memory, frame: Related, step: Step, found: np.ndarray) -> b
     drift *= along_camera > 1.2 * along_flow + 0.5
     still = bool(np.hypot(*drift) <= _STILL)
     way = step.camera + drift[:, None, None] * still
-    memory.origins = np.stack([follow(part, way) for part in memory.origins]) + way
-    logits = follow(memory.logits, memory.origins)
-    change = cv2.blur(cv2.absdiff(follow(memory.colours, memory.origins), frame.moment.colours), (3, 3))
+    memory.origins = np.stack([warp_by_flow(part, way) for part in memory.origins]) + way
+    logits = warp_by_flow(memory.logits, memory.origins)
+    change = cv2.blur(cv2.absdiff(warp_by_flow(memory.colours, memory.origins), frame.moment.colours), (3, 3))
     same, inside = cv2.transform(change, np.ones((1, 3))) < _TOLERANCE, logits > 0
     if not still or not inside.any() or same[inside].mean() < _UNCHANGED:
         # One that has stood before may only be hidden by something that passes. One that has not has moved on.

@@ -7,16 +7,16 @@ import torch
 from scipy import sparse
 
 from graph_ops import EdgeList, multicut
-from napari_gnnseg.correcting.enforcing import Costs
+from napari_gnnseg.core.windows import windows
+from napari_gnnseg.segmentation.corrections.constraints import Costs
+from napari_gnnseg.video.frame_record import FrameRecord, edges_from
 from napari_gnnseg.video.gaps import bridge_gaps
-from napari_gnnseg.video.relating import Links
-from napari_gnnseg.video.sighting import Sighting, edges_from
-from napari_gnnseg.video.windows import windows
+from napari_gnnseg.video.spacetime_graph import Links
 
 _CORE, _CONTEXT = 48, 12
 
 
-def follow_objects(shot: Sequence[Sighting], prior: float, tick: Callable[[], None] | None) -> list[np.ndarray]:
+def follow_objects(shot: Sequence[FrameRecord], prior: float, tick: Callable[[], None] | None) -> list[np.ndarray]:
     """Per frame, each node's object: from 1 without gaps, or 0."""
     tracks: list[np.ndarray] = []
     count = 0
@@ -32,7 +32,7 @@ def follow_objects(shot: Sequence[Sighting], prior: float, tick: Callable[[], No
     return [ids[own] for own in tracks]
 
 
-def costs_of(frames: Sequence[Sighting], prior: float) -> Costs:
+def costs_of(frames: Sequence[FrameRecord], prior: float) -> Costs:
     """The edges in space and time, with the nodes of all ``frames`` numbered in one sequence."""
     starts = np.cumsum([0, *(len(frame.sizes) for frame in frames)])
     groups = [(frame.within, starts[[t, t]]) for t, frame in enumerate(frames)]
@@ -42,7 +42,7 @@ def costs_of(frames: Sequence[Sighting], prior: float) -> Costs:
     return edges_from(Links(pairs, affinity, weights, np.zeros(0)), int(starts[-1])).arrays(prior)
 
 
-def _cut(frames: Sequence[Sighting], prior: float) -> list[np.ndarray]:
+def _cut(frames: Sequence[FrameRecord], prior: float) -> list[np.ndarray]:
     """One multicut over space and time. Lifted edges may connect here, for a partly hidden object has pieces."""
     ends, edges, found = np.cumsum([len(frame.sizes) for frame in frames]), costs_of(frames, prior), np.zeros(0, int)
     if ends[-1]:
@@ -50,7 +50,9 @@ def _cut(frames: Sequence[Sighting], prior: float) -> list[np.ndarray]:
     return np.split(found, ends[:-1])
 
 
-def _inherited(shared: Sequence[Sighting], segments: Sequence[np.ndarray], known: Sequence[np.ndarray]) -> np.ndarray:
+def _inherited(
+    shared: Sequence[FrameRecord], segments: Sequence[np.ndarray], known: Sequence[np.ndarray]
+) -> np.ndarray:
     """For each of a window's segments, the track that has most of it in the ``shared`` frames, or -1."""
     names = np.full(max(int(own.max(initial=-1)) for own in segments) + 1, -1)
     if sum(len(frame.sizes) for frame in shared):

@@ -11,9 +11,9 @@ from magicgui import widgets
 from qtpy.QtWidgets import QApplication
 
 import napari_gnnseg as gs
-from napari_gnnseg.progress import Report
-from napari_gnnseg.widgets.job import Job
-from napari_gnnseg.widgets.parts import group, text
+from napari_gnnseg.core.progress import Report
+from napari_gnnseg.widgets.controls import group, text
+from napari_gnnseg.widgets.job import BackgroundJob
 from napari_gnnseg.widgets.plot import Plot
 from napari_gnnseg.widgets.stalls import load_libraries, short_collections
 
@@ -39,7 +39,7 @@ class Runner(widgets.Container):
     ) -> None:
         """More widgets can go ``above``, ``beside`` and ``below`` Run."""
         self._viewer = viewer
-        self._job: Job | None = None
+        self._job: BackgroundJob | None = None
         self._sources: list[Any] = []
         self.reading, self.status = text(), text()
         self.run = widgets.PushButton(text="Run", tooltip=tooltip)
@@ -101,7 +101,7 @@ class Runner(widgets.Container):
                 self._fail(error)
 
         self._sources = sources
-        self._job = Job(load_and_work, progressed=progressed, returned=returned, failed=self._fail)
+        self._job = BackgroundJob(load_and_work, progressed=progressed, returned=returned, failed=self._fail)
         self.status.value = message
         self._progress("", 0, 0)
         self._refresh()

@@ -7,9 +7,9 @@ import napari
 import numpy as np
 from magicgui import widgets
 
-from napari_gnnseg.axes import check_axes
-from napari_gnnseg.layers import layer_axes, layer_data, placement
-from napari_gnnseg.widgets.parts import reoffer
+from napari_gnnseg.core.axes import check_axes
+from napari_gnnseg.io.layers import layer_axes, layer_data, placement
+from napari_gnnseg.widgets.controls import reoffer
 
 
 class ImageChooser:

@@ -6,14 +6,14 @@ from typing import Any
 
 from qtpy.QtCore import QObject, Signal
 
-from napari_gnnseg.progress import Report
+from napari_gnnseg.core.progress import Report
 
 
 class _Cancelled(Exception):
     pass
 
 
-class Job(QObject):
+class BackgroundJob(QObject):
     """Runs ``work(report)`` in a thread. Its signals arrive on the GUI thread, and none after `cancel`.
 
     A solver that cannot be interrupted runs on to its end, but nobody waits for it.

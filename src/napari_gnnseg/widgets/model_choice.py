@@ -8,8 +8,8 @@ from pathlib import Path
 from magicgui import widgets
 from psygnal.containers import EventedDict
 
-from napari_gnnseg.downloads import megabytes_to_fetch
-from napari_gnnseg.options import shipped_models
+from napari_gnnseg.core.options import shipped_models
+from napari_gnnseg.models.catalog import megabytes_to_fetch
 
 AUTOMATIC = "automatic"
 own_models: EventedDict[str, str] = EventedDict()
@@ -33,11 +33,11 @@ def offer_model(folder: Path, name: str) -> None:
 @cache
 def automatic_device() -> str:
     """Another process asks torch, whose import would stall this one's window."""
-    code = "from napari_gnnseg.devices import resolve_device; print(resolve_device('auto'))"
+    code = "from napari_gnnseg.core.devices import resolve_device; print(resolve_device('auto'))"
     return subprocess.run([sys.executable, "-P", "-c", code], capture_output=True, text=True).stdout.strip()
 
 
-def describe(model: str, device: str | None) -> str:
+def model_summary(model: str, device: str | None) -> str:
     """``device`` is None while it is not known."""
     where = f"Runs on {_DEVICES.get(device or '', 'the GPU if there is one')}."
     try:

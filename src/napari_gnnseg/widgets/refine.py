@@ -9,17 +9,17 @@ from magicgui import widgets
 from napari.utils import CyclicLabelColormap
 
 import napari_gnnseg as gs
-from napari_gnnseg.axes import axes_of_image, check_mask_axes
-from napari_gnnseg.calls import layer_code, python_call
-from napari_gnnseg.layers import layer_axes, layer_data, snapshot
+from napari_gnnseg.core.axes import axes_of_image, check_mask_axes
+from napari_gnnseg.core.options import VIDEO_MODEL
+from napari_gnnseg.core.progress import Report
+from napari_gnnseg.io.layers import layer_axes, layer_data, snapshot
 from napari_gnnseg.metrics.changes import changes
-from napari_gnnseg.options import VIDEO_MODEL
-from napari_gnnseg.progress import Report
+from napari_gnnseg.widgets.base import Runner
+from napari_gnnseg.widgets.controls import button, folded, group, reoffer, text, unwrapped
 from napari_gnnseg.widgets.geometry import placed_like
-from napari_gnnseg.widgets.models import AUTOMATIC, describe
-from napari_gnnseg.widgets.parts import button, folded, group, reoffer, text, unwrapped
+from napari_gnnseg.widgets.model_choice import AUTOMATIC, model_summary
 from napari_gnnseg.widgets.plot import Plot
-from napari_gnnseg.widgets.runner import Runner
+from napari_gnnseg.widgets.recorded_calls import layer_code, python_call
 
 _TRUST = {"automatic": None, "keep the outlines": 1.0, "redraw the outlines": 0.1}
 
@@ -184,7 +184,7 @@ class RefineWidget(Runner):
     def _refresh(self) -> None:
         super()._refresh()
         self._tools.visible = self._views.get("after") in self._viewer.layers
-        self.about.value, self.about.visible = describe(self.model.value, None), self.model.value != AUTOMATIC
+        self.about.value, self.about.visible = model_summary(self.model.value, None), self.model.value != AUTOMATIC
 
     def _show(self) -> None:
         if self.view.value == "changes" and self._views["changes"] not in self._viewer.layers:

@@ -39,7 +39,7 @@ def _load() -> None:
         with short_collections():
             if sys.platform == "linux":
                 _open_torch()
-            for name in ("napari_gnnseg.api", "napari_gnnseg.refining.api", "elf.segmentation"):
+            for name in ("napari_gnnseg.api", "napari_gnnseg.refinement.api", "elf.segmentation"):
                 import_module(name)
             import_module("graph_ops.engine").load_dgl()
     finally:

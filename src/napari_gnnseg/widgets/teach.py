@@ -12,16 +12,16 @@ from magicgui import widgets
 from qtpy.QtWidgets import QFileDialog
 
 import napari_gnnseg as gs
-from napari_gnnseg.atomic import atomic
-from napari_gnnseg.layers import layer_data, layer_spacing, snapshot
-from napari_gnnseg.options import TRAINING_STEPS
-from napari_gnnseg.progress import Report
-from napari_gnnseg.widgets.chooser import ImageChooser
-from napari_gnnseg.widgets.models import AUTOMATIC, model_field, offer_model, own_models
-from napari_gnnseg.widgets.parts import button, folded, reoffer, unwrapped
+from napari_gnnseg.core.options import TRAINING_STEPS
+from napari_gnnseg.core.progress import Report
+from napari_gnnseg.io.atomic import atomic
+from napari_gnnseg.io.layers import layer_data, layer_spacing, snapshot
+from napari_gnnseg.widgets.base import Runner
+from napari_gnnseg.widgets.controls import button, folded, reoffer, unwrapped
+from napari_gnnseg.widgets.image_choice import ImageChooser
+from napari_gnnseg.widgets.model_choice import AUTOMATIC, model_field, offer_model, own_models
 from napari_gnnseg.widgets.plot import Plot
-from napari_gnnseg.widgets.result import move_model, result_of
-from napari_gnnseg.widgets.runner import Runner
+from napari_gnnseg.widgets.segment.result import move_model, result_of
 
 ALL, SOME, CORRECTIONS = "every object is labelled", "only some are labelled", "my corrections only"
 _SMOOTHING = 15

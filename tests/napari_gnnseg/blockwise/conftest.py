@@ -1,9 +1,8 @@
 import numpy as np
 import pytest
 
-from napari_gnnseg import boxes
-from napari_gnnseg.formats import ome_zarr
-from napari_gnnseg.pipeline import blocks
+from napari_gnnseg.core import blocks, boxes
+from napari_gnnseg.io.formats import ome_zarr
 
 
 @pytest.fixture
@@ -22,7 +21,7 @@ def small_boxes(monkeypatch):
 
     for module in (boxes, ome_zarr):
         monkeypatch.setattr(module, "chunk_shape", chunk_shape)
-    monkeypatch.setattr("napari_gnnseg.streaming.api.chunk_shape", chunk_shape)
+    monkeypatch.setattr("napari_gnnseg.blockwise.run.chunk_shape", chunk_shape)
 
 
 @pytest.fixture(scope="session")

@@ -13,13 +13,13 @@ from numpy.testing import assert_array_equal
 from pandas.testing import assert_frame_equal
 
 import napari_gnnseg as gs
-from napari_gnnseg import memory
+from napari_gnnseg.blockwise import frames
+from napari_gnnseg.blockwise import solve as solving
 from napari_gnnseg.cli import main
-from napari_gnnseg.files import read_image
+from napari_gnnseg.core import blocks, memory
+from napari_gnnseg.io.registry import read_image
 from napari_gnnseg.metrics.regions import region_scores
 from napari_gnnseg.models.model import Model
-from napari_gnnseg.pipeline import blocks
-from napari_gnnseg.streaming import frames, solving
 
 pytestmark = pytest.mark.usefixtures("small_blocks", "small_boxes")
 
@@ -201,7 +201,7 @@ def test_tables_of_lazy_labels_are_made_part_by_part(field, tmp_path):
     labels = gs.segment(tmp_path / "in.tif", out=tmp_path / "a.zarr")
     table = gs.measure(tmp_path / "a.zarr", image=tmp_path / "in.tif")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("napari_gnnseg.boxes.chunk_shape", lambda shape, axes: shape)
+        patch.setattr("napari_gnnseg.core.boxes.chunk_shape", lambda shape, axes: shape)
         assert_frame_equal(table, gs.measure(labels[:], image=field))
 
 
@@ -229,6 +229,6 @@ def test_a_run_that_is_killed_as_it_moves_its_labels_makes_them_again(field, tmp
         raise KeyboardInterrupt
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("napari_gnnseg.streaming.destination.move", move)
+        patch.setattr("napari_gnnseg.io.outputs.destination.move", move)
         gs.segment(field, out=tmp_path / "a.zarr")
     assert gs.segment(field, out=tmp_path / "a.zarr", overwrite=True)[:].max() == 15

@@ -15,7 +15,7 @@ from numpy.testing import assert_array_equal
 
 import napari_gnnseg as gs
 from napari_gnnseg.cli import main
-from napari_gnnseg.files import read_image
+from napari_gnnseg.io.registry import read_image
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
 
@@ -44,7 +44,7 @@ def cluster(tmp_path_factory):
 
 
 def loads():
-    from napari_gnnseg.streaming.workers import _fetch
+    from napari_gnnseg.blockwise.executor import _fetch
 
     return _fetch.cache_info().misses
 

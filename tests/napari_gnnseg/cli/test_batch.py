@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 
 import napari_gnnseg as gs
 from napari_gnnseg.cli import main
-from napari_gnnseg.files import read_image
+from napari_gnnseg.io.registry import read_image
 from napari_gnnseg.models import model as models
 
 

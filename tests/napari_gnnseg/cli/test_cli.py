@@ -12,8 +12,8 @@ from PIL import Image, ImageOps
 
 import napari_gnnseg as gs
 from napari_gnnseg.cli import main
-from napari_gnnseg.files import read_image, write_labels
-from napari_gnnseg.formats.image_file import ImageFile
+from napari_gnnseg.io.image_file import ImageFile
+from napari_gnnseg.io.registry import read_image, write_labels
 
 
 def segment(source, out, *options):

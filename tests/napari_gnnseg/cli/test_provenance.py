@@ -17,16 +17,15 @@ import zarr
 from PIL import Image
 
 import napari_gnnseg as gs
-from napari_gnnseg import digests
-from napari_gnnseg.atomic import reserving
-from napari_gnnseg.cli import main
-from napari_gnnseg.commands import batch
-from napari_gnnseg.files import read_image, write_labels
-from napari_gnnseg.layer_files import read_layers, write_layer
-from napari_gnnseg.ledger import Entry, Ledger
-from napari_gnnseg.overlay import overlay
-from napari_gnnseg.provenance import edit_id, read_record
-from napari_gnnseg.stamps import overlay_record, stamp_overlay
+from napari_gnnseg.cli import batch, main
+from napari_gnnseg.cli.overlay import overlay
+from napari_gnnseg.io.atomic import reserving
+from napari_gnnseg.io.outputs import digests
+from napari_gnnseg.io.outputs.ledger import Entry, Ledger
+from napari_gnnseg.io.outputs.provenance import edit_id, read_record
+from napari_gnnseg.io.outputs.stamps import overlay_record, stamp_overlay
+from napari_gnnseg.io.registry import read_image, write_labels
+from napari_gnnseg.plugin.reader_writer import read_layers, write_layer
 
 
 def segment(*words):

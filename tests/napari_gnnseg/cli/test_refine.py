@@ -7,7 +7,7 @@ from PIL import Image
 
 import napari_gnnseg as gs
 from napari_gnnseg.cli import main
-from napari_gnnseg.files import read_image
+from napari_gnnseg.io.registry import read_image
 
 PALETTE = np.uint8([[0, 0, 0], [128, 0, 0], [0, 128, 0], [9, 9, 200]])
 

@@ -10,11 +10,11 @@ from torch.utils._pytree import tree_flatten
 
 import napari_gnnseg as gs
 from graph_ops import MPGNN, EdgeList, Grid
-from napari_gnnseg import device_check, samples
-from napari_gnnseg.cli import main
+from napari_gnnseg.cli import device_check, main
 from napari_gnnseg.models import model as models
 from napari_gnnseg.models.model import Model
-from napari_gnnseg.training.recipes import RECIPES
+from napari_gnnseg.plugin import samples
+from napari_gnnseg.training.recipes.settings import RECIPES
 
 META = torch.device("meta")
 
@@ -69,7 +69,7 @@ class Elsewhere(TorchFunctionMode):
 
 @pytest.fixture
 def elsewhere(monkeypatch):
-    for module in ("plan", "refining.api", "training.api"):
+    for module in ("plan", "refinement.api", "training.api"):
         monkeypatch.setattr(f"napari_gnnseg.{module}.resolve_device", torch.device)
     monkeypatch.setattr(sys.modules["torch.optim.adam"], "_device_dtype_check_for_fused", lambda _: None)
     # A mode holds for one thread, and these tensors must not outlive it.
@@ -120,7 +120,7 @@ def test_the_networks_on_meta_tensors(name):
     model = Model(RECIPES[name].config).to(META)
     image = model.prepare(np.zeros((2, 64, 96, 3), np.uint8))
     found = model.pixels(image, model.encoder(image))
-    last = model.score_cells(Grid((32, 48)), found.cells, (32, 48)) if name == "photo" else found
+    last = model.score_nodes(Grid((32, 48)), found.node_features, (32, 48)) if name == "photo" else found
     last.sum().backward()
     assert last.device == model.pixels.colours.weight.grad.device == META
 

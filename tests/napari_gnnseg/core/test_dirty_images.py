@@ -12,11 +12,11 @@ from PIL import Image
 from scipy import ndimage
 
 import napari_gnnseg as gs
-from napari_gnnseg import boxes
+from napari_gnnseg.blockwise import frames
+from napari_gnnseg.core import boxes
+from napari_gnnseg.core.intensity.normalisation import fit_in_memory, normalise
 from napari_gnnseg.metrics.instances import ap50
 from napari_gnnseg.metrics.regions import region_scores
-from napari_gnnseg.pipeline.intensities import fit_in_memory, normalise
-from napari_gnnseg.streaming import frames
 
 SHAPE = (200, 240)
 

@@ -5,9 +5,9 @@ from PIL import Image
 
 import napari_gnnseg as gs
 from napari_gnnseg.cli import main
-from napari_gnnseg.formats.frame_names import are_frames
-from napari_gnnseg.formats.image_file import ImageFile
-from napari_gnnseg.movies import frame_paths, open_movie, write_frames, write_masks
+from napari_gnnseg.io.frame_names import are_frames
+from napari_gnnseg.io.image_file import ImageFile
+from napari_gnnseg.io.movies import frame_paths, open_movie, write_frames, write_masks
 
 
 @pytest.mark.parametrize(

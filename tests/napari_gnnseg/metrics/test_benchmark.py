@@ -4,7 +4,7 @@ import tifffile
 from elf.evaluation import rand_index, variation_of_information
 from PIL import Image
 
-from napari_gnnseg.bsds import examples
+from napari_gnnseg.benchmarking.bsds import examples
 from napari_gnnseg.cli import main
 from napari_gnnseg.metrics.boundaries import boundary_counts, boundary_map
 from napari_gnnseg.metrics.regions import region_scores

@@ -12,9 +12,9 @@ from PIL import Image
 from safetensors.torch import save_file
 
 import napari_gnnseg as gs
-from napari_gnnseg.downloads import DINO, SAM
+from napari_gnnseg.core.options import WEIGHTS, shipped_models
 from napari_gnnseg.metrics.regions import region_scores
-from napari_gnnseg.options import WEIGHTS, shipped_models
+from napari_gnnseg.models.catalog import DINO, SAM
 
 
 @pytest.fixture

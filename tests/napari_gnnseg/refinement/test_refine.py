@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import ndimage
 
 import napari_gnnseg as gs
-from napari_gnnseg.flow import optical_flow
+from napari_gnnseg.core.flow import optical_flow
 from napari_gnnseg.metrics.masks import jaccard
 
 

@@ -10,11 +10,11 @@ from numpy.testing import assert_array_equal
 from skimage.measure import label
 
 import napari_gnnseg as gs
+from napari_gnnseg.core import blocks
+from napari_gnnseg.core.options import METHODS
 from napari_gnnseg.metrics.instances import ap50
 from napari_gnnseg.metrics.masks import jaccard
 from napari_gnnseg.metrics.regions import region_scores
-from napari_gnnseg.options import METHODS
-from napari_gnnseg.pipeline import blocks
 
 CENTRES = np.array([[2, 2], [2, 3.85], [5.5, 3], [4.5, 6.5], [7.5, 7.5], [1.5, 8]])
 

@@ -3,9 +3,9 @@ import pytest
 import torch
 
 from graph_ops.graphs import contacts
-from napari_gnnseg.pipeline import blocks
-from napari_gnnseg.pipeline.evidence import Evidence
-from napari_gnnseg.pipeline.regions import join, summarise
+from napari_gnnseg.core import blocks
+from napari_gnnseg.segmentation.predictions import PixelPredictions
+from napari_gnnseg.segmentation.region_graph import join, summarise
 
 
 @pytest.mark.parametrize("shape", [(70, 90), (33, 65)])
@@ -15,7 +15,7 @@ def test_blocks_join_into_the_region_graph_of_their_superpixels(shape, monkeypat
 
     def evidence(block):
         rows, columns = (part := cut[:, *block.outer]).shape[1:]
-        return Evidence(part, [], np.ones((rows, columns, 1), np.float32))
+        return PixelPredictions(part, [], np.ones((rows, columns, 1), np.float32))
 
     labels, regions = join(shape, [summarise(block, evidence(block)) for block in blocks.split(shape)])
     pairs, sums = contacts(labels, lambda axis, at: np.column_stack([np.ones(len(at[0])), cut[axis][at]]))

@@ -3,7 +3,7 @@ import pytest
 from skimage.measure import label
 
 from graph_ops import region_graph
-from napari_gnnseg.pipeline.upsample import upsample
+from napari_gnnseg.segmentation.upsample import upsample
 
 
 def touching(labels):

@@ -6,7 +6,8 @@ import torch
 import napari_gnnseg as gs
 from napari_gnnseg.cli import main
 from napari_gnnseg.metrics.instances import ap50
-from napari_gnnseg.training import loop, synthetic
+from napari_gnnseg.training import loop
+from napari_gnnseg.training.recipes import synthetic
 
 
 @pytest.fixture(scope="module")
@@ -114,7 +115,7 @@ def test_made_up_nuclei_are_brighter_than_their_ground():
 def test_a_shipped_recipe_runs_from_start_to_end(draw_nuclei, tmp_path, monkeypatch):
     from PIL import Image
 
-    from napari_gnnseg.training import microscopy
+    from napari_gnnseg.training.recipes import microscopy
 
     monkeypatch.setattr(microscopy, "_VOLUMES", 1)
     image, truth = draw_nuclei((48, 48), [(20, 14), (20, 29)], 8)

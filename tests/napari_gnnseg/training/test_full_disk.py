@@ -9,8 +9,8 @@ import torch
 
 import napari_gnnseg as gs
 from napari_gnnseg.cli import main
+from napari_gnnseg.core.progress import silent
 from napari_gnnseg.models.store import write_tensors
-from napari_gnnseg.progress import silent
 from napari_gnnseg.training.loop import fit, rate_groups
 
 resource = pytest.importorskip("resource")

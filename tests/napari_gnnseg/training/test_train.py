@@ -7,18 +7,18 @@ from torch import nn
 from torch.nn import functional as F
 
 import napari_gnnseg as gs
-from napari_gnnseg.bsds import examples
+from napari_gnnseg.benchmarking.bsds import examples
 from napari_gnnseg.cli import main
+from napari_gnnseg.core.progress import silent
 from napari_gnnseg.metrics.regions import region_scores
 from napari_gnnseg.models import model as model_module
 from napari_gnnseg.models.config import Config
-from napari_gnnseg.models.efficientnet import EfficientNetB0
-from napari_gnnseg.progress import silent
+from napari_gnnseg.models.encoders.efficientnet import EfficientNetB0
 from napari_gnnseg.training import loop
-from napari_gnnseg.training.recipes import RECIPES, Recipe
-from napari_gnnseg.training.regions import same_object
-from napari_gnnseg.training.run import train
-from napari_gnnseg.training.views import Views
+from napari_gnnseg.training.recipes.region_stage import same_object
+from napari_gnnseg.training.recipes.run import train_recipe
+from napari_gnnseg.training.recipes.settings import RECIPES, Recipe
+from napari_gnnseg.training.recipes.views import Views
 
 CPU = torch.device("cpu")
 SMALL = {"area": 64 * 96, "decoder_channels": (8, 8, 16, 16)}
@@ -57,18 +57,18 @@ def test_the_command_learns_discs_and_keeps_its_model(tiny_bsds, tmp_path, monke
 @pytest.mark.parametrize("stage", ["pixels", "regions"])
 def test_a_resumed_run_equals_an_undisturbed_one(tiny_bsds, tmp_path, monkeypatch, stage):
     monkeypatch.setattr(loop, "_SECONDS_BETWEEN_CHECKPOINTS", 0)
-    whole = train(TAUGHT, tiny_bsds, tmp_path / "whole", CPU, silent)
+    whole = train_recipe(TAUGHT, tiny_bsds, tmp_path / "whole", CPU, silent)
 
     def kill(name, done, total):
         if (name, done) == (stage, 2):
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        train(TAUGHT, tiny_bsds, tmp_path / "killed", CPU, kill)
+        train_recipe(TAUGHT, tiny_bsds, tmp_path / "killed", CPU, kill)
     with pytest.raises(ValueError, match="other settings"):
-        train(replace(TAUGHT, seed=1), tiny_bsds, tmp_path / "killed", CPU, silent)
+        train_recipe(replace(TAUGHT, seed=1), tiny_bsds, tmp_path / "killed", CPU, silent)
     reports = []
-    resumed = train(TAUGHT, tiny_bsds, tmp_path / "killed", CPU, lambda *call: reports.append(call))
+    resumed = train_recipe(TAUGHT, tiny_bsds, tmp_path / "killed", CPU, lambda *call: reports.append(call))
     assert reports[0] == (stage, 2, 4)
     torch.testing.assert_close(resumed.state_dict(), whole.state_dict(), rtol=0, atol=0)
     assert resumed.config == whole.config

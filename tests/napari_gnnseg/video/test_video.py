@@ -9,11 +9,11 @@ from PIL import Image
 
 import napari_gnnseg as gs
 from napari_gnnseg.cli import main
-from napari_gnnseg.downloads import DINO, SAM
+from napari_gnnseg.io.movies import open_movie, write_video
 from napari_gnnseg.metrics.masks import jaccard
-from napari_gnnseg.movies import open_movie, write_video
-from napari_gnnseg.samples import film
-from napari_gnnseg.video.stages import shots
+from napari_gnnseg.models.catalog import DINO, SAM
+from napari_gnnseg.plugin.samples import film
+from napari_gnnseg.video.foreground import shots
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -92,8 +92,8 @@ def test_a_grey_movie_with_a_missing_corner(crossing):
 
 
 def test_ids_hold_from_window_to_window(crossing, monkeypatch):
-    monkeypatch.setattr("napari_gnnseg.video.following._CORE", 3)
-    monkeypatch.setattr("napari_gnnseg.video.following._CONTEXT", 1)
+    monkeypatch.setattr("napari_gnnseg.video.tracks._CORE", 3)
+    monkeypatch.setattr("napari_gnnseg.video.tracks._CONTEXT", 1)
     assert jaccard(segment(crossing[0]) == 1, crossing[1]) > 0.8
 
 

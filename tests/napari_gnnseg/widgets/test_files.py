@@ -8,14 +8,14 @@ from numpy.testing import assert_array_equal
 from PIL import Image
 
 import napari_gnnseg as gs
-from napari_gnnseg import layer_files
-from napari_gnnseg.files import read_image, write_labels
-from napari_gnnseg.formats import ome_zarr
-from napari_gnnseg.formats.image_file import ImageFile
-from napari_gnnseg.inputs import Source
-from napari_gnnseg.layers import snapshot
-from napari_gnnseg.lazy import Stored
-from napari_gnnseg.movies import write_video
+from napari_gnnseg.io.formats import ome_zarr
+from napari_gnnseg.io.image_file import ImageFile
+from napari_gnnseg.io.layers import snapshot
+from napari_gnnseg.io.lazy import Stored
+from napari_gnnseg.io.movies import write_video
+from napari_gnnseg.io.registry import read_image, write_labels
+from napari_gnnseg.io.source import Source
+from napari_gnnseg.plugin import reader_writer
 
 IDS = np.arange(2 * 3 * 100 * 120, dtype=np.uint32).reshape(2, 3, 100, 120)
 LABELS = ImageFile(IDS, "TZYX", {"Z": 2.0, "Y": 0.5, "X": 0.25}, "µm", interval=30.0)
@@ -34,7 +34,7 @@ def test_napari_keeps_the_calibration(viewer, tmp_path, name):
 
 @pytest.mark.parametrize("at_once", [0, 1 << 28])
 def test_napari_opens_movies_channels_and_pyramids(viewer, tmp_path, monkeypatch, at_once):
-    monkeypatch.setattr(layer_files, "_AT_ONCE", at_once)
+    monkeypatch.setattr(reader_writer, "_AT_ONCE", at_once)
     monkeypatch.setattr(ome_zarr, "_COARSEST", 64)
     write_video(video := tmp_path / "a.mp4", np.zeros((12, 32, 48, 3), np.uint8), 25)
     (movie,) = viewer.open(video, plugin="napari-gnnseg")
@@ -54,7 +54,7 @@ def test_napari_opens_movies_channels_and_pyramids(viewer, tmp_path, monkeypatch
 @pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
 def test_our_narrow_labels_open_as_labels(tmp_path, name, dtype):
     write_labels(tmp_path / name, ImageFile(IDS[0, 0].astype(dtype), "YX", provenance={"holds": "labels"}))
-    ((_, options, kind),) = layer_files.read_layers(str(tmp_path / name))
+    ((_, options, kind),) = reader_writer.read_layers(str(tmp_path / name))
     assert (kind, options["metadata"]) == ("labels", {"provenance": {"holds": "labels"}})
 
 
@@ -65,7 +65,7 @@ def test_calibrated_labels_with_no_provenance_are_told_from_an_image(tmp_path):
         tmp_path / "labels.tif", IDS[0, 0].astype(np.uint8), resolution=(4, 4), resolutionunit="none", **options
     )
     for kind in ("image", "labels"):
-        assert layer_files.read_layers(str(tmp_path / f"{kind}.tif"))[0][2] == kind
+        assert reader_writer.read_layers(str(tmp_path / f"{kind}.tif"))[0][2] == kind
 
 
 def test_an_unknown_depth_stays_unknown_through_napari(viewer, tmp_path):

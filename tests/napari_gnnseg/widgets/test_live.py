@@ -14,8 +14,8 @@ from qtpy.QtCore import QPoint, Qt
 from qtpy.QtWidgets import QApplication, QFileDialog
 
 import napari_gnnseg as gs
-from napari_gnnseg import samples
 from napari_gnnseg.cli import main
+from napari_gnnseg.plugin import samples
 
 CENTRES = [(30, 25), (30, 70), (70, 48)]
 
@@ -160,13 +160,13 @@ def test_a_preview_covers_the_view_only_and_run_replaces_it(viewer, widget, run,
 def test_frames_appear_during_the_run_and_go_on_cancel(viewer, widget, qtbot, monkeypatch):
     from napari_gnnseg import plan
 
-    release, seen, convert = threading.Event(), [], plan.to_picture
+    release, seen, convert = threading.Event(), [], plan.to_rgb8
 
     def slowly(*arguments, **options):
         seen.append(release.wait(0.3 if len(seen) < 3 else 60))
         return convert(*arguments, **options)
 
-    monkeypatch.setattr(plan, "to_picture", slowly)
+    monkeypatch.setattr(plan, "to_rgb8", slowly)
     viewer.open_sample("napari-gnnseg", "time_lapse")
     widget.run.native.click()
     qtbot.waitUntil(lambda: len(viewer.layers) == 2, timeout=60_000)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from napari_gnnseg.pipeline.intensities import fit_in_memory
+from napari_gnnseg.core.intensity.normalisation import fit_in_memory
 
 # The blur in pixels, by the share of the picture's spread that is noise. With nothing else, there is nothing to find.
 _SHARES, _SIGMAS = (0.35, 0.6, 0.95, 0.97), (0, 1.3, 1.3, 0)

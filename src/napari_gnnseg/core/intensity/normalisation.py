@@ -12,8 +12,8 @@ from typing import Any, Literal, NamedTuple
 import cv2
 import numpy as np
 
-from napari_gnnseg.boxes import whole_box
-from napari_gnnseg.pipeline.padding import (
+from napari_gnnseg.core.boxes import whole_box
+from napari_gnnseg.core.intensity.padding import (
     FADE,
     RUN,
     Fill,
@@ -24,8 +24,8 @@ from napari_gnnseg.pipeline.padding import (
     in_runs,
     is_one_field,
 )
-from napari_gnnseg.pipeline.specks import find_objects, without_specks
-from napari_gnnseg.pipeline.thumbnail import Part, Scan, Thumbnail, find_extremes, take_thumbnail
+from napari_gnnseg.core.intensity.specks import find_objects, without_specks
+from napari_gnnseg.core.intensity.thumbnail import ImagePart, Scan, Thumbnail, find_extremes, take_thumbnail
 
 Channels = Literal["photo", "rgb", "stains"]
 """How a model takes an image's channels.
@@ -118,14 +118,12 @@ def normalise(
     return fit_in_memory(image, missing, channels).apply(image, missing)
 
 
-def to_picture(
-    image: np.ndarray, missing: np.ndarray | None = None, *, limits: Normalisation | None = None
-) -> np.ndarray:
+def to_rgb8(image: np.ndarray, missing: np.ndarray | None = None, *, limits: Normalisation | None = None) -> np.ndarray:
     """Return a photograph, or frames of a movie, as uint8 RGB. A part of one is given the whole one's ``limits``."""
     return (limits or fit_in_memory(image, missing, "photo")).apply(image, missing)[0]
 
 
-def black_and_white(frames: Iterable[tuple[np.ndarray, np.ndarray | None]]) -> Normalisation | None:
+def movie_normalisation(frames: Iterable[tuple[np.ndarray, np.ndarray | None]]) -> Normalisation | None:
     """Return one normalisation that suits all these frames of a movie, or None if all their pixels are missing."""
     found = [fit_in_memory(*frame, "photo") for frame in frames if frame[1] is None or not frame[1].all()]
     if not found:
@@ -187,7 +185,7 @@ def fit_normalisation(scan: Scan, shape: Sequence[int], channels: Channels) -> N
 def fit_in_memory(image: np.ndarray, missing: np.ndarray | None, channels: Channels) -> Normalisation:
     """Find the normalisation of a whole ``image`` (..., Y, X, C)."""
     box = whole_box(image.shape[:-1])
-    return fit_normalisation(lambda work: [work(Part(image, missing, box, box))], image.shape[:-1], channels)
+    return fit_normalisation(lambda work: [work(ImagePart(image, missing, box, box))], image.shape[:-1], channels)
 
 
 def _are_compression_errors(found: Sequence[_Channel], thumbnail: Thumbnail) -> np.ndarray:
@@ -290,7 +288,7 @@ def _add_padding(image: np.ndarray, missing: np.ndarray | None, fills: Sequence[
     return missing
 
 
-def _outside_padding(work: Callable[[Part], Any], fills: Sequence[Fill] | None, part: Part) -> Any:
+def _outside_padding(work: Callable[[ImagePart], Any], fills: Sequence[Fill] | None, part: ImagePart) -> Any:
     return work(part._replace(missing=_add_padding(part.values, part.missing, fills)))
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from napari_gnnseg.pipeline.thumbnail import Thumbnail
+from napari_gnnseg.core.intensity.thumbnail import Thumbnail
 
 RUN = 24
 """Padding lies in rows or columns of at least this many equal pixels."""

@@ -18,7 +18,7 @@ _CLEAR, _CLEAREST = 45, 200
 _MOST_LEVELS_TRIED = 8
 
 
-class Objects(NamedTuple):
+class Blobs(NamedTuple):
     areas: np.ndarray
     signal_to_noise: float
 
@@ -47,11 +47,11 @@ def without_specks(medians: np.ndarray, known: np.ndarray, noise: float) -> np.n
     return kept
 
 
-def find_objects(medians: np.ndarray, known: np.ndarray, noise: float) -> Objects:
+def find_objects(medians: np.ndarray, known: np.ndarray, noise: float) -> Blobs:
     """Find the patches that stand out sharply from the ground around them."""
     values = np.sort(medians[known])
     if np.count_nonzero(np.diff(values)) < _LEAST_LEVELS:
-        return Objects(np.zeros(0, int), 0)
+        return Blobs(np.zeros(0, int), 0)
     darkest, ground, brightest = values[[len(values) // 1000, len(values) // 2, -1 - len(values) // 1000]]
     contrast = max(brightest - ground, ground - darkest)
 
@@ -62,10 +62,10 @@ def find_objects(medians: np.ndarray, known: np.ndarray, noise: float) -> Object
 
     least = max(min(_OVER_NOISE * noise, _OVER_GROUND * unevenness), contrast / 4, 2 * noise)
     areas = _areas(relief > least)
-    return Objects(areas[areas >= _LEAST_AREA], contrast / max(noise, contrast / _CLEAREST, 1e-300))
+    return Blobs(areas[areas >= _LEAST_AREA], contrast / max(noise, contrast / _CLEAREST, 1e-300))
 
 
-def _outweigh(objects: Objects, specks: np.ndarray) -> bool:
+def _outweigh(objects: Blobs, specks: np.ndarray) -> bool:
     """Whether the faint ``objects`` are more likely to be the specimen than the things with the areas ``specks``.
 
     Many, large and clear objects speak for it. Many specks speak strongly against it, since dirt is rare.

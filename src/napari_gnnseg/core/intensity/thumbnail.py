@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from napari_gnnseg.boxes import Box, within
+from napari_gnnseg.core.boxes import Box, within
 
 _PIXELS_PER_PLANE = 1 << 16
 _PLANES = 12
@@ -20,7 +20,7 @@ _PIXELS_AT_ONCE = 1 << 18
 _EXTREME_RANK = 6
 
 
-class Part(NamedTuple):
+class ImagePart(NamedTuple):
     """A box of an image, read with a margin around it."""
 
     values: np.ndarray
@@ -31,7 +31,7 @@ class Part(NamedTuple):
     outer: Box
 
 
-Scan = Callable[[Callable[[Part], Any]], list[Any]]
+Scan = Callable[[Callable[[ImagePart], Any]], list[Any]]
 """Calls a function on each part of an image, and returns the results."""
 
 
@@ -74,7 +74,7 @@ def find_extremes(scan: Scan) -> np.ndarray:
     return candidates[:, [rank, -1 - rank]].T.astype(np.float64)
 
 
-def _sample_part(lattice: Sequence[np.ndarray], part: Part) -> tuple[Box, Thumbnail]:
+def _sample_part(lattice: Sequence[np.ndarray], part: ImagePart) -> tuple[Box, Thumbnail]:
     """Return the box of the thumbnail that lies in this part, and its pixels."""
     box = tuple(
         slice(*np.searchsorted(at, [span.start, span.stop])) for at, span in zip(lattice, part.core, strict=True)
@@ -83,7 +83,7 @@ def _sample_part(lattice: Sequence[np.ndarray], part: Part) -> tuple[Box, Thumbn
     return box, _sample(part, places)
 
 
-def _extreme_values(part: Part) -> np.ndarray:
+def _extreme_values(part: ImagePart) -> np.ndarray:
     """Return (C, N): the ends of the medians. They are taken strip by strip, which needs little memory."""
     *planes, rows, columns = (np.arange(span.start, span.stop) for span in within(part.core, part.outer))
     height = max(_PIXELS_AT_ONCE // len(columns), 1)
@@ -102,7 +102,7 @@ def _ends(values: np.ndarray) -> np.ndarray:
     return np.sort(values, axis=1)[:, np.r_[:count, -count:0]]
 
 
-def _sample(part: Part, places: Sequence[np.ndarray]) -> Thumbnail:
+def _sample(part: ImagePart, places: Sequence[np.ndarray]) -> Thumbnail:
     *planes, rows, columns = places
     values = part.values.view(np.uint8) if part.values.dtype == bool else part.values
     lattice = np.ix_(*places)

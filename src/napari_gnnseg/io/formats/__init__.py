@@ -1,1 +1,1 @@
-"""One module for each kind of file. `napari_gnnseg.files` chooses among them."""
+"""One module for each kind of file. `napari_gnnseg.io.registry` chooses among them."""

@@ -9,8 +9,8 @@ from typing import Any
 import h5py
 import numpy as np
 
-from napari_gnnseg.boxes import boxes, chunk_shape
-from napari_gnnseg.formats.image_file import (
+from napari_gnnseg.core.boxes import boxes, chunk_shape
+from napari_gnnseg.io.image_file import (
     NO_UNITS,
     UNITS,
     ImageFile,
@@ -20,7 +20,7 @@ from napari_gnnseg.formats.image_file import (
     seconds,
     symbol_of,
 )
-from napari_gnnseg.lazy import Stored
+from napari_gnnseg.io.lazy import Stored
 
 _SIZES = "element_size_um"
 _PROVENANCE = "gnnseg"
@@ -45,17 +45,17 @@ def read_hdf5(path: Path, name: str | None) -> ImageFile:
             if not (names := dataset_names(path)):
                 raise ValueError("it holds no image")
             raise ValueError(f"it holds {', '.join(names[:9])}; name one, as in {path.name}/{names[0]}")
-        notes, axes = dataset.attrs, _axes(dataset)
+        metadata, axes = dataset.attrs, _axes(dataset)
         spacing, unit = _spacing(dataset, axes)
         resolutions, units = _ilastik_resolutions(dataset)
-        interval = notes.get("interval_s", seconds(resolutions.get("T"), units.get("T")))
+        interval = metadata.get("interval_s", seconds(resolutions.get("T"), units.get("T")))
         return ImageFile(
             Stored(path, dataset.shape, dataset.dtype, partial(_read, path.resolve(), name)),
             axes,
             spacing or None,
             unit if spacing else None,
             interval=None if interval is None else float(interval),
-            provenance=json.loads(notes[_PROVENANCE]) if _PROVENANCE in notes else None,
+            provenance=json.loads(metadata[_PROVENANCE]) if _PROVENANCE in metadata else None,
         )
 
 
@@ -87,12 +87,12 @@ def _ilastik_resolutions(dataset: h5py.Dataset) -> tuple[dict[str, float], dict[
 
 def _spacing(dataset: h5py.Dataset, axes: str | None) -> tuple[dict[str, float], str | None]:
     """Return the pixel sizes that the dataset gives, and their unit."""
-    notes = dataset.attrs
-    if listed := np.ravel(notes.get(_SIZES, notes.get("spacing", []))).tolist()[-3:]:
+    metadata = dataset.attrs
+    if listed := np.ravel(metadata.get(_SIZES, metadata.get("spacing", []))).tolist()[-3:]:
         spatial = [letter for letter in axes or "" if letter in "ZYX"]
         letters = spatial if len(spatial) == len(listed) else "ZYX"[3 - len(listed) :]
         sizes = {letter: float(size) for letter, size in zip(letters, listed, strict=True) if size > 0}
-        return sizes, "µm" if _SIZES in notes else None
+        return sizes, "µm" if _SIZES in metadata else None
     resolutions, units = _ilastik_resolutions(dataset)
     sizes = {letter: size for letter, size in resolutions.items() if letter in "ZYX"}
     if (unit := units.get("X")) is None:

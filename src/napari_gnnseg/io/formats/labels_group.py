@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 import zarr
 
-from napari_gnnseg.atomic import atomic, writing
-from napari_gnnseg.boxes import chunk_shape
-from napari_gnnseg.formats.image_file import ImageFile
-from napari_gnnseg.formats.ome_zarr import (
+from napari_gnnseg.core.boxes import chunk_shape
+from napari_gnnseg.io.atomic import atomic, writing
+from napari_gnnseg.io.formats.ome_zarr import (
     axis_letters,
     dataset_entry,
     described_axes,
@@ -21,8 +20,9 @@ from napari_gnnseg.formats.ome_zarr import (
     scale_and_shift,
     write_attributes,
 )
-from napari_gnnseg.formats.transposing import transposed
-from napari_gnnseg.lazy import restored
+from napari_gnnseg.io.formats.transposing import transposed
+from napari_gnnseg.io.image_file import ImageFile
+from napari_gnnseg.io.lazy import restored
 
 
 def check_fits_image(path: Path, shape: tuple[int, ...], axes: str, dtype: np.dtype) -> None:

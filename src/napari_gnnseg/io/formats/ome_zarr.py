@@ -11,10 +11,10 @@ import zarr
 from numcodecs import Blosc
 from numpy.typing import DTypeLike
 
-from napari_gnnseg.boxes import Box, boxes, chunk_shape
-from napari_gnnseg.formats.image_file import NO_UNITS, UNITS, ImageFile, axes_named, in_one_unit, seconds, symbol_of
-from napari_gnnseg.formats.transposing import transposed
-from napari_gnnseg.lazy import Stored
+from napari_gnnseg.core.boxes import Box, boxes, chunk_shape
+from napari_gnnseg.io.formats.transposing import transposed
+from napari_gnnseg.io.image_file import NO_UNITS, UNITS, ImageFile, axes_named, in_one_unit, seconds, symbol_of
+from napari_gnnseg.io.lazy import Stored
 
 # A viewer shows a plane of this side at once. Larger ones get a pyramid, which napari cannot paint on.
 _COARSEST = 4096
@@ -125,7 +125,7 @@ def open_array(path: Path, shape: tuple[int, ...], dtype: DTypeLike, chunks: tup
 
 
 def open_levels(path: Path, shape: tuple[int, ...], dtype: DTypeLike, axes: str) -> list[zarr.Array]:
-    """Return the arrays of a pyramid, finest first. It is no image to any reader until `describe` has been called."""
+    """Return the arrays of a pyramid, finest first. No reader sees an image until `describe_labels` is called."""
     shapes = [shape]
     while max(shapes[-1][axes.index(letter)] for letter in "YX") > _COARSEST:
         shapes.append(tuple((n + 1) // 2 if a in "YX" else n for n, a in zip(shapes[-1], axes, strict=True)))
@@ -159,7 +159,7 @@ def fill_levels(levels: Sequence[zarr.Array], data: Any, axes: str) -> None:
     fill_pyramid(levels, axes)
 
 
-def describe(path: Path, image: ImageFile, axes: str, levels: int) -> None:
+def describe_labels(path: Path, image: ImageFile, axes: str, levels: int) -> None:
     """Make the arrays at ``path`` a label image with the calibration of ``image``. ``axes`` is their stored order."""
     units = {"T": "second"} if image.interval else {}
     if image.unit is not None and image.unit in UNITS:
@@ -213,4 +213,4 @@ def write_zarr(path: Path, image: ImageFile) -> None:
     data = transposed(image.data, own_order, axes, path)
     levels = open_levels(path, data.shape, data.dtype, axes)
     fill_levels(levels, data, axes)
-    describe(path, image, axes, len(levels))
+    describe_labels(path, image, axes, len(levels))

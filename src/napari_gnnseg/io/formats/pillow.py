@@ -7,15 +7,11 @@ import imagecodecs
 import numpy as np
 from PIL import ExifTags, Image, PngImagePlugin, UnidentifiedImageError
 
-from napari_gnnseg.formats.colours import GREY_AND_OPACITY, from_palette
-from napari_gnnseg.formats.image_file import ImageFile, provenance_in, provenance_text
+from napari_gnnseg.io.formats.colours import GREY_AND_OPACITY, from_palette
+from napari_gnnseg.io.image_file import ImageFile, provenance_in, provenance_text
 
 _FORMATS = ("PNG", "JPEG", "BMP", "WEBP")
 _PROVENANCE_KEY = "gnnseg"
-TRANSPOSED = (5, 6, 7, 8)
-"""The EXIF orientations that swap rows and columns."""
-FLIPPED_AXES: dict[int, tuple[int, ...]] = {2: (1,), 3: (0, 1), 4: (0,), 6: (1,), 7: (0, 1), 8: (0,)}
-"""By EXIF orientation: the axes that are reversed after any swap."""
 
 
 def picture_array(picture: Image.Image) -> np.ndarray:
@@ -66,10 +62,3 @@ def write_picture(
     if provenance is not None:
         texts.add_text(_PROVENANCE_KEY, provenance_text(provenance))
     Image.fromarray(picture).save(path, exif=exif, pnginfo=texts, compress_level=1, quality=90)
-
-
-def upright(picture: np.ndarray, orientation: int, *, undo: bool = False) -> np.ndarray:
-    """A view of ``picture`` (Y, X, ...) as its EXIF ``orientation`` says to show it, or the reverse of that."""
-    flipped = FLIPPED_AXES.get(orientation, ())
-    order = (1, 0) if orientation in TRANSPOSED else (0, 0)
-    return np.flip(picture, flipped).swapaxes(*order) if undo else np.flip(picture.swapaxes(*order), flipped)

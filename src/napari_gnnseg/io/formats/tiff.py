@@ -13,11 +13,11 @@ import imagecodecs
 import numpy as np
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, RESUNIT, TiffFile, TiffPage, TiffPageSeries, imread
 
-from napari_gnnseg.formats.colours import GREY_AND_OPACITY, from_cmyk, from_lab, from_palette, from_ycbcr
-from napari_gnnseg.formats.image_file import ImageFile, provenance_in
-from napari_gnnseg.formats.tiff_calibration import calibration_of
-from napari_gnnseg.formats.tiff_series import Parts, choose, images_in
-from napari_gnnseg.lazy import Frames, Stored
+from napari_gnnseg.io.formats.colours import GREY_AND_OPACITY, from_cmyk, from_lab, from_palette, from_ycbcr
+from napari_gnnseg.io.formats.tiff_calibration import calibration_of
+from napari_gnnseg.io.formats.tiff_series import Parts, choose, images_in
+from napari_gnnseg.io.image_file import ImageFile, provenance_in
+from napari_gnnseg.io.lazy import Frames, Stored
 
 PROVENANCE_TAG = 65123
 """One of the numbers that TIFF leaves free for private use."""

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from tifffile import RESUNIT, TiffFile, TiffPage, TiffPageSeries, xml2dict
 
-from napari_gnnseg.formats.image_file import NO_UNITS, UNITS, in_one_unit, seconds, symbol_of
+from napari_gnnseg.io.image_file import NO_UNITS, UNITS, in_one_unit, seconds, symbol_of
 
 _INCH = 25_400
 """In micrometres, as are the values of ``_MICROMETRES``."""
@@ -30,9 +30,9 @@ def calibration_of(tiff: TiffFile, series: TiffPageSeries) -> Calibration:
     if series.kind == "ome":
         images = xml2dict(tiff.ome_metadata or "")["OME"]["Image"]
         return _ome((images[tiff.series.index(series)] if isinstance(images, list) else images)["Pixels"])
-    notes = (tiff.shaped_metadata or [{}])[0]
-    if "PhysicalSizeX" in notes or "TimeIncrement" in notes:
-        return _ome(notes)
+    metadata = (tiff.shaped_metadata or [{}])[0]
+    if "PhysicalSizeX" in metadata or "TimeIncrement" in metadata:
+        return _ome(metadata)
     if lsm := tiff.lsm_metadata:
         sizes = {axis: lsm.get(f"VoxelSize{axis}", 0) * 1e6 for axis in "ZYX"}
         return _known(sizes, "µm")._replace(interval=seconds(lsm.get("TimeIntervall"), "s"))
@@ -85,10 +85,10 @@ def _ome(pixels: dict[str, Any]) -> Calibration:
     return _unless_for_display(found)._replace(interval=interval)
 
 
-def _metamorph(notes: dict[str, Any]) -> Calibration:
-    sizes = {axis: float(notes.get(f"{axis}Calibration", 0)) for axis in "YX"}
-    sizes["Z"] = abs(float(notes.get("ZDistance", [0])[0]))
-    return _known(sizes, _unit(notes.get("CalibrationUnits")))
+def _metamorph(metadata: dict[str, Any]) -> Calibration:
+    sizes = {axis: float(metadata.get(f"{axis}Calibration", 0)) for axis in "YX"}
+    sizes["Z"] = abs(float(metadata.get("ZDistance", [0])[0]))
+    return _known(sizes, _unit(metadata.get("CalibrationUnits")))
 
 
 def _tag_sizes(page: TiffPage) -> dict[str, float]:
@@ -105,24 +105,24 @@ def _resolution(page: TiffPage) -> Calibration:
     return _unless_for_display(_known(sizes, "µm"))
 
 
-def _imagej(page: TiffPage, notes: dict[str, Any]) -> Calibration:
-    sizes, unit = _tag_sizes(page), _unit(notes.get("unit"))
+def _imagej(page: TiffPage, metadata: dict[str, Any]) -> Calibration:
+    sizes, unit = _tag_sizes(page), _unit(metadata.get("unit"))
     if unit == "inch":
         # ImageJ takes a picture's dots per inch for a calibration, and saves them as one.
         if sizes.get("X", 0) * _INCH > _LARGEST_PIXEL[RESUNIT.INCH]:
             return Calibration()
-        inches = sizes | {"Z": abs(notes.get("spacing", 0))}
+        inches = sizes | {"Z": abs(metadata.get("spacing", 0))}
         return _known({axis: size * _INCH for axis, size in inches.items()}, "µm")
     if unit is None and _is_usual_dpi(page.resolution[0]):
         return Calibration()
-    units = {axis: symbol_of(str(notes[key])) for axis, key in (("Y", "yunit"), ("Z", "zunit")) if key in notes}
-    found = _unless_for_display(_known(sizes | {"Z": abs(notes.get("spacing", 0))}, unit, units))
-    if found.spacing and "Z" not in found.spacing | units and _means_a_step_of_one(notes, found.spacing["X"]):
+    units = {axis: symbol_of(str(metadata[key])) for axis, key in (("Y", "yunit"), ("Z", "zunit")) if key in metadata}
+    found = _unless_for_display(_known(sizes | {"Z": abs(metadata.get("spacing", 0))}, unit, units))
+    if found.spacing and "Z" not in found.spacing | units and _means_a_step_of_one(metadata, found.spacing["X"]):
         return found._replace(spacing=found.spacing | {"Z": 1.0})
     return found
 
 
-def _means_a_step_of_one(notes: dict[str, Any], width: float) -> bool:
+def _means_a_step_of_one(metadata: dict[str, Any], width: float) -> bool:
     """ImageJ itself leaves out a Z step of exactly 1. That is believed where it makes a likely voxel."""
-    by_imagej = str(notes.get("ImageJ")) != _TIFFFILE_S_IMAGEJ
-    return by_imagej and notes.get("slices", 1) > 1 and 1 / 20 <= width <= 1
+    by_imagej = str(metadata.get("ImageJ")) != _TIFFFILE_S_IMAGEJ
+    return by_imagej and metadata.get("slices", 1) > 1 and 1 / 20 <= width <= 1

@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 import tifffile
 
-from napari_gnnseg.formats.image_file import UNITS, ImageFile, provenance_text
-from napari_gnnseg.formats.tiff import PROVENANCE_TAG
+from napari_gnnseg.io.formats.tiff import PROVENANCE_TAG
+from napari_gnnseg.io.image_file import UNITS, ImageFile, provenance_text
 
 _OME_TYPES = ("int8", "int16", "int32", "uint8", "uint16", "uint32", "float32", "float64")
 _IMAGEJ_ORDER = "ITZC"

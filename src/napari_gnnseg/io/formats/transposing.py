@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from napari_gnnseg.lazy import Stored
+from napari_gnnseg.io.lazy import Stored
 
 
 def transposed(array: Any, axes: str, new_axes: str, name: Path | str) -> Any:

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
 
-from napari_gnnseg.formats.image_file import ImageFile
-from napari_gnnseg.lazy import Frames, naming
+from napari_gnnseg.io.image_file import ImageFile
+from napari_gnnseg.io.lazy import Frames, naming
 
 if TYPE_CHECKING:
     from av import VideoFormat, VideoFrame, VideoStream

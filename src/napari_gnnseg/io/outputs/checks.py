@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 
-from napari_gnnseg.files import HDF5_SUFFIXES, check_replaceable, container, is_zarr
-from napari_gnnseg.movies import FRAME_SUFFIXES, is_movie
-from napari_gnnseg.provenance import Record, difference, edit_id, origin_id, read_record, run_id
-from napari_gnnseg.stamps import overlay_record
-from napari_gnnseg.unrecorded import keep_copy, looks_like_old_labels, looks_like_old_overlay
+from napari_gnnseg.io.movies import FRAME_SUFFIXES, is_movie
+from napari_gnnseg.io.outputs.provenance import Record, difference, edit_id, origin_id, read_record, run_id
+from napari_gnnseg.io.outputs.stamps import overlay_record
+from napari_gnnseg.io.outputs.unrecorded import keep_copy, looks_like_old_labels, looks_like_old_overlay
+from napari_gnnseg.io.registry import HDF5_SUFFIXES, check_replaceable, container, is_zarr
 
 log = logging.getLogger(__name__)
 # No image file is shorter. Such a file is a placeholder, as mktemp leaves one.

@@ -15,18 +15,18 @@ import numpy as np
 import zarr
 from numpy.typing import DTypeLike
 
-from napari_gnnseg.atomic import move, reserving, writing
-from napari_gnnseg.boxes import boxes
-from napari_gnnseg.checksums import with_checksum
-from napari_gnnseg.files import STACK_SUFFIXES, open_image, write_labels
-from napari_gnnseg.formats.image_file import ImageFile
-from napari_gnnseg.formats.labels_group import check_fits_image, write_into_image
-from napari_gnnseg.formats.ome_zarr import describe, fill_pyramid, open_levels, stored_order
-from napari_gnnseg.layout import Layout
-from napari_gnnseg.lazy import restored
-from napari_gnnseg.outputs import Output, check_labels, check_output, is_in_labels_group, make_way
-from napari_gnnseg.provenance import Record, describe_model, make_record
-from napari_gnnseg.resuming import claim, claimant
+from napari_gnnseg.core.boxes import boxes
+from napari_gnnseg.core.layout import Layout
+from napari_gnnseg.io.atomic import move, reserving, writing
+from napari_gnnseg.io.checksums import with_checksum
+from napari_gnnseg.io.formats.labels_group import check_fits_image, write_into_image
+from napari_gnnseg.io.formats.ome_zarr import describe_labels, fill_pyramid, open_levels, stored_order
+from napari_gnnseg.io.image_file import ImageFile
+from napari_gnnseg.io.lazy import restored
+from napari_gnnseg.io.outputs.checks import Output, check_labels, check_output, is_in_labels_group, make_way
+from napari_gnnseg.io.outputs.provenance import Record, describe_model, make_record
+from napari_gnnseg.io.outputs.resuming import claim, claimant
+from napari_gnnseg.io.registry import STACK_SUFFIXES, open_image, write_labels
 
 
 class Destination:
@@ -88,33 +88,33 @@ class Destination:
             _discard(folder)
 
     @contextmanager
-    def filling(self, notes: ImageFile) -> Iterator[zarr.Array]:
+    def filling(self, metadata: ImageFile) -> Iterator[zarr.Array]:
         """For work that cannot resume: the array to fill, which afterwards is in its place and in `result`."""
         with self.unfinished(None) as folder:
             yield (levels := self.levels(folder))[0]
             fill_pyramid(levels, self._layout.axes)
-            self.result = self.finish(folder, notes)
+            self.result = self.finish(folder, metadata)
 
     def levels(self, folder: Path) -> list[zarr.Array]:
         """The arrays to fill. Only OME-Zarr has more than one."""
         levels = open_levels(folder / "labels", self._layout.shape, self._dtype, self._layout.axes)
         return levels if self.path is not None and self.path.suffix.lower() == ".zarr" else levels[:1]
 
-    def finish(self, folder: Path, notes: ImageFile) -> Any:
+    def finish(self, folder: Path, metadata: ImageFile) -> Any:
         """Put the filled `levels` in their place, and return the array that reads them there."""
         levels = self.levels(folder)
         if self.path is None:
             for box in boxes(self._layout.shape, self._layout.axes):
                 self._out[box] = levels[0][box]
             return self._out
-        notes = with_checksum(replace(notes, data=levels[0], axes=notes.axes or self._layout.axes))
+        metadata = with_checksum(replace(metadata, data=levels[0], axes=metadata.axes or self._layout.axes))
         make_way(self.path, self._command, self._overwrite)
-        axes, in_image = notes.axes or self._layout.axes, is_in_labels_group(self.path)
+        axes, in_image = metadata.axes or self._layout.axes, is_in_labels_group(self.path)
         if in_image or self.path.suffix.lower() != ".zarr" or axes != stored_order(axes):
             write = write_into_image if in_image else write_labels
-            write(self.path, replace(notes, data=levels[0], axes=axes))
+            write(self.path, replace(metadata, data=levels[0], axes=axes))
             return restored(open_image(self.path, ids=True).data, self._layout.shape)
-        describe(folder / "labels", notes, axes, len(levels))
+        describe_labels(folder / "labels", metadata, axes, len(levels))
         _discard(folder / "done")
         move(folder / "labels", self.path)
         return zarr.open_array(self.path / "0", mode="r")

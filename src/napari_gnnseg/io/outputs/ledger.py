@@ -6,9 +6,9 @@ from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from napari_gnnseg.atomic import reserving
-from napari_gnnseg.tables import added_columns, as_text, check_table, is_joint_table, write_table
-from napari_gnnseg.unrecorded import keep_copy
+from napari_gnnseg.io.atomic import reserving
+from napari_gnnseg.io.outputs.tables import added_columns, as_text, check_table, is_joint_table, write_table
+from napari_gnnseg.io.outputs.unrecorded import keep_copy
 
 _WAIT_SECONDS = 120
 

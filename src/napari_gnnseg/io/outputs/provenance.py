@@ -20,13 +20,13 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from napari_gnnseg.checksums import checksum
-from napari_gnnseg.digests import digest_of_array, digest_of_path
-from napari_gnnseg.files import container, open_image
-from napari_gnnseg.formats.image_file import ImageFile
-from napari_gnnseg.layers import is_layer
-from napari_gnnseg.movies import frame_paths, is_movie
-from napari_gnnseg.options import WEIGHTS, shipped_models
+from napari_gnnseg.core.options import WEIGHTS, shipped_models
+from napari_gnnseg.io.checksums import checksum
+from napari_gnnseg.io.image_file import ImageFile
+from napari_gnnseg.io.layers import is_layer
+from napari_gnnseg.io.movies import frame_paths, is_movie
+from napari_gnnseg.io.outputs.digests import digest_of_array, digest_of_path
+from napari_gnnseg.io.registry import container, open_image
 
 Record = dict[str, Any]
 _COMMANDS = ("segment", "refine")

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from napari_gnnseg.atomic import atomic
+from napari_gnnseg.io.atomic import atomic
 
 
 def claimant(work: Path) -> str | None:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from PIL import PngImagePlugin
 
-from napari_gnnseg.provenance import Record
+from napari_gnnseg.io.outputs.provenance import Record
 
 _PNG_END_BYTES, _JPEG_END, _JPEG_COMMENT = 12, b"\xff\xd9", b"\xff\xfe"
 _TAIL_BYTES = 1 << 16

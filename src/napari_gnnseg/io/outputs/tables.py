@@ -6,7 +6,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from napari_gnnseg.atomic import atomic
+from napari_gnnseg.io.atomic import atomic
 
 _FORMULA = ("=", "+", "-", "@", "\t", "\r", "\n", " ")
 _OWN_COLUMN = re.compile(r"label|[itzyx]|area|volume|diameter|mean_intensity(_\d+)?|origin")

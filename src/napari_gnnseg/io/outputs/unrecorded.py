@@ -13,9 +13,10 @@ import numpy as np
 import tifffile
 from PIL import Image
 
-from napari_gnnseg.atomic import atomic
-from napari_gnnseg.digests import digest_of_path
-from napari_gnnseg.files import HDF5_SUFFIXES, TIFF_SUFFIXES, file_of, open_image
+from napari_gnnseg.io.arrays import file_of
+from napari_gnnseg.io.atomic import atomic
+from napari_gnnseg.io.outputs.digests import digest_of_path
+from napari_gnnseg.io.registry import HDF5_SUFFIXES, TIFF_SUFFIXES, open_image
 
 log = logging.getLogger(__name__)
 _SIDE = 4096
@@ -29,10 +30,10 @@ def looks_like_old_labels(path: Path, command: str) -> bool:
         if suffix == ".zarr":
             import zarr
 
-            notes: Any = zarr.open_group(path, mode="r").attrs.asdict()
-            return "image-label" in notes and notes["multiscales"][0]["name"] == "labels"
+            metadata: Any = zarr.open_group(path, mode="r").attrs.asdict()
+            return "image-label" in metadata and metadata["multiscales"][0]["name"] == "labels"
         if suffix in HDF5_SUFFIXES:
-            from napari_gnnseg.formats.hdf5 import dataset_names
+            from napari_gnnseg.io.formats.hdf5 import dataset_names
 
             return dataset_names(path, 0) == ["labels"]
         if suffix in TIFF_SUFFIXES:

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from napari_gnnseg.devices import fast_dtype
-from napari_gnnseg.downloads import DINO, SAM, Download, fetching
+from napari_gnnseg.core.devices import fast_dtype
+from napari_gnnseg.models.catalog import DINO, SAM, Download, fetching
 
 _DINO_PATCH = 14
 _ATTENTION, _MOST_TOKENS = "gnnseg", 2048

@@ -7,8 +7,8 @@ from safetensors import safe_open
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from napari_gnnseg.devices import fast_dtype
-from napari_gnnseg.downloads import VGG, fetching
+from napari_gnnseg.core.devices import fast_dtype
+from napari_gnnseg.models.catalog import VGG, fetching
 
 # Per stage, the places of its convolutions among the checkpoint's layers.
 _STAGES = ((0, 2), (5, 7), (10, 12, 14), (17, 19, 21), (24, 26, 28))

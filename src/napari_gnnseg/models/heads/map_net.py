@@ -9,7 +9,7 @@ from itertools import pairwise
 
 from torch import Tensor, nn
 
-from napari_gnnseg.models.decoder import Block, Decoder
+from napari_gnnseg.models.decoder import ConvBlock, Decoder
 
 DOWN, ACROSS, FOREGROUND, DEPTH, SIZE = range(5)
 """The maps. Logits of: a cut before the next cell along each axis; being in an object; and the distance from its
@@ -26,7 +26,8 @@ class SmallCNN(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.stages = nn.ModuleList(
-            nn.Sequential(nn.Conv2d(thin, wide, 4, 2, 1), Block(wide)) for thin, wide in pairwise((3, *self.channels))
+            nn.Sequential(nn.Conv2d(thin, wide, 4, 2, 1), ConvBlock(wide))
+            for thin, wide in pairwise((3, *self.channels))
         )
 
     def forward(self, x: Tensor) -> list[Tensor]:
@@ -37,7 +38,7 @@ class MapNet(Decoder):
     descriptors = 0
 
     def __init__(self, channels: Sequence[int], strides: Sequence[int], widths: Sequence[int]) -> None:
-        super().__init__(channels, strides, widths, stride=1, sketched=[False] * len(strides))
+        super().__init__(channels, strides, widths, stride=1, with_pca=[False] * len(strides))
         self.head = nn.Conv2d(widths[0], SIZE + 1, 1)
 
     def forward(self, image: Tensor, levels: Sequence[Tensor]) -> Tensor:

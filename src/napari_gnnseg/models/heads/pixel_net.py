@@ -15,7 +15,7 @@ STRIDE = 2
 
 
 class Decoded(NamedTuple):
-    cells: Tensor
+    node_features: Tensor
     """(1, C, H / 2, W / 2): the node features of the pixel MPGNN."""
     embedding: Tensor
     """(1, DESCRIPTOR, H / 4, W / 4): close in angle for pixels of one object, however far apart."""
@@ -25,7 +25,7 @@ class PixelNet(Decoder):
     """Gives each cell features, from which an MPGNN scores the pixel grid, and an embedding."""
 
     def __init__(self, channels: Sequence[int], strides: Sequence[int], widths: Sequence[int], rounds: int) -> None:
-        super().__init__(channels, strides, widths, stride=STRIDE, sketched=[stride >= 8 for stride in strides])
+        super().__init__(channels, strides, widths, stride=STRIDE, with_pca=[stride >= 8 for stride in strides])
         self.embed = nn.ModuleList(nn.Conv2d(width, DESCRIPTOR, 1) for width in widths[1:])
         self.gnn = MPGNN(widths[0], rounds=rounds, message="linear", log_attention=True)
         self.descriptors = 1 + sum(stride >= 8 for stride in strides)
@@ -37,13 +37,13 @@ class PixelNet(Decoder):
     def embedding(self, coarse: Sequence[Tensor]) -> Tensor:
         return sum_at(coarse[0].shape[2:], [embed(x) for embed, x in zip(self.embed, coarse, strict=True)][::-1])
 
-    def sketches(self, levels: Sequence[Tensor], size: Sequence[int]) -> list[Tensor]:
+    def pca_features(self, levels: Sequence[Tensor], size: Sequence[int]) -> list[Tensor]:
         pairs = zip(self.inputs, levels, strict=True)
         return [sum_at(size, [project.sketch(level)]) for project, level in pairs if project.sketch is not None]
 
     def describe(self, embedding: Tensor, levels: Sequence[Tensor]) -> Tensor:
         """The unit embedding beside the sketches: (1, descriptors * DESCRIPTOR, H / 4, W / 4)."""
-        return torch.cat([F.normalize(embedding), *self.sketches(levels, embedding.shape[2:])], dim=1)
+        return torch.cat([F.normalize(embedding), *self.pca_features(levels, embedding.shape[2:])], dim=1)
 
 
 class Ensemble(nn.ModuleList):

@@ -8,16 +8,16 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from napari_gnnseg.models.decoder import Block, sum_at
-from napari_gnnseg.models.pixel_net import PixelNet
+from napari_gnnseg.models.decoder import ConvBlock, sum_at
+from napari_gnnseg.models.heads.pixel_net import PixelNet
 
 MOTION = 24
 """Maps of the cells that the motion stream takes."""
 _HEADS, _LAYERS = 2, 2
 
 
-class Watched(NamedTuple):
-    cells: Tensor
+class DecodedFrame(NamedTuple):
+    node_features: Tensor
     embedding: Tensor
     moving: Tensor
     """(N, 1, H / 2, W / 2): the logit of being on an object that moves."""
@@ -31,11 +31,11 @@ class VideoNet(PixelNet):
     def __init__(self, channels: Sequence[int], strides: Sequence[int], widths: Sequence[int], rounds: int) -> None:
         super().__init__(channels, strides, widths, rounds)
         thin = [MOTION, *(width // 2 for width in widths[1:])]
-        self.motion = nn.ModuleList(nn.Sequential(nn.Conv2d(a, b, 4, 2, 1), Block(b)) for a, b in pairwise(thin))
+        self.motion = nn.ModuleList(nn.Sequential(nn.Conv2d(a, b, 4, 2, 1), ConvBlock(b)) for a, b in pairwise(thin))
         self.mix = nn.ModuleList(nn.Conv2d(a, 2 * b, 1) for a, b in zip(thin[1:], widths[1:], strict=True))
         self.fine_motion = nn.Conv2d(MOTION, widths[0], 1)
         # Between key frames, only this shows the middle of the decoder the frame itself.
-        self.glance = nn.Sequential(nn.Conv2d(3, widths[1], 6, 4, 1), Block(widths[1]))
+        self.glance = nn.Sequential(nn.Conv2d(3, widths[1], 6, 4, 1), ConvBlock(widths[1]))
         self.attend = nn.ModuleList(_Attention(widths[-1], thin[-1]) for _ in range(_LAYERS))
         self.moving = nn.Conv2d(widths[0], 1, 1)
 
@@ -44,11 +44,11 @@ class VideoNet(PixelNet):
         found = self.project(levels)[1:]
         return [sum_at([side >> depth for side in levels[0].shape[2:]], maps) for depth, maps in enumerate(found)]
 
-    def sketch(self, levels: Sequence[Tensor]) -> Tensor:
+    def key_frame_features(self, levels: Sequence[Tensor]) -> Tensor:
         """The sketches of a key frame, at stride 8."""
-        return torch.cat(self.sketches(levels, levels[1].shape[2:]), dim=1)
+        return torch.cat(self.pca_features(levels, levels[1].shape[2:]), dim=1)
 
-    def watch(self, image: Tensor, appearance: Sequence[Tensor], motion: Tensor) -> Watched:
+    def watch(self, image: Tensor, appearance: Sequence[Tensor], motion: Tensor) -> DecodedFrame:
         arriving = [[self.fine_motion(motion)]]
         for stage, mix, looks in zip(self.motion, self.mix, appearance, strict=True):
             gate, shift = mix((motion := stage(motion)).relu()).chunk(2, dim=1)
@@ -57,7 +57,7 @@ class VideoNet(PixelNet):
         for layer in self.attend:
             arriving[-1][0] = layer(arriving[-1][0], appearance[-1], motion)
         cells, *coarse = self.merge(image, arriving)
-        return Watched(cells, self.embedding(coarse), self.moving(cells.relu()), [motion, *coarse[1:]])
+        return DecodedFrame(cells, self.embedding(coarse), self.moving(cells.relu()), [motion, *coarse[1:]])
 
 
 class _Attention(nn.Module):
@@ -67,7 +67,7 @@ class _Attention(nn.Module):
         super().__init__()
         self.query, self.key = nn.Linear(width + motion, width), nn.Linear(width, width)
         self.value, self.out = nn.Linear(width + motion, width), nn.Linear(width, width)
-        self.block = Block(width, dilation=2)
+        self.block = ConvBlock(width, dilation=2)
 
     def forward(self, x: Tensor, appearance: Tensor, motion: Tensor) -> Tensor:
         own, looks, moves = (F.layer_norm(a.flatten(2).mT, a.shape[1:2]) for a in (x, appearance, motion))

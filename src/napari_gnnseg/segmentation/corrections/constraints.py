@@ -15,7 +15,7 @@ from skimage.segmentation import watershed
 
 from graph_ops import EdgeList, lifted_multicut
 from graph_ops.graphs import contacts, pair_keys
-from napari_gnnseg.correcting.strokes import Strokes, components
+from napari_gnnseg.segmentation.corrections.strokes import Strokes, components
 
 # What a step away from its stroke costs a flood, beside the relief's 8-bit steps.
 _COMPACTNESS = 0.5
@@ -32,7 +32,7 @@ NO_EDGES = Costs(np.zeros((2, 0), int), np.zeros(0), np.zeros(0))
 
 
 @dataclass
-class Solved:
+class Solution:
     """A graph with its solution. `enforce` changes it."""
 
     base: Costs
@@ -41,7 +41,7 @@ class Solved:
     """Each node's object, or 0."""
     maps: dict[int, np.ndarray]
     """For each frame with a stroke, each pixel's node, or -1."""
-    relief: np.ndarray | None = None
+    boundary_map: np.ndarray | None = None
     """How likely a boundary is, at any size that covers the frame."""
 
     def paint(self, frame: int) -> np.ndarray:
@@ -59,7 +59,7 @@ class Solved:
         return len(self.ids) - 1
 
 
-def enforce(solved: Solved, strokes: Strokes, tick: Callable[[], None] | None) -> None:
+def enforce(solved: Solution, strokes: Strokes, tick: Callable[[], None] | None) -> None:
     """Give the nodes new ids, which may have gaps. A stroke that is on no object becomes one."""
     nodes = solved.nodes_under(strokes)
     for stroke in np.setdiff1d(strokes.strokes, strokes.strokes[nodes >= 0]):
@@ -82,7 +82,7 @@ def enforce(solved: Solved, strokes: Strokes, tick: Callable[[], None] | None) -
             _split(solved, name, own, tick)
 
 
-def _divide(solved: Solved, node: int, strokes: Strokes) -> None:
+def _divide(solved: Solution, node: int, strokes: Strokes) -> None:
     """Replace a superpixel by one for each class of ``strokes``, through a seeded watershed."""
     found = solved.maps[strokes.frames[0]]
     where = np.array(np.nonzero(found == node))
@@ -90,9 +90,9 @@ def _divide(solved: Solved, node: int, strokes: Strokes) -> None:
     near = found[*map(slice, low, where.max(1) + 2)]
     seeds, heights = np.zeros(near.shape, np.int32), np.zeros(near.shape)
     seeds[*(strokes.places - low).T] = np.unique(strokes.classes, return_inverse=True)[1] + 1
-    if solved.relief is not None:
-        sizes = zip(low, near.shape, solved.relief.shape, found.shape, strict=True)
-        heights += solved.relief[np.ix_(*((a + np.arange(n)) * cells // whole for a, n, cells, whole in sizes))]
+    if solved.boundary_map is not None:
+        sizes = zip(low, near.shape, solved.boundary_map.shape, found.shape, strict=True)
+        heights += solved.boundary_map[np.ix_(*((a + np.arange(n)) * cells // whole for a, n, cells, whole in sizes))]
     inside, first = near == node, len(solved.ids)
     pieces = watershed(heights, seeds, mask=inside, compactness=_COMPACTNESS)
     names = np.array([solved.add_node(solved.ids[node]) for _ in range(seeds.max())])
@@ -112,7 +112,7 @@ def _divide(solved: Solved, node: int, strokes: Strokes) -> None:
         solved.base = Costs(np.hstack([base.pairs, ends]), *(np.append(x, x[rows]) for x in base[1:]))
 
 
-def _split(solved: Solved, name: int, strokes: Strokes, tick: Callable[[], None] | None) -> None:
+def _split(solved: Solution, name: int, strokes: Strokes, tick: Callable[[], None] | None) -> None:
     """Share the nodes of one object out among the ``strokes`` on it."""
     members, index = np.flatnonzero(solved.ids == name), np.full(len(solved.ids), -1)
     classes, which = np.unique(strokes.classes, return_inverse=True)

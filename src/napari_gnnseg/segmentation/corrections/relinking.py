@@ -6,15 +6,15 @@ from itertools import pairwise
 
 import numpy as np
 
-from napari_gnnseg.correcting.strokes import Strokes
+from napari_gnnseg.segmentation.corrections.strokes import Strokes
 
-Sighting = tuple[int, int]
+ObjectInFrame = tuple[int, int]
 """A frame, and a label in it."""
 
 
 @dataclass
 class _Chain:
-    members: list[Sighting]
+    members: list[ObjectInFrame]
     classes: set[int] = field(default_factory=set)
 
 
@@ -32,7 +32,7 @@ def relink(tables: Sequence[np.ndarray], strokes: Strokes, labels: np.ndarray, f
         name: [(t, int(x)) for t, table in enumerate(tables) for x in np.flatnonzero(table == name)] for name in tracks
     }
     chains = {one: _Chain([one]) for path in paths.values() for one in path}
-    by_class: dict[int, list[Sighting]] = {}
+    by_class: dict[int, list[ObjectInFrame]] = {}
     for t, label, kind in marks:
         chains[t, label].classes.add(kind)
         by_class.setdefault(kind, []).append((t, label))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from napari_gnnseg.layout import Layout
+from napari_gnnseg.core.layout import Layout
 
 
 @dataclass(frozen=True)

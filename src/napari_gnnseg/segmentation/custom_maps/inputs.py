@@ -5,16 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from napari_gnnseg.arrays import array_like, check_ids, numbers
-from napari_gnnseg.layout import Layout
-from napari_gnnseg.options import MAX_TOTAL
-from napari_gnnseg.pipeline.own_maps import cuts_of_affinities, cuts_of_boundaries
-from napari_gnnseg.pipeline.polarity import is_inverted
+from napari_gnnseg.core.arrays import check_ids, numbers
+from napari_gnnseg.core.layout import Layout
+from napari_gnnseg.core.options import MAX_TOTAL
+from napari_gnnseg.io.arrays import array_like
+from napari_gnnseg.segmentation.custom_maps.polarity import is_inverted
+from napari_gnnseg.segmentation.custom_maps.scoring import cuts_of_affinities, cuts_of_boundaries
 
 _SAMPLED_PLANES, _SAMPLED_SIDE = 5, 768
 
 
-class Given:
+class CustomMaps:
     """Each array is in the shape and axes of the labels. Affinities have one more axis in front."""
 
     def __init__(self, layout: Layout, boundaries: Any, affinities: Any, superpixels: Any) -> None:

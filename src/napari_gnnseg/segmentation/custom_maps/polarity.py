@@ -17,7 +17,7 @@ _LEAST_BLOBS, _BLOB_RADIUS, _BLOB_SPREAD = 4, 3, 3
 _LINE_SPREAD = 4
 
 
-class Pieces(NamedTuple):
+class MaskComponents(NamedTuple):
     """The connected pieces of a mask, from the largest to the smallest."""
 
     areas: np.ndarray
@@ -88,7 +88,7 @@ def _is_ground_with_blobs(is_low: np.ndarray) -> bool:
     return are_many and pieces.areas[is_blob].sum() > 0.7 * pieces.areas.sum()
 
 
-def _pieces(mask: np.ndarray, *, connectivity: int) -> Pieces:
+def _pieces(mask: np.ndarray, *, connectivity: int) -> MaskComponents:
     labels, count = ndimage.label(mask, ndimage.generate_binary_structure(2, connectivity))
     depth = ndimage.distance_transform_edt(mask).ravel()
     areas = np.bincount(labels.ravel(), minlength=count + 1)
@@ -97,4 +97,4 @@ def _pieces(mask: np.ndarray, *, connectivity: int) -> Pieces:
     np.maximum.at(radii, labels.ravel(), depth)
     areas[0] = 0
     kept = np.argsort(-areas)[: np.count_nonzero(areas >= _LEAST_AREA)]
-    return Pieces(areas[kept], radii[kept], depths[kept])
+    return MaskComponents(areas[kept], radii[kept], depths[kept])

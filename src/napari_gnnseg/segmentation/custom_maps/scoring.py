@@ -11,14 +11,14 @@ from scipy import ndimage
 
 from graph_ops import EdgeList
 from graph_ops.graphs import contacts
-from napari_gnnseg.pipeline.blocks import Block, split
-from napari_gnnseg.pipeline.evidence import Evidence
-from napari_gnnseg.pipeline.looking import Look, Step
-from napari_gnnseg.pipeline.methods import LIFTING_RADIUS, by_pixels, painter, stitch
-from napari_gnnseg.pipeline.regions import join, summarise
-from napari_gnnseg.pipeline.scale import resize
-from napari_gnnseg.pipeline.scored import Edges, Scored, relief_of
-from napari_gnnseg.pipeline.superpixels import BACKGROUND
+from napari_gnnseg.core.blocks import Block, split
+from napari_gnnseg.segmentation.inference import BlockProgress, FrameInference
+from napari_gnnseg.segmentation.methods import LIFTING_RADIUS, by_pixels, painter, stitch
+from napari_gnnseg.segmentation.predictions import PixelPredictions
+from napari_gnnseg.segmentation.problem import Edges, MulticutProblem, boundary_map_of
+from napari_gnnseg.segmentation.region_graph import join, summarise
+from napari_gnnseg.segmentation.scale import resize
+from napari_gnnseg.segmentation.superpixels import BACKGROUND
 
 # The distance from a boundary, in pixels, at which the depth is a half.
 _HALF_DEPTH = 4
@@ -37,15 +37,15 @@ def cuts_of_affinities(affinities: np.ndarray) -> np.ndarray:
     return cut
 
 
-def score_given(
+def score_custom_maps(
     cut: np.ndarray | None,
     superpixels: np.ndarray | None,
-    look: Look | None,
+    look: FrameInference | None,
     picture: np.ndarray,
     spacing: Sequence[float],
     method: str,
-    step: Step,
-) -> Scored:
+    step: BlockProgress,
+) -> MulticutProblem:
     """A model's ``look`` gives the foreground, and the ``cut`` probabilities if the caller has none."""
     found, inside = (cut, None) if look is None else _cuts_of_model(look, picture.shape[:-1])
     cut = found if cut is None else cut
@@ -58,7 +58,7 @@ def score_given(
     return by_pixels(cut, inside, picture, step, lift=LIFTING_RADIUS * (method == "lifted"))
 
 
-def _cuts_of_model(look: Look, shape: Sequence[int]) -> tuple[np.ndarray, np.ndarray | None]:
+def _cuts_of_model(look: FrameInference, shape: Sequence[int]) -> tuple[np.ndarray, np.ndarray | None]:
     """The model's boundaries, thick enough for superpixels that are a little off, and its foreground, at ``shape``."""
     cut, inside = stitch(look.grid, look.blocks())
     thick = [resize(3 * ndimage.uniform_filter1d(plane, 3, axis), shape) for axis, plane in enumerate(cut)]
@@ -66,8 +66,8 @@ def _cuts_of_model(look: Look, shape: Sequence[int]) -> tuple[np.ndarray, np.nda
 
 
 def _by_mean_contact(
-    cut: np.ndarray, inside: np.ndarray | None, given: np.ndarray | None, spacing: Sequence[float], step: Step
-) -> Scored:
+    cut: np.ndarray, inside: np.ndarray | None, given: np.ndarray | None, spacing: Sequence[float], step: BlockProgress
+) -> MulticutProblem:
     """The graph of the ``given`` superpixels, or of a watershed of ``cut`` (ndim, *shape)."""
     if given is None:
         superpixels = _watershed(cut, inside, spacing, step)
@@ -81,18 +81,23 @@ def _by_mean_contact(
     lengths, cuts = torch.from_numpy(sums).T
     graph = EdgeList(torch.from_numpy(pairs[0]), torch.from_numpy(pairs[1]), int(superpixels.max()) + 1)
     sizes = None if inside is None else np.bincount(superpixels[superpixels != BACKGROUND])
-    return Scored(
-        Edges(graph, cuts / lengths, lengths), None, painter(superpixels), sizes, len(cut), relief=relief_of(cut)
+    return MulticutProblem(
+        Edges(graph, cuts / lengths, lengths),
+        None,
+        painter(superpixels),
+        sizes,
+        len(cut),
+        boundary_map=boundary_map_of(cut),
     )
 
 
-def _watershed(cut: np.ndarray, inside: np.ndarray | None, spacing: Sequence[float], step: Step) -> np.ndarray:
+def _watershed(cut: np.ndarray, inside: np.ndarray | None, spacing: Sequence[float], step: BlockProgress) -> np.ndarray:
     return join(cut.shape[1:], (summarise(*found) for found in _blocks(cut, inside, spacing, step)))[0]
 
 
 def _blocks(
-    cut: np.ndarray, inside: np.ndarray | None, spacing: Sequence[float], step: Step
-) -> Iterator[tuple[Block, Evidence]]:
+    cut: np.ndarray, inside: np.ndarray | None, spacing: Sequence[float], step: BlockProgress
+) -> Iterator[tuple[Block, PixelPredictions]]:
     blocks = split(cut.shape[1:])
     for done, block in enumerate(blocks):
         step(done, len(blocks))
@@ -100,4 +105,4 @@ def _blocks(
         free = part.max(0) < 0.5
         distance = ndimage.distance_transform_edt(free, np.divide(spacing, min(spacing))).astype(np.float32)
         foreground = None if inside is None else inside[block.outer]
-        yield block, Evidence(part, [], None, distance / (distance + _HALF_DEPTH), foreground)
+        yield block, PixelPredictions(part, [], None, distance / (distance + _HALF_DEPTH), foreground)

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from napari_gnnseg.api import build_graph
-from napari_gnnseg.bsds import Example
-from napari_gnnseg.graph import SegmentationGraph, prior_at
+from napari_gnnseg.benchmarking.bsds import Example
+from napari_gnnseg.core.options import METHODS
+from napari_gnnseg.core.progress import Report
 from napari_gnnseg.metrics.instances import ap50
-from napari_gnnseg.metrics.regions import RegionScores, pool, region_scores
+from napari_gnnseg.metrics.regions import RegionScores, pool_scores, region_scores
 from napari_gnnseg.models.model import Model
-from napari_gnnseg.options import METHODS
-from napari_gnnseg.progress import Report
+from napari_gnnseg.segmentation.graph import SegmentationGraph, prior_at
 from napari_gnnseg.training.labelled import Labelled
 
 log = logging.getLogger(__name__)
@@ -46,7 +46,7 @@ def calibrate_scenes(model: Model, examples: Sequence[Example], report: Report) 
         return [region_scores(graph.cut(detail=detail), truths) for detail in details]
 
     search = _BALANCED_SEARCH if model.config.betas else _SEARCH
-    priors = _best_priors(model, examples, search, judge, lambda column: merit(pool(column)), report)
+    priors = _best_priors(model, examples, search, judge, lambda column: merit(pool_scores(column)), report)
     model.config = replace(model.config, priors=priors)
 
 

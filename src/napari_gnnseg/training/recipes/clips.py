@@ -8,13 +8,13 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from napari_gnnseg.files import read_image
-from napari_gnnseg.flow import optical_flow
-from napari_gnnseg.movies import frame_paths, read_mask
-from napari_gnnseg.pipeline.intensities import to_picture
-from napari_gnnseg.pipeline.scale import resize
-from napari_gnnseg.training.pasting import Sprite, blob, cut_out, paste
-from napari_gnnseg.training.views import recolour
+from napari_gnnseg.core.flow import optical_flow
+from napari_gnnseg.core.intensity.normalisation import to_rgb8
+from napari_gnnseg.io.movies import frame_paths, read_mask
+from napari_gnnseg.io.registry import read_image
+from napari_gnnseg.segmentation.scale import resize
+from napari_gnnseg.training.recipes.pasting import Sprite, blob, cut_out, paste
+from napari_gnnseg.training.recipes.views import recolour
 from napari_gnnseg.video.camera import camera_flow
 
 LENGTH = 5
@@ -39,7 +39,7 @@ class Footage:
         paths = frame_paths(frames)[:LENGTH]
         if len(paths) < LENGTH:
             raise ValueError(f"{frames} has {len(paths)} frames, and training needs {LENGTH}.")
-        self.pictures = to_picture(np.stack([np.atleast_3d(read_image(path).data) for path in paths]))
+        self.pictures = to_rgb8(np.stack([np.atleast_3d(read_image(path).data) for path in paths]))
         labels = np.stack([read_mask(annotations / f"{path.stem}.png") for path in paths])
         self.labels = np.searchsorted(np.union1d(labels, 0), labels).astype(np.uint8)
 
@@ -90,7 +90,7 @@ def draw_clip(footage: Sequence[Footage], index: int, size: Sequence[int], seed:
     if plain and rng.random() < 0.6:  # As in a small, noisy movie that has been enlarged.
         small = resize(sheet, [side // 2 for side in sheet.shape[:2]])
         noise = rng.standard_normal((*small.shape[:2], 1), np.float32).repeat(3, 2) * rng.uniform(0, 15)
-        sheet = to_picture(resize(cv2.add(small, noise, dtype=cv2.CV_8U), sheet.shape[:2]))
+        sheet = to_rgb8(resize(cv2.add(small, noise, dtype=cv2.CV_8U), sheet.shape[:2]))
     return Clip(sheet.reshape(clip.pictures.shape), clip.labels)
 
 

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from napari_gnnseg.devices import fast_precision
+from napari_gnnseg.core.devices import fast_precision
 from napari_gnnseg.models.decoder import sum_at
 from napari_gnnseg.models.model import Model
-from napari_gnnseg.training.features import EncodedViews
+from napari_gnnseg.training.recipes.feature_cache import EncodedViews
 
 _FINEST_STRIDE = 16
 

@@ -12,9 +12,9 @@ from torch import Tensor
 from graph_ops import Flow
 from napari_gnnseg.models.model import ALIGNMENT, Model
 from napari_gnnseg.models.store import write_tensors
-from napari_gnnseg.pipeline.scale import grid_shape
-from napari_gnnseg.training.clips import Footage, draw_clip
-from napari_gnnseg.video.motion import cell_flow
+from napari_gnnseg.segmentation.scale import grid_shape
+from napari_gnnseg.training.recipes.clips import Footage, draw_clip
+from napari_gnnseg.video.motion import grid_flow
 
 
 class EncodedClip(NamedTuple):
@@ -53,7 +53,7 @@ class EncodedClips:
         gap = min(rng.choice([2, 3, 4], p=[0.4, 0.45, 0.15]), len(clip.labels) - 1)
         keys = rng.integers(len(clip.labels) - gap) + np.array([0, gap])
         found = {"pictures": torch.from_numpy(clip.pictures), "labels": torch.from_numpy(clip.labels)}
-        found |= {"flow": torch.stack(cell_flow(clip.pictures)).half(), "keys": torch.from_numpy(keys)}
+        found |= {"flow": torch.stack(grid_flow(clip.pictures)).half(), "keys": torch.from_numpy(keys)}
         for t in keys:
             levels = self.model.encoder(self.model.prepare(clip.pictures[t]))
             found |= {f"{t}.{level}": x.permute(0, 2, 3, 1) for level, x in enumerate(levels)}

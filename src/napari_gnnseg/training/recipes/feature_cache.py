@@ -5,10 +5,10 @@ from pathlib import Path
 from safetensors.torch import load_file
 from torch import Tensor
 
-from napari_gnnseg.devices import fast_precision
+from napari_gnnseg.core.devices import fast_precision
 from napari_gnnseg.models.model import Model
 from napari_gnnseg.models.store import write_tensors
-from napari_gnnseg.training.views import View, Views
+from napari_gnnseg.training.recipes.views import View, Views
 
 
 class EncodedViews:

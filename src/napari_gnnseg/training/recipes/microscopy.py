@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 from skimage.measure import label
 
-from napari_gnnseg.files import read_image
-from napari_gnnseg.pipeline.intensities import to_picture
-from napari_gnnseg.training import synthetic
+from napari_gnnseg.core.intensity.normalisation import to_rgb8
+from napari_gnnseg.io.registry import read_image
 from napari_gnnseg.training.labelled import Labelled, fill_walls
+from napari_gnnseg.training.recipes import synthetic
 
 Split = tuple[list[Labelled], list[Labelled]]
 """To fit weights on, and to choose settings on."""
@@ -64,7 +64,7 @@ def _volume(path: Path, name: str) -> np.ndarray:
 def _labelled(image: np.ndarray, labels: np.ndarray) -> Labelled:
     labels = labels.reshape(-1, *labels.shape[-2:])
     sheet = image.reshape(labels.size // labels.shape[2], labels.shape[2], -1)[..., :3]
-    return Labelled(to_picture(sheet).reshape(*labels.shape, 3), labels.astype(np.int32))
+    return Labelled(to_rgb8(sheet).reshape(*labels.shape, 3), labels.astype(np.int32))
 
 
 DATA_SETS = {"nuclei": nuclei_data, "membranes": membrane_data}

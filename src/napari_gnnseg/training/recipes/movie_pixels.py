@@ -9,16 +9,16 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from graph_ops import Flow
-from napari_gnnseg.devices import fast_precision
+from napari_gnnseg.core.devices import fast_precision
+from napari_gnnseg.core.progress import Report
 from napari_gnnseg.models.model import Model
-from napari_gnnseg.progress import Report
-from napari_gnnseg.training.clips import IGNORED
-from napari_gnnseg.training.encoded_clips import EncodedClip, EncodedClips
 from napari_gnnseg.training.labelled import UNKNOWN
 from napari_gnnseg.training.loop import fit, rate_groups
 from napari_gnnseg.training.pixels import far_loss, near_loss, sample_levels
-from napari_gnnseg.video.carrying import Carrier
-from napari_gnnseg.video.motion import Moment, Step, make_step, motion_maps, shot_of
+from napari_gnnseg.training.recipes.clips import IGNORED
+from napari_gnnseg.training.recipes.encoded_clips import EncodedClip, EncodedClips
+from napari_gnnseg.video.feature_warping import Carrier
+from napari_gnnseg.video.motion import FlowStep, FrameMotion, make_step, motion_maps, shot_of
 
 _BATCH = 3
 # In cells. The pixel MPGNN is the slowest part to train, so it learns on a part of each frame, around an outline.
@@ -33,7 +33,7 @@ def train_movie_pixels(clips: EncodedClips, *, steps: int, seed: int, checkpoint
         frames = (next(iter(clips[index].keys.values())) for index in range(min(count, _STATISTICS_CLIPS)))
         for layer, samples in zip(model.pixels.inputs, sample_levels(frames), strict=True):
             layer.fit_moments(samples)
-            layer.fit_sketch(samples)
+            layer.fit_pca(samples)
     widths = model.config.decoder_channels
     helpers = nn.ModuleList(nn.Conv2d(width, 1, 1) for width in (widths[3] // 2, *widths[2:])).to(model.device)
 
@@ -44,7 +44,7 @@ def train_movie_pixels(clips: EncodedClips, *, steps: int, seed: int, checkpoint
             seen = model.pixels.watch(images, appearance, motion)
             guesses = [helper(x.relu()) for helper, x in zip(helpers, seen.coarse, strict=True)]
         loss = _mask_loss(seen.moving, labels) + 0.15 * sum(_mask_loss(guess, labels) for guess in guesses)
-        for cells, embedding, ids in zip(seen.cells, seen.embedding, labels[:, 0, ::2, ::2], strict=True):
+        for cells, embedding, ids in zip(seen.node_features, seen.embedding, labels[:, 0, ::2, ::2], strict=True):
             loss = loss + _affinity_loss(model, cells, embedding, ids, rng) / _BATCH
         return loss
 
@@ -76,7 +76,9 @@ def _frame(model: Model, clip: EncodedClip, rng: np.random.Generator) -> list[Te
     return [model.prepare(clip.pictures[t]), motion, labels.masked_fill(labels == IGNORED, UNKNOWN), *appearance]
 
 
-def _with_parallax(shot: list[Moment], t: int, looks: Tensor, labels: np.ndarray, rng: np.random.Generator) -> Moment:
+def _with_parallax(
+    shot: list[FrameMotion], t: int, looks: Tensor, labels: np.ndarray, rng: np.random.Generator
+) -> FrameMotion:
     """Frame ``t`` as if some of the scenery were nearer to the camera, and so moved faster than the rest.
 
     The training clips have little of that. The scenery is all that ``looks`` like a random place, and is near it.
@@ -92,7 +94,7 @@ def _with_parallax(shot: list[Moment], t: int, looks: Tensor, labels: np.ndarray
         nearness[part] = np.exp(rng.uniform(-2, 0.3))
     nearness = cv2.GaussianBlur(nearness, (0, 0), rng.uniform(1, 3))
 
-    def nearer(step: Step | None, other: int) -> Step | None:
+    def nearer(step: FlowStep | None, other: int) -> FlowStep | None:
         if step is None:
             return None
         extra = step.camera * nearness

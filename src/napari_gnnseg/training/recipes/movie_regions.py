@@ -9,15 +9,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from napari_gnnseg.core.progress import Report
 from napari_gnnseg.models.decoder import DESCRIPTOR
-from napari_gnnseg.models.region_net import Problem
-from napari_gnnseg.progress import Report
-from napari_gnnseg.training.clips import IGNORED
-from napari_gnnseg.training.encoded_clips import EncodedClips
+from napari_gnnseg.models.region_net import RegionFeatures
 from napari_gnnseg.training.loop import fit, rate_groups
+from napari_gnnseg.training.recipes.clips import IGNORED
+from napari_gnnseg.training.recipes.encoded_clips import EncodedClips
+from napari_gnnseg.video.keyframes import FramePredictions, keep, see
 from napari_gnnseg.video.motion import shot_of
-from napari_gnnseg.video.relating import Framed, clip_problem, frame_graph
-from napari_gnnseg.video.watching import Seen, keep, see
+from napari_gnnseg.video.spacetime_graph import FrameGraph, clip_problem, frame_graph
 
 # The cut never uses edges within the background.
 _BACKGROUND_WEIGHT, _BETWEEN_OBJECTS = 0.1, 3.0
@@ -25,7 +25,7 @@ _BATCH = 2
 _LOGITS = np.arange(-10, 11, dtype=np.float32)
 
 
-def movie_example(clips: EncodedClips, index: int, seed: int) -> tuple[Problem, Tensor, Tensor]:
+def movie_example(clips: EncodedClips, index: int, seed: int) -> tuple[RegionFeatures, Tensor, Tensor]:
     """A clip's graph, and each node's cells: by their label, and by whether they move and their first logit."""
     clip, model, rng = clips[index], clips.model, np.random.default_rng([seed, 7, index])
     shot = shot_of(clip.pictures, clip.flow)
@@ -39,12 +39,12 @@ def movie_example(clips: EncodedClips, index: int, seed: int) -> tuple[Problem, 
     return clip_problem(frames)[0], by_label, by_logit.unflatten(1, (2, -1))
 
 
-def _counts(frame: Framed, labels: np.ndarray, values: np.ndarray, kinds: int) -> Tensor:
+def _counts(frame: FrameGraph, labels: np.ndarray, values: np.ndarray, kinds: int) -> Tensor:
     keys = (frame.superpixels * kinds + values)[labels != IGNORED]
     return torch.from_numpy(np.bincount(keys, minlength=len(frame.problem.nodes) * kinds)).view(-1, kinds).float()
 
 
-def _spoilt(seen: Seen, rng: np.random.Generator) -> Seen:
+def _spoilt(seen: FramePredictions, rng: np.random.Generator) -> FramePredictions:
     """With patches wrongly added or dropped. On scenes that it learned from, the pixel stage makes too few errors."""
     moving, looks = seen.moving.copy(), seen.descriptors[..., 2 * DESCRIPTOR :]
     unit = looks / (np.linalg.norm(looks, axis=2, keepdims=True) + 1e-6)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from napari_gnnseg.training.views import recolour
+from napari_gnnseg.training.recipes.views import recolour
 
 _LEAST_AREA = 1000
 

@@ -9,51 +9,51 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from napari_gnnseg.metrics.regions import overlaps
+from napari_gnnseg.core.blocks import whole
+from napari_gnnseg.core.progress import Report
+from napari_gnnseg.metrics.regions import contingency_table
 from napari_gnnseg.models.model import Model
-from napari_gnnseg.models.region_net import Problem, pose
-from napari_gnnseg.pipeline.blocks import whole
-from napari_gnnseg.pipeline.looking import Look
-from napari_gnnseg.pipeline.pixel_stage import run_pixel_stage
-from napari_gnnseg.pipeline.regions import join, summarise
-from napari_gnnseg.pipeline.superpixels import BACKGROUND
-from napari_gnnseg.progress import Report
+from napari_gnnseg.models.region_net import RegionFeatures, region_features
+from napari_gnnseg.segmentation.inference import FrameInference
+from napari_gnnseg.segmentation.pixel_stage import run_pixel_stage
+from napari_gnnseg.segmentation.region_graph import join, summarise
+from napari_gnnseg.segmentation.superpixels import BACKGROUND
 from napari_gnnseg.training.crops import Crops
-from napari_gnnseg.training.features import EncodedViews
 from napari_gnnseg.training.loop import fit
-from napari_gnnseg.training.recipes import Recipe
+from napari_gnnseg.training.recipes.feature_cache import EncodedViews
+from napari_gnnseg.training.recipes.settings import Recipe
 
-Example = tuple[Problem, Tensor]
+RegionExample = tuple[RegionFeatures, Tensor]
 """A graph, and the chance that each edge's ends are in one object."""
 _VOLUME_SHARE = 0.2
 
 
 def same_object(superpixels: np.ndarray, truths: np.ndarray, pairs: Tensor) -> Tensor:
     """For each pair of superpixels, the chance that an annotator puts a cell from each in one object."""
-    tables = [overlaps(superpixels, truth).toarray() for truth in truths]
+    tables = [contingency_table(superpixels, truth).toarray() for truth in truths]
     shares = torch.from_numpy(np.hstack([table / table.sum(1, keepdims=True) for table in tables])).float()
     return ((shares[pairs[0]] * shares[pairs[1]]).sum(1) / len(truths)).clamp(max=1)
 
 
-def scene_example(views: EncodedViews, recipe: Recipe, index: int) -> Example:
+def scene_example(views: EncodedViews, recipe: Recipe, index: int) -> RegionExample:
     # Views past those that the pixel stage learned from, unless they are cached and so repeat.
     view, _, levels = views[2 * recipe.pixel_steps + recipe.cached_passes * views.per_pass + index]
     evidence = run_pixel_stage(views.model, view.picture, levels=levels)
     shape = evidence.cut.shape[1:]
     superpixels, regions = join(shape, [summarise(whole(shape), evidence)])
-    problem = pose(regions)
+    problem = region_features(regions)
     return problem, same_object(superpixels, view.truths, problem.pairs)
 
 
-def microscopy_example(model: Model, crops: Crops, seed: int, index: int) -> Example:
+def microscopy_example(model: Model, crops: Crops, seed: int, index: int) -> RegionExample:
     """Of a flat crop or a volume. Only cells that are in a true object count, and edges weigh by their share."""
     rng = np.random.default_rng([seed, 4, index])
     if rng.random() < _VOLUME_SHARE:
         picture, labels, spacing = crops.draw_volume(rng)
     else:
         (picture, labels, _), spacing = crops.draw(rng), (1.0, 1.0)
-    superpixels, regions = Look(model, picture, spacing, model.config.diameter, lambda *_: None).regions()
-    problem, known = pose(regions), (superpixels != BACKGROUND) & (labels > 0)
+    superpixels, regions = FrameInference(model, picture, spacing, model.config.diameter, lambda *_: None).regions()
+    problem, known = region_features(regions), (superpixels != BACKGROUND) & (labels > 0)
     ids = np.unique(labels[known], return_inverse=True)[1]
     table = torch.zeros(len(regions.sizes), ids.max(initial=0) + 1)
     table.index_put_(
@@ -66,7 +66,7 @@ def microscopy_example(model: Model, crops: Crops, seed: int, index: int) -> Exa
 
 
 def train_regions(
-    model: Model, example: Callable[[int], Example], count: int, recipe: Recipe, checkpoint: Path, report: Report
+    model: Model, example: Callable[[int], RegionExample], count: int, recipe: Recipe, checkpoint: Path, report: Report
 ) -> None:
     """Fit the region MPGNN to ``count`` examples, by cross-entropy after every round with the edges' weights."""
     remembered = cache(torch.no_grad()(example))

@@ -6,28 +6,28 @@ from pathlib import Path
 
 import torch
 
-from napari_gnnseg.bsds import examples
+from napari_gnnseg.benchmarking.bsds import examples
+from napari_gnnseg.core.progress import Report
+from napari_gnnseg.io.outputs.resuming import claim
 from napari_gnnseg.models.config import Config
-from napari_gnnseg.models.efficientnet import EfficientNetB0
+from napari_gnnseg.models.encoders.efficientnet import EfficientNetB0
 from napari_gnnseg.models.model import Model
-from napari_gnnseg.progress import Report
-from napari_gnnseg.resuming import claim
-from napari_gnnseg.training.calibration import calibrate_microscopy, calibrate_scenes
-from napari_gnnseg.training.clips import read_footage
 from napari_gnnseg.training.crops import Crops
-from napari_gnnseg.training.encoded_clips import EncodedClips
-from napari_gnnseg.training.features import EncodedViews
 from napari_gnnseg.training.maps import train_maps
-from napari_gnnseg.training.microscopy import DATA_SETS
-from napari_gnnseg.training.movie_pixels import train_movie_pixels
-from napari_gnnseg.training.movie_regions import train_movie_regions
-from napari_gnnseg.training.pixels import train_pixels
-from napari_gnnseg.training.recipes import Recipe
-from napari_gnnseg.training.regions import microscopy_example, scene_example, train_regions
-from napari_gnnseg.training.views import Views
+from napari_gnnseg.training.recipes.calibration import calibrate_microscopy, calibrate_scenes
+from napari_gnnseg.training.recipes.clips import read_footage
+from napari_gnnseg.training.recipes.encoded_clips import EncodedClips
+from napari_gnnseg.training.recipes.feature_cache import EncodedViews
+from napari_gnnseg.training.recipes.microscopy import DATA_SETS
+from napari_gnnseg.training.recipes.movie_pixels import train_movie_pixels
+from napari_gnnseg.training.recipes.movie_regions import train_movie_regions
+from napari_gnnseg.training.recipes.photo_pixels import train_pixels
+from napari_gnnseg.training.recipes.region_stage import microscopy_example, scene_example, train_regions
+from napari_gnnseg.training.recipes.settings import Recipe
+from napari_gnnseg.training.recipes.views import Views
 
 
-def train(recipe: Recipe, data: Path, work: Path, device: torch.device, report: Report) -> Model:
+def train_recipe(recipe: Recipe, data: Path, work: Path, device: torch.device, report: Report) -> Model:
     """Fit weights on the training part of ``data`` and priors on its validation part, resuming from ``work``."""
     if recipe.config.head == "motion":
         return _train_movies(recipe, data, work, device, report)

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from napari_gnnseg.core.options import METHODS
 from napari_gnnseg.models.config import Config
-from napari_gnnseg.options import METHODS
 
 
 @dataclass(frozen=True)

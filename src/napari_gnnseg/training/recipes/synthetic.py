@@ -5,7 +5,7 @@ from scipy import ndimage
 from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
-from napari_gnnseg.pipeline.intensities import to_picture
+from napari_gnnseg.core.intensity.normalisation import to_rgb8
 from napari_gnnseg.training.labelled import Labelled
 
 SHAPE = (64, 112, 112)
@@ -50,7 +50,7 @@ def discs(rng: np.random.Generator) -> Labelled:
     noise = rng.normal(size=labels.shape) if rng.random() < 0.6 else rng.uniform(-2, 2, labels.shape)
     image += noise * _between(rng, 0.01, 0.5)
     # Each plane is stretched by itself, so an empty one is all noise.
-    return Labelled(np.stack([to_picture(plane[..., None]) for plane in image]), labels, (100.0, 1.0, 1.0))
+    return Labelled(np.stack([to_rgb8(plane[..., None]) for plane in image]), labels, (100.0, 1.0, 1.0))
 
 
 def cells(rng: np.random.Generator, diameter: float) -> Labelled:
@@ -80,7 +80,7 @@ def _photograph(rng: np.random.Generator, image: np.ndarray, labels: np.ndarray)
     image = ndimage.gaussian_filter(image, (blur * rng.uniform(1, 2.5), blur, blur))
     photons = _between(rng, 4, 400)
     image = ndimage.gaussian_filter(rng.poisson(image * photons).astype(np.float32), rng.uniform(0, 0.7))
-    return Labelled(to_picture(image.reshape(-1, SHAPE[2], 1)).reshape(*SHAPE, 3), labels)
+    return Labelled(to_rgb8(image.reshape(-1, SHAPE[2], 1)).reshape(*SHAPE, 3), labels)
 
 
 def _scatter(rng: np.random.Generator, apart: float, tries: float) -> np.ndarray:

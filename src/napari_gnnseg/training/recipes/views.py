@@ -6,12 +6,12 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from napari_gnnseg.bsds import Example
+from napari_gnnseg.benchmarking.bsds import Example
+from napari_gnnseg.core.intensity.normalisation import to_rgb8
 from napari_gnnseg.models.config import Config
+from napari_gnnseg.models.heads.pixel_net import STRIDE
 from napari_gnnseg.models.model import ALIGNMENT
-from napari_gnnseg.models.pixel_net import STRIDE
-from napari_gnnseg.pipeline.intensities import to_picture
-from napari_gnnseg.pipeline.scale import grid_shape
+from napari_gnnseg.segmentation.scale import grid_shape
 
 _LUMA = np.array([0.299, 0.587, 0.114])
 
@@ -27,7 +27,7 @@ class Views:
     """An endless, seeded sequence of views. Each pass over the examples shows every one of them once."""
 
     def __init__(self, examples: Sequence[Example], config: Config, seed: int) -> None:
-        self._examples = [View(to_picture(np.atleast_3d(one.image())), one.truths()) for one in examples]
+        self._examples = [View(to_rgb8(np.atleast_3d(one.image())), one.truths()) for one in examples]
         self._config, self._seed = config, seed
         self.per_pass = len(examples)
 

@@ -5,9 +5,9 @@ from typing import Any
 import napari
 import numpy as np
 
-from napari_gnnseg.progress import silent
-from napari_gnnseg.widgets.job import Job
-from napari_gnnseg.widgets.result import Result
+from napari_gnnseg.core.progress import silent
+from napari_gnnseg.widgets.job import BackgroundJob
+from napari_gnnseg.widgets.segment.result import Result
 
 # The ring's size, in pixels of the screen, and the least number of those for a pixel of the image.
 _RING, _ZOOM = 60, 2.0
@@ -19,7 +19,7 @@ class Doubts:
         self._detail: float | None = None
         self._points: list[tuple[int, ...]] = []
         self._seen: set[tuple[int, ...]] = set()
-        self._job: Job | None = None
+        self._job: BackgroundJob | None = None
         self.ring: Any = None
 
     def next(self) -> None:
@@ -37,7 +37,9 @@ class Doubts:
                 self._say(f"Failed: {error}")
 
             graph = self._result.graph
-            self._job = Job(lambda _: graph.doubts(detail=detail), progressed=silent, returned=returned, failed=failed)
+            self._job = BackgroundJob(
+                lambda _: graph.doubts(detail=detail), progressed=silent, returned=returned, failed=failed
+            )
 
     def close(self) -> None:
         if self._job is not None:

@@ -8,13 +8,13 @@ from magicgui import widgets
 from magicgui.types import FileDialogMode
 from qtpy.QtWidgets import QFileDialog
 
-from napari_gnnseg.downloads import config_of
-from napari_gnnseg.layout import Layout
-from napari_gnnseg.memory import check_memory
-from napari_gnnseg.options import METHODS
-from napari_gnnseg.widgets.chooser import ImageChooser
-from napari_gnnseg.widgets.models import AUTOMATIC, model_field, offer_model
-from napari_gnnseg.widgets.parts import button, folded
+from napari_gnnseg.core.layout import Layout
+from napari_gnnseg.core.memory import check_memory
+from napari_gnnseg.core.options import METHODS
+from napari_gnnseg.models.catalog import config_of
+from napari_gnnseg.widgets.controls import button, folded
+from napari_gnnseg.widgets.image_choice import ImageChooser
+from napari_gnnseg.widgets.model_choice import AUTOMATIC, model_field, offer_model
 
 
 class Form:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from napari_gnnseg.tracking.objects import Runs
+from napari_gnnseg.core.labels import Runs
 
 Join = tuple[set[int], np.ndarray]
 """The ids that a join was drawn on, and the flat indices at which it joins computed objects."""

@@ -7,11 +7,11 @@ import napari
 import numpy as np
 
 import napari_gnnseg as gs
-from napari_gnnseg.calls import Code, layer_code, python_call
-from napari_gnnseg.progress import Report, silent
-from napari_gnnseg.widgets.job import Job
-from napari_gnnseg.widgets.result import Result
-from napari_gnnseg.widgets.table import Table
+from napari_gnnseg.core.progress import Report, silent
+from napari_gnnseg.widgets.job import BackgroundJob
+from napari_gnnseg.widgets.recorded_calls import Code, layer_code, python_call
+from napari_gnnseg.widgets.segment.result import Result
+from napari_gnnseg.widgets.segment.table import Table
 
 KINDS = {
     "Tracks": "A Tracks layer with each object's path and divisions, for a movie.",
@@ -27,7 +27,7 @@ class Extras:
 
     def __init__(self, viewer: "napari.viewer.Viewer", result: Result) -> None:
         self._viewer, self._result, self._say = viewer, result, result.say
-        self._job: Job | None = None
+        self._job: BackgroundJob | None = None
         self.made: dict[str, Any] = {}
 
     def update(self, kinds: set[str]) -> None:
@@ -57,7 +57,9 @@ class Extras:
         if "Table" not in kinds:
             self._close_table()
         if kinds:
-            self._job = Job(work, progressed=silent, returned=self._show, failed=lambda error: self._say(str(error)))
+            self._job = BackgroundJob(
+                work, progressed=silent, returned=self._show, failed=lambda error: self._say(str(error))
+            )
 
     def layers(self) -> list[Any]:
         return [one for one in self.made.values() if one in self._viewer.layers]

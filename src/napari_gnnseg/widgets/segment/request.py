@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from napari_gnnseg.calls import Code, folder_command, layer_code
-from napari_gnnseg.downloads import config_of
-from napari_gnnseg.files import file_of
-from napari_gnnseg.layers import layer_spacing, snapshot
-from napari_gnnseg.options import MICROSCOPY_MODEL, PHOTO_MODEL
+from napari_gnnseg.core.options import MICROSCOPY_MODEL, PHOTO_MODEL
+from napari_gnnseg.io.arrays import file_of
+from napari_gnnseg.io.layers import layer_spacing, snapshot
+from napari_gnnseg.models.catalog import config_of
 from napari_gnnseg.widgets.geometry import placed_like
+from napari_gnnseg.widgets.recorded_calls import Code, folder_command, layer_code
 
 # A preview also takes this many planes, and for a model of motion frames, to each side of the one shown.
 _CONTEXT = 8
@@ -92,7 +92,7 @@ class Request:
 
     def keep_scale(self, image: Any) -> None:
         """Make a model that sees a scene at one size see this part of it as it would see the whole."""
-        from napari_gnnseg.inputs import Source
+        from napari_gnnseg.io.source import Source
 
         if self.options["model"] is None:
             colour = Source(image, self.options["axes"], None).is_photograph()

@@ -8,13 +8,13 @@ from weakref import WeakValueDictionary
 import napari
 import numpy as np
 
-from napari_gnnseg.calls import Code, layer_code, python_call
-from napari_gnnseg.progress import Report
-from napari_gnnseg.tracking.objects import Runs
-from napari_gnnseg.widgets.job import Job
-from napari_gnnseg.widgets.painting import Merged, Painting
-from napari_gnnseg.widgets.request import Request
-from napari_gnnseg.widgets.strokes import StrokeLayer
+from napari_gnnseg.core.labels import Runs
+from napari_gnnseg.core.progress import Report
+from napari_gnnseg.widgets.job import BackgroundJob
+from napari_gnnseg.widgets.recorded_calls import Code, layer_code, python_call
+from napari_gnnseg.widgets.segment.manual_edits import Merged, Painting
+from napari_gnnseg.widgets.segment.request import Request
+from napari_gnnseg.widgets.segment.strokes import StrokeLayer
 
 # A cut that has run this many seconds gives way to a newer wish. A shorter one is finished first.
 _PATIENCE = 0.3
@@ -54,7 +54,7 @@ class Result:
         """``labels`` holds the first cut twice: to show, and to tell the user's painting from."""
         self.request, self.graph, self.detail, self.shown_detail = request, graph, detail, detail
         self._viewer, self.listener = viewer, listener
-        self._job: Job | None = None
+        self._job: BackgroundJob | None = None
         self._stale, self._started = False, 0.0
         self._held: dict[str, list[Any]] = {"join": [], "split": []}
         self.strokes: StrokeLayer | None = None
@@ -162,7 +162,7 @@ class Result:
                 self.say(f"Failed: {error}")
 
         self.detail, self._started = detail, time.perf_counter()
-        self._job = Job(work, progressed=self._progress, returned=returned, failed=failed)
+        self._job = BackgroundJob(work, progressed=self._progress, returned=returned, failed=failed)
 
     def _progress(self, stage: str, done: int, total: int) -> None:
         if time.perf_counter() - self._started > _PATIENCE:
@@ -178,9 +178,9 @@ class Result:
         return python_call(f"{self.graph_code()}.cut", detail=self.shown_detail, **strokes, previous=previous)
 
     def record(self, _: object = None) -> None:
-        notes = {
+        metadata = {
             "gnnseg": self.request.options | {"detail": self.shown_detail},
             "gnnseg_call": str(self.call()),
             **{f"gnnseg_{name}": lists for name, lists in self._held.items()},
         }
-        self.layer.metadata.update(notes)
+        self.layer.metadata.update(metadata)

@@ -6,16 +6,16 @@ from typing import Any
 import napari
 
 import napari_gnnseg as gs
-from napari_gnnseg.calls import python_call
-from napari_gnnseg.progress import Report
-from napari_gnnseg.widgets.request import Request
+from napari_gnnseg.core.progress import Report
+from napari_gnnseg.widgets.recorded_calls import python_call
+from napari_gnnseg.widgets.segment.request import Request
 
 
-def stream(request: Request, path: Path, detail: float, report: Report) -> list[Any]:
+def stream_to_disk(request: Request, path: Path, detail: float, report: Report) -> list[Any]:
     """The levels of the result. An unfinished run with other settings is begun again."""
     import dask.array
 
-    from napari_gnnseg.files import open_image
+    from napari_gnnseg.io.registry import open_image
 
     gs.segment(
         request.image(), **request.options, detail=detail, out=path, overwrite=not path.exists(), progress=report

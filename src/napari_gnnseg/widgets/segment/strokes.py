@@ -13,7 +13,7 @@ import numpy as np
 from napari.utils import CyclicLabelColormap
 from qtpy.QtCore import QTimer
 
-from napari_gnnseg.widgets.painting import Join, Painting, changes_of
+from napari_gnnseg.widgets.segment.manual_edits import Join, Painting, changes_of
 
 JOIN, FIRST_SIDE, SECOND_SIDE = 1, 2, 0
 # napari gives label 1 the second colour, and so on round.

@@ -8,7 +8,7 @@ import numpy as np
 from qtpy.QtCore import QAbstractTableModel, Qt
 from qtpy.QtWidgets import QAbstractItemView, QFileDialog, QMessageBox, QPushButton, QTableView, QVBoxLayout, QWidget
 
-from napari_gnnseg.tables import write_table
+from napari_gnnseg.io.outputs.tables import write_table
 
 
 class _Rows(QAbstractTableModel):

@@ -9,18 +9,18 @@ from magicgui import widgets
 from qtpy.QtCore import QTimer
 
 import napari_gnnseg as gs
-from napari_gnnseg.progress import Report, silent
-from napari_gnnseg.widgets import streamed
-from napari_gnnseg.widgets.chooser import ImageChooser
-from napari_gnnseg.widgets.doubts import Doubts
-from napari_gnnseg.widgets.extras import KINDS, Extras
-from napari_gnnseg.widgets.form import Form
-from napari_gnnseg.widgets.job import Job
-from napari_gnnseg.widgets.models import AUTOMATIC, automatic_device, describe, own_models
-from napari_gnnseg.widgets.parts import button, folded, group, reoffer, text, unwrapped
-from napari_gnnseg.widgets.request import Request, current_view
-from napari_gnnseg.widgets.result import Listener, Result, result_of
-from napari_gnnseg.widgets.runner import Runner
+from napari_gnnseg.core.progress import Report, silent
+from napari_gnnseg.widgets.base import Runner
+from napari_gnnseg.widgets.controls import button, folded, group, reoffer, text, unwrapped
+from napari_gnnseg.widgets.image_choice import ImageChooser
+from napari_gnnseg.widgets.job import BackgroundJob
+from napari_gnnseg.widgets.model_choice import AUTOMATIC, automatic_device, model_summary, own_models
+from napari_gnnseg.widgets.segment import streamed
+from napari_gnnseg.widgets.segment.doubts import Doubts
+from napari_gnnseg.widgets.segment.form import Form
+from napari_gnnseg.widgets.segment.outputs import KINDS, Extras
+from napari_gnnseg.widgets.segment.request import Request, current_view
+from napari_gnnseg.widgets.segment.result import Listener, Result, result_of
 from napari_gnnseg.widgets.stalls import short_collections
 
 
@@ -102,7 +102,9 @@ class SegmentWidget(Runner):
         for result in filter(None, map(result_of, viewer.layers)):  # Of a widget that was closed.
             self._adopt(result)
         self._show_detail()
-        self._probe = Job(lambda _: automatic_device(), progressed=silent, returned=self._on_device, failed=self._fail)
+        self._probe = BackgroundJob(
+            lambda _: automatic_device(), progressed=silent, returned=self._on_device, failed=self._fail
+        )
         self.native.destroyed.connect(self._probe.cancel)
 
     @property
@@ -124,7 +126,7 @@ class SegmentWidget(Runner):
             self.preview.enabled = self._job is None
         except ValueError:
             self.preview.enabled = False
-        self.about.value = describe(self.model.value, "cpu" if self.device.value == "cpu" else self._device)
+        self.about.value = model_summary(self.model.value, "cpu" if self.device.value == "cpu" else self._device)
 
     def _start(self, *, preview: bool = False) -> None:
         axes, level, detail = self._form.check_input()[1], self.level.value, self.detail.value
@@ -137,7 +139,9 @@ class SegmentWidget(Runner):
         request, rough = Request(self._chooser.layers(), level, options, view), list[np.ndarray]()
         if (path := self._form.destination()) is not None and not preview:
             written = partial(streamed.show, self._viewer, request, path=path, detail=detail)
-            self._launch("Running…", list(request.layers), partial(streamed.stream, request, path, detail), written)
+            self._launch(
+                "Running…", list(request.layers), partial(streamed.stream_to_disk, request, path, detail), written
+            )
             return
 
         def glimpse(index: Any, labels: np.ndarray) -> None:

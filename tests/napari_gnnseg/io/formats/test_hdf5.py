@@ -6,8 +6,8 @@ import h5py
 import numpy as np
 import pytest
 
-from napari_gnnseg.files import open_image, write_labels
-from napari_gnnseg.formats.image_file import ImageFile
+from napari_gnnseg.io.image_file import ImageFile
+from napari_gnnseg.io.registry import open_image, write_labels
 
 IDS = np.arange(2 * 5 * 6 * 7, dtype=np.uint32).reshape(2, 5, 6, 7)
 
@@ -76,11 +76,11 @@ def test_a_full_disk_gives_one_line_and_leaves_nothing(tmp_path, name):
     limits = [0, 100, 3000, 20_000] + [5_000_000] * name.endswith("h5")
     code = f"""
 import pathlib, resource, numpy as np
-from napari_gnnseg.atomic import atomic
-from napari_gnnseg.files import write_labels
-from napari_gnnseg.formats import hdf5, ome_zarr
-from napari_gnnseg.formats.image_file import ImageFile
-from napari_gnnseg.formats.video import write_video
+from napari_gnnseg.io.atomic import atomic
+from napari_gnnseg.io.registry import write_labels
+from napari_gnnseg.io.formats import hdf5, ome_zarr
+from napari_gnnseg.io.image_file import ImageFile
+from napari_gnnseg.io.formats.video import write_video
 
 path = pathlib.Path({str(tmp_path / name)!r})
 noise = np.random.default_rng(0).integers(1 << 32, size=(40, 256, 256), dtype="u4")

@@ -9,10 +9,10 @@ from pydantic_zarr.v2 import ArraySpec, GroupSpec
 
 import napari_gnnseg as gs
 from napari_gnnseg.cli import main
-from napari_gnnseg.files import open_image, write_labels
-from napari_gnnseg.formats import ome_zarr
-from napari_gnnseg.formats.image_file import ImageFile
-from napari_gnnseg.formats.labels_group import write_into_image
+from napari_gnnseg.io.formats import ome_zarr
+from napari_gnnseg.io.formats.labels_group import write_into_image
+from napari_gnnseg.io.image_file import ImageFile
+from napari_gnnseg.io.registry import open_image, write_labels
 
 # With pydantic 2.13 and later, ome-zarr-models 1.6 does not find these two classes by itself.
 for model in (v04.Image, v04.Labels, v04.ImageLabel):

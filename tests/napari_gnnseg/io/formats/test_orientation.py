@@ -6,8 +6,8 @@ from numpy.testing import assert_array_equal
 from PIL import Image, ImageOps
 
 import napari_gnnseg as gs
-from napari_gnnseg.formats.pictures import upright
-from napari_gnnseg.layout import Layout
+from napari_gnnseg.core.layout import Layout
+from napari_gnnseg.core.orientation import upright
 
 
 def save(picture, path, orientation):

@@ -12,9 +12,9 @@ from skimage import color, data
 
 import napari_gnnseg as gs
 from napari_gnnseg.cli import main
-from napari_gnnseg.files import open_image, read_image
-from napari_gnnseg.formats import tiff
-from napari_gnnseg.inputs import Source
+from napari_gnnseg.io.formats import tiff
+from napari_gnnseg.io.registry import open_image, read_image
+from napari_gnnseg.io.source import Source
 
 GREY = data.camera()[:320, :384]
 RGB = data.astronaut()[:96, :128]
@@ -49,7 +49,7 @@ def test_a_missing_depth_is_unknown_and_not_1(path, options, size):
     tifffile.imwrite(path, np.ones_like(STACK), **options)
     source = Source(path, None, None)
     assert source.spacing == pytest.approx([size] * 3)
-    assert set(source.notes.spacing) == {"Y", "X"}
+    assert set(source.metadata.spacing) == {"Y", "X"}
     assert gs.measure(path)["volume"][0] == pytest.approx(STACK.size * size**3)
 
 

@@ -13,10 +13,10 @@ import zarr
 from numpy.testing import assert_array_equal
 
 import napari_gnnseg as gs
-from napari_gnnseg.files import read_image, write_labels
-from napari_gnnseg.formats import tiff_writer
-from napari_gnnseg.formats.image_file import ImageFile
-from napari_gnnseg.inputs import Source
+from napari_gnnseg.io.formats import tiff_writer
+from napari_gnnseg.io.image_file import ImageFile
+from napari_gnnseg.io.registry import read_image, write_labels
+from napari_gnnseg.io.source import Source
 
 IMAGEJ = Path("/usr/share/java/ij.jar")
 IDS = np.arange(2 * 3 * 100 * 120, dtype=np.uint32).reshape(2, 3, 100, 120)
@@ -107,4 +107,4 @@ def test_streamed_labels_are_stored_in_16_bits_and_returned_in_32(photo, tmp_pat
 def test_provenance_comes_back_and_is_not_handed_on(tmp_path, name):
     write_labels(tmp_path / name, ImageFile(IDS[0, 0], "YX", provenance=RECORD))
     assert read_image(tmp_path / name).provenance == RECORD
-    assert Source(tmp_path / name, None, None).notes.provenance is None
+    assert Source(tmp_path / name, None, None).metadata.provenance is None

@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 
 import napari_gnnseg as gs
 from napari_gnnseg.cli import main
-from napari_gnnseg.formats.video import frame_rate, open_video, write_video
+from napari_gnnseg.io.formats.video import frame_rate, open_video, write_video
 
 GREY = np.random.default_rng(0).integers(1 << 16, size=(40, 33, 47), dtype=np.uint16)
 COLOUR = np.stack([GREY, GREY[::-1], GREY[:, ::-1]], axis=-1)

@@ -1,0 +1,1 @@
+"""Reading the public benchmark data sets, and scoring labels against them."""

@@ -1,0 +1,1 @@
+"""Normalising any pixel values to the 8-bit RGB that the networks take."""

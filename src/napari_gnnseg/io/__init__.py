@@ -1,0 +1,1 @@
+"""Reading images from arrays, napari layers and files, and writing results."""

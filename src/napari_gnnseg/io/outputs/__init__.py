@@ -1,0 +1,1 @@
+"""Where results go, the record of their origin, and what may be overwritten."""

@@ -1,0 +1,1 @@
+"""The encoders, which turn an image into features at several scales."""

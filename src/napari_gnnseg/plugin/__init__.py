@@ -1,0 +1,1 @@
+"""napari's reader, writer and sample data, which need no Qt."""

@@ -1,0 +1,1 @@
+"""Segmenting from the caller's own boundaries, affinities or superpixels."""

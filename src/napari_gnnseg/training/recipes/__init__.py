@@ -1,0 +1,1 @@
+"""Training the shipped models from scratch, for ``gnnseg train --recipe``."""

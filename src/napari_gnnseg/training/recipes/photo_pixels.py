@@ -1,0 +1,107 @@
+"""Training the pixel stage of a photo model from scratch."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.utils import parametrize
+
+from napari_gnnseg.core.progress import Report
+from napari_gnnseg.training.loop import fit
+from napari_gnnseg.training.pixels import pixel_losses, sample_levels
+from napari_gnnseg.training.recipes.distillation import Distillation
+from napari_gnnseg.training.recipes.feature_cache import EncodedViews
+from napari_gnnseg.training.recipes.settings import Recipe
+
+_STATISTICS_VIEWS = 100
+
+
+def train_pixels(
+    views: EncodedViews, teacher: EncodedViews | None, recipe: Recipe, checkpoint: Path, report: Report
+) -> None:
+    """Fit the decoder, the pixel MPGNN and the encoder's stages that the recipe leaves free.
+
+    A step has two views. With a ``teacher``, which has the same views under its own encoder, the first of them
+    is one that the teacher has cached.
+    """
+    model = views.model
+    _fit_statistics(views)
+    stage = nn.ModuleList([model.encoder, model.pixels])
+    distillation = None
+    if teacher is not None:
+        _fit_statistics(teacher)
+        distillation = Distillation(model, teacher).to(model.device)
+        stage.append(distillation)
+
+    def loss_at(step: int, rng: np.random.Generator) -> Tensor:
+        with parametrize.cached():
+            if distillation is None:
+                batch = [views[2 * step], views[2 * step + 1]]
+            else:
+                cached = distillation.teacher.cached
+                batch = [views[step % cached], views[cached + step]]
+            losses = [pixel_losses(model, view.truths, image, levels, rng) for view, image, levels in batch]
+            loss = torch.stack(losses).sum(1).mean()
+        return loss if distillation is None else loss + distillation(step, batch[0][2])
+
+    with _fine_tuning(model.encoder, recipe.frozen_stages) as tuned:
+        groups = [
+            {"params": [p for p in stage[1:].parameters() if p.requires_grad], "lr": 2e-3, "weight_decay": 0.05},
+            # This rate is relative to each filter's size.
+            {"params": tuned, "lr": 4e-3, "weight_decay": 0.0},
+        ]
+        fit(
+            stage,
+            groups,
+            loss_at,
+            stage="pixels",
+            steps=recipe.pixel_steps,
+            seed=recipe.seed,
+            checkpoint=checkpoint,
+            report=report,
+        )
+    _fit_statistics(views, pca_only=True)
+
+
+@torch.no_grad()
+def _fit_statistics(views: EncodedViews, *, pca_only: bool = False) -> None:
+    levels = sample_levels(views[index][2] for index in range(min(_STATISTICS_VIEWS, views.per_pass)))
+    for layer, samples in zip(views.model.pixels.inputs, levels, strict=True):
+        (layer.fit_pca if pca_only else layer.fit_moments)(samples)
+
+
+class _InUnitsOfItself(nn.Module):
+    """Divides each filter by its first size. Folded normalisation makes those differ widely."""
+
+    size: Tensor
+
+    def __init__(self, weight: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("size", weight.detach().square().mean((1, 2, 3), keepdim=True).sqrt() + 1e-12)
+
+    def forward(self, relative: Tensor) -> Tensor:
+        return relative * self.size
+
+    def right_inverse(self, weight: Tensor) -> Tensor:
+        return weight / self.size
+
+
+@contextmanager
+def _fine_tuning(encoder: nn.Module, frozen_stages: int | None) -> Iterator[list[nn.Parameter]]:
+    """The parameters of all but the first ``frozen_stages`` stages, scaled so that one rate suits them all."""
+    encoder.requires_grad_(False)
+    free = nn.ModuleList(
+        [] if frozen_stages is None else list(encoder.get_submodule("stages").children())[frozen_stages:]
+    )
+    # Depthwise filters stay as they are: on a CPU their gradient takes longer than all the rest of a step.
+    convolutions = [layer for layer in free.modules() if isinstance(layer, nn.Conv2d) and layer.groups == 1]
+    for layer in convolutions:
+        parametrize.register_parametrization(layer.requires_grad_(), "weight", _InUnitsOfItself(layer.weight))
+    try:
+        yield [parameter for parameter in free.parameters() if parameter.requires_grad]
+    finally:
+        for layer in convolutions:
+            parametrize.remove_parametrizations(layer, "weight")
