@@ -160,13 +160,13 @@ def test_a_preview_covers_the_view_only_and_run_replaces_it(viewer, widget, run,
 def test_frames_appear_during_the_run_and_go_on_cancel(viewer, widget, qtbot, monkeypatch):
     from napari_gnnseg import plan
 
-    release, seen, convert = threading.Event(), [], plan.to_rgb8
+    release, seen, convert = threading.Event(), [], plan.normalise
 
     def slowly(*arguments, **options):
         seen.append(release.wait(0.3 if len(seen) < 3 else 60))
         return convert(*arguments, **options)
 
-    monkeypatch.setattr(plan, "to_rgb8", slowly)
+    monkeypatch.setattr(plan, "normalise", slowly)
     viewer.open_sample("napari-gnnseg", "time_lapse")
     widget.run.native.click()
     qtbot.waitUntil(lambda: len(viewer.layers) == 2, timeout=60_000)

@@ -179,7 +179,7 @@ def test_an_error_is_shown_and_leaves_earlier_results(viewer, widget, run, photo
     viewer.add_image(da.from_array(photo))
     first = run()
     with monkeypatch.context() as patch:
-        patch.setattr("napari_gnnseg.plan.to_rgb8", lambda *_, **__: 1 / 0)
+        patch.setattr("napari_gnnseg.plan.normalise", lambda *_, **__: 1 / 0)
         assert run() is first
     assert widget.status.value == "Failed: division by zero"
     second = run()

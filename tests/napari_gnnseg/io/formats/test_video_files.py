@@ -137,7 +137,7 @@ def test_what_we_write_is_what_browsers_play(tmp_path, height, width):
 def test_pyav_is_imported_late_and_works_quietly_beside_opencv(tmp_path):
     code = f"""
 import sys, pathlib, cv2, numpy
-from napari_gnnseg import movies
+from napari_gnnseg.io import movies
 assert "av" not in sys.modules
 movies.write_video(path := pathlib.Path({str(tmp_path / "a.mp4")!r}), numpy.zeros((3, 32, 32, 3), "u1"), 25)
 assert len(movies.open_movie(path).data) == 3
