@@ -3,41 +3,61 @@
 Graph functions take a ``DGLGraph``, an `EdgeList` or a `Grid` first, then tensors. Edges are undirected.
 """
 
+from graph_ops.engine import load_dgl
 from graph_ops.geodesic import geodesic_lift
-from graph_ops.graphs import explicit_graph, grid_graph, lifted_graph, region_graph
+from graph_ops.graphs import (
+    EdgeValues,
+    adjacency,
+    contacts,
+    explicit_graph,
+    grid_graph,
+    lifted_graph,
+    merge_edges,
+    pair_keys,
+    region_graph,
+)
 from graph_ops.loss import affinity_loss
 from graph_ops.mpgnn import MPGNN, Scores
 from graph_ops.online import StreamFrame, spectral_stream
-from graph_ops.passing import EdgeList, Graph, Grid, primitives
+from graph_ops.passing import EdgeList, Graph, Grid, edges_of, primitives
 from graph_ops.process import allow_forking, import_rich
 from graph_ops.rays import ray_lift
 from graph_ops.solvers import cut_costs, lifted_multicut, multicut
 from graph_ops.spectral import fuse_masks, spectral_filter, spectral_vote
-from graph_ops.warping import Flow
+from graph_ops.warping import Flow, Warp, warps_around
 
 __all__ = [
     "MPGNN",
     "EdgeList",
+    "EdgeValues",
     "Flow",
     "Graph",
     "Grid",
     "Scores",
     "StreamFrame",
+    "Warp",
+    "adjacency",
     "affinity_loss",
+    "contacts",
     "cut_costs",
+    "edges_of",
     "explicit_graph",
     "fuse_masks",
     "geodesic_lift",
     "grid_graph",
     "lifted_graph",
     "lifted_multicut",
+    "load_dgl",
+    "merge_edges",
     "multicut",
+    "pair_keys",
     "primitives",
     "ray_lift",
     "region_graph",
     "spectral_filter",
     "spectral_stream",
     "spectral_vote",
+    "warps_around",
 ]
 
 import_rich()

@@ -12,7 +12,13 @@ _importing = threading.Lock()
 
 @cache
 def load_dgl() -> ModuleType | None:
-    """The ``dgl`` module, or None where it is not installed (it has no wheel past Python 3.11)."""
+    """Import DGL without its side effects on the process.
+
+    Returns
+    -------
+    module or None
+        The ``dgl`` module, or None where it is not installed. It has no wheel past Python 3.11.
+    """
     if find_spec("dgl") is None:
         return None
     # Without this DGL prints a notice, and fails if it cannot write to the home folder.

@@ -56,7 +56,18 @@ def lifted_graph(graph: Graph, radius: int) -> Graph:
 
 
 def adjacency(graph: Graph) -> sparse.csr_array:
-    """The symmetric boolean matrix of nodes that are at most one hop apart."""
+    """Return the matrix of the nodes that are at most one hop apart.
+
+    Parameters
+    ----------
+    graph : DGLGraph, EdgeList or Grid
+        A graph of N nodes.
+
+    Returns
+    -------
+    scipy.sparse.csr_array of bool, shape (N, N)
+        It is symmetric, and its diagonal is True.
+    """
     u, v = (ids.cpu().numpy() for ids in edges_of(graph))
     nodes = np.arange(graph.num_nodes())
     rows, columns = np.concatenate([u, v, nodes]), np.concatenate([v, u, nodes])
@@ -87,9 +98,28 @@ def region_graph(labels: ArrayLike) -> Graph:
 
 
 def contacts(labels: np.ndarray, values: EdgeValues) -> tuple[np.ndarray, np.ndarray]:
-    """The pairs of labels that touch (2, E), and the sums of ``values`` over each contact (E, K).
+    """Find the pairs of labels that touch, and sum some values over each contact.
 
-    Negative labels are no regions.
+    Parameters
+    ----------
+    labels : ndarray of int
+        A label image with any number of axes. Pixels with a negative label belong to no region.
+    values : callable
+        ``values(axis, at)`` gets the index ``at`` of n pixels whose next pixel along ``axis`` has another label.
+        It returns K numbers for each, as an array of shape (n, K).
+
+    Returns
+    -------
+    pairs : ndarray of int64, shape (2, E)
+        The labels that touch, sorted, each pair as ``u < v``.
+    sums : ndarray, shape (E, K)
+        The sums of ``values`` over each pair's contact.
+
+    Examples
+    --------
+    >>> pairs, sums = contacts(np.array([[0, 1], [0, 1]]), lambda axis, at: np.ones((len(at[0]), 1)))
+    >>> pairs.tolist(), sums.tolist()
+    ([[0], [1]], [[2.0]])
     """
     found, rows = [], max(_PIXELS_AT_ONCE // labels[0].size, 1)
     for axis, start in itertools.product(range(labels.ndim), range(0, len(labels), rows)):
@@ -106,7 +136,22 @@ def contacts(labels: np.ndarray, values: EdgeValues) -> tuple[np.ndarray, np.nda
 
 
 def merge_edges(u: np.ndarray, v: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct pairs ``0 <= u < v``, sorted (2, E), and each one's sum of ``values`` (E, K)."""
+    """Merge parallel edges, and add up their values.
+
+    Parameters
+    ----------
+    u, v : ndarray of int, shape (n,)
+        The ends of the edges. Self-loops and edges with a negative end are dropped.
+    values : ndarray, shape (n, K)
+        The numbers on each edge.
+
+    Returns
+    -------
+    pairs : ndarray of int64, shape (2, E)
+        The distinct edges, sorted, each as ``u < v``.
+    sums : ndarray, shape (E, K)
+        The sums of ``values`` over the copies of each edge.
+    """
     keep = (u != v) & (np.minimum(u, v) >= 0)
     keys, which = np.unique(pair_keys(u[keep], v[keep]), return_inverse=True)
     sums = np.stack([np.bincount(which, column[keep], len(keys)) for column in values.T], axis=1)
@@ -114,5 +159,16 @@ def merge_edges(u: np.ndarray, v: np.ndarray, values: np.ndarray) -> tuple[np.nd
 
 
 def pair_keys(u: np.ndarray, v: np.ndarray) -> np.ndarray:
-    """One integer per unordered pair of nodes, which sorts as ``(min, max)`` does."""
+    """Encode each unordered pair of nodes as one integer.
+
+    Parameters
+    ----------
+    u, v : ndarray of int
+        Nodes from 0 to ``2**31 - 1``.
+
+    Returns
+    -------
+    ndarray of int64
+        ``min(u, v) << 32 | max(u, v)``, which sorts as the pairs do.
+    """
     return np.minimum(u, v).astype(np.int64) << 32 | np.maximum(u, v).astype(np.int64)

@@ -11,29 +11,58 @@ _SLACK, _RELATIVE_SLACK = 1.0, 0.1
 
 
 class Flow(NamedTuple):
-    """Displacements in pixels between consecutive frames, (T - 1, D, *space) each, in the order of the axes."""
+    """The displacements in pixels between consecutive frames, in the order of the axes.
+
+    Attributes
+    ----------
+    forward : Tensor, shape (T - 1, D, *space)
+        Entry t is where each pixel of frame t goes in frame t + 1.
+    backward : Tensor, shape (T - 1, D, *space)
+        Entry t is where each pixel of frame t + 1 was in frame t.
+    """
 
     forward: Tensor
-    """Entry t is where each pixel of frame t goes in frame t + 1."""
     backward: Tensor
-    """Entry t is where each pixel of frame t + 1 was in frame t."""
 
 
 class Warp(NamedTuple):
-    """Where each pixel of one frame is in another."""
+    """Where each pixel of one frame is in another frame.
+
+    Attributes
+    ----------
+    positions : Tensor, shape (D, *space)
+        The coordinates in the other frame.
+    trusted : Tensor of bool, shape (*space)
+        False where the pixel is hidden there, has left the image, or the flow is wrong.
+    """
 
     positions: Tensor
-    """(D, *space)"""
     trusted: Tensor
-    """(*space): False where the pixel is hidden there, has left the picture, or the flow is wrong."""
 
     def pull(self, fields: Tensor) -> Tensor:
-        """The other frame's ``fields`` (C, *space) on this frame's pixels, and 0 where the flow is not trusted."""
+        """Resample the other frame's ``fields`` (C, *space) on this frame's pixels, with 0 where not trusted."""
         return _sample(fields, self.positions) * self.trusted
 
 
 def warps_around(flow: Flow, frame: int, radius: int) -> dict[int, Warp]:
-    """The warps from ``frame`` to each other frame within ``radius``, by chaining steps that pass the check."""
+    """Follow the flow from one frame to each of the frames around it.
+
+    A pixel is trusted while every step on its way stays in the image and passes the forward-backward check.
+
+    Parameters
+    ----------
+    flow : Flow
+        The optical flow of the clip.
+    frame : int
+        The frame to start from.
+    radius : int
+        The number of frames to go forward and backward, as far as the clip has them.
+
+    Returns
+    -------
+    dict of int to Warp
+        For each other frame, where the pixels of ``frame`` are in it.
+    """
     space = flow.forward.shape[2:]
     pixels = torch.stack(torch.meshgrid([torch.arange(n, device=flow.forward.device) for n in space], indexing="ij"))
     last = flow.forward.new_tensor(space).view(-1, *[1] * len(space)) - 1
