@@ -20,13 +20,12 @@ from graph_ops import MPGNN, Grid
 from napari_gnnseg.benchmarking.bsds import examples, read_truths
 from napari_gnnseg.core.devices import fast_precision
 from napari_gnnseg.core.intensity.normalisation import to_rgb8
-from napari_gnnseg.core.progress import silent
 from napari_gnnseg.metrics import boundaries, regions
 from napari_gnnseg.segmentation.graph import prior_at
 from napari_gnnseg.segmentation.methods import by_pixels
 from napari_gnnseg.segmentation.pixel_stage import cut_of_logits
 from napari_gnnseg.segmentation.scale import at_model_scale, grid_shape
-from napari_gnnseg.training.loop import fit
+from napari_gnnseg.training.loop import Run, fit
 from napari_gnnseg.training.published import balanced_loss
 from napari_gnnseg.training.recipes.calibration import merit
 
@@ -96,7 +95,7 @@ def train_ablations(model, training, steps):
             return balanced_loss(gnn, 3, *data[rng.integers(len(data))], rng)
 
         groups = [{"params": list(gnn.parameters()), "lr": 5e-3, "weight_decay": 0.0}]
-        fit(gnn, groups, loss_at, stage=name, steps=steps, seed=0, checkpoint=None, report=silent)
+        fit(gnn, groups, loss_at, Run(steps), stage=name)
     return networks
 
 

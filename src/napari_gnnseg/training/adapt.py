@@ -4,18 +4,18 @@ import copy
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 from scipy import ndimage
 
 from napari_gnnseg.api import segment
-from napari_gnnseg.core.progress import OnLoss, Report
+from napari_gnnseg.core.progress import Report
 from napari_gnnseg.metrics.instances import matches
 from napari_gnnseg.models.model import Model
 from napari_gnnseg.segmentation.scale import grid_shape
 from napari_gnnseg.training.crops import Crops
 from napari_gnnseg.training.labelled import UNKNOWN, Labelled
+from napari_gnnseg.training.loop import Run
 from napari_gnnseg.training.maps import train_maps
 from napari_gnnseg.training.pixels import adapt_pixels
 
@@ -25,18 +25,7 @@ _HELD_OUT = 5
 _LEAST_OBJECTS = 4
 
 
-def adapt(
-    base: Model,
-    examples: Sequence[Labelled],
-    *,
-    sparse: bool,
-    background: bool,
-    steps: int,
-    seed: int,
-    checkpoint: Path | None,
-    report: Report,
-    on_loss: OnLoss | None,
-) -> Model:
+def adapt(base: Model, examples: Sequence[Labelled], run: Run, *, sparse: bool, background: bool) -> Model:
     """A copy of ``base`` whose pixel stage has learned from ``examples``. A few images are too few for the rest."""
     model = copy.deepcopy(base)
     training, held = _hold_out(examples)
@@ -44,16 +33,7 @@ def adapt(
         zooms = [
             base.config.stride * grid_shape(x.labels.shape[1:], base.config)[1] / x.labels.shape[2] for x in training
         ]
-        adapt_pixels(
-            model,
-            Crops(training, 256, zooms),
-            sparse=sparse,
-            steps=steps,
-            seed=seed,
-            checkpoint=checkpoint,
-            report=report,
-            on_loss=on_loss,
-        )
+        adapt_pixels(model, Crops(training, 256, zooms), run, sparse=sparse)
     else:
         diameter = float(np.nanmedian([example.diameter for example in examples]))
         zoom = max(min(_LARGEST / diameter, 1), 0.01)
@@ -61,22 +41,12 @@ def adapt(
         side = min(math.ceil(zoom * max(max(x.labels.shape[1:]) for x in training) / 16) * 16, 128)
         crops = Crops(training, side, [zoom] * len(training))
         teacher = base if sparse else None
-        train_maps(
-            model,
-            crops,
-            steps=steps,
-            rate=1.5e-3,
-            seed=seed,
-            checkpoint=checkpoint,
-            report=report,
-            teacher=teacher,
-            on_loss=on_loss,
-        )
-    report("validate", 0, 1)
+        train_maps(model, crops, run, rate=1.5e-3, teacher=teacher)
+    run.report("validate", 0, 1)
     scored = held or [(example, 0.0) for example in examples]
     name = ("recall" if sparse else "AP50") + (" on held-out objects" if held else " on the training objects")
     scores = {
-        f"{name}, {when}": _score(one, scored, sparse, report) for when, one in (("before", base), ("after", model))
+        f"{name}, {when}": _score(one, scored, sparse, run.report) for when, one in (("before", base), ("after", model))
     }
     model.config = replace(model.config, validation=scores)
     return model

@@ -25,6 +25,7 @@ from napari_gnnseg.segmentation.custom_maps.inputs import read_ids
 from napari_gnnseg.segmentation.inference import check_grid
 from napari_gnnseg.training.adapt import adapt
 from napari_gnnseg.training.labelled import UNKNOWN, Labelled, fill_walls
+from napari_gnnseg.training.loop import Run
 
 log = logging.getLogger(__name__)
 # Label 0 counts as the walls between objects, not as a background, if nearly all of it is this near to one.
@@ -108,17 +109,16 @@ def train(
     if walls:
         examples = [replace(one, labels=fill_walls(one.labels)) for one in examples if one.labels.max() > 0]
 
-    saved = None
-    if checkpoint is not None:
+    folder = None if checkpoint is None else Path(checkpoint)
+    if folder is not None:
         digest = hashlib.sha256()
         for array in (*(x for one in examples for x in (one.picture, one.labels)), *network.state_dict().values()):
             digest.update(np.ascontiguousarray(array if isinstance(array, np.ndarray) else array.cpu()).data)
-        run = {"base": asdict(network.config), "steps": int(steps), "seed": int(seed), "sparse": bool(sparse)}
-        claim(Path(checkpoint), run | {"data": digest.hexdigest(), "spacing": [one.spacing for one in examples]})
-        saved = Path(checkpoint) / "pixels.pt"
+        settings = {"base": asdict(network.config), "steps": int(steps), "seed": int(seed), "sparse": bool(sparse)}
+        claim(folder, settings | {"data": digest.hexdigest(), "spacing": [one.spacing for one in examples]})
     with reporting(progress) as report:
-        options: dict[str, Any] = {"steps": steps, "seed": seed, "checkpoint": saved, "report": report}
-        model = adapt(network, examples, sparse=sparse, background=background, on_loss=on_loss, **options)
+        run = Run(steps, seed, folder, report, on_loss)
+        model = adapt(network, examples, run, sparse=sparse, background=background)
     for name, score in (model.config.validation or {}).items():
         log.info("%s: %s", name, score)
     return model

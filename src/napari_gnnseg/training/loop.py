@@ -5,6 +5,7 @@ import logging
 import math
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from napari_gnnseg.core.progress import OnLoss, Report
+from napari_gnnseg.core.progress import OnLoss, Report, silent
 from napari_gnnseg.io.atomic import atomic
 from napari_gnnseg.models.dropout import seeded_dropout
 from napari_gnnseg.training.muon import Muon
@@ -23,23 +24,34 @@ _WARM_UP = 0.03
 _FEW_CHANNELS = 5
 
 
+@dataclass(frozen=True)
+class Run:
+    """How long a training run lasts, where it is saved, and who is told of its progress."""
+
+    steps: int
+    seed: int = 0
+    checkpoint: Path | None = None
+    """The folder in which each stage is saved, as ``<stage>.pt``, and from which it resumes."""
+    report: Report = silent
+    on_loss: OnLoss | None = None
+    """Called with the loss of each step."""
+
+
 def fit(
     module: nn.Module,
     groups: Sequence[dict[str, Any]],
     loss_at: Callable[[int, np.random.Generator], Tensor],
+    run: Run,
     *,
     stage: str,
-    steps: int,
-    seed: int,
-    checkpoint: Path | None,
-    report: Report,
-    on_loss: OnLoss | None = None,
 ) -> None:
-    """Minimise ``loss_at(step, rng)`` by `Muon` over the parameter ``groups``, on a cosine schedule.
+    """Minimise ``loss_at(step, rng)`` over the parameter ``groups`` with `Muon`, on a cosine schedule.
 
-    All of a step's randomness follows from the seed and its number, so a resumed run ends with the same weights
-    as an undisturbed one.
+    All of a step's randomness follows from the seed and the step's number, so a resumed run ends with the same
+    weights as an undisturbed one. ``stage`` names the progress bar and the checkpoint file.
     """
+    steps = run.steps
+    checkpoint = None if run.checkpoint is None else run.checkpoint / f"{stage}.pt"
     optimiser = Muon([{**group, "peak": group["lr"]} for group in groups])
     start = 0
     if checkpoint is not None and checkpoint.exists():
@@ -50,8 +62,8 @@ def fit(
     module.train()
     losses, last_saved = [], time.monotonic()
     for step in range(start, steps):
-        report(stage, step, steps)
-        rng = np.random.default_rng([seed, 2, step])
+        run.report(stage, step, steps)
+        rng = np.random.default_rng([run.seed, 2, step])
         share = min((step + 1) / (_WARM_UP * steps), 1) * (1 + math.cos(math.pi * step / steps)) / 2
         for group in optimiser.param_groups:
             group["lr"] = share * group["peak"]
@@ -67,8 +79,8 @@ def fit(
                 )
         optimiser.step()
         losses.append(loss.item())
-        if on_loss is not None:
-            on_loss(losses[-1])
+        if run.on_loss is not None:
+            run.on_loss(losses[-1])
         if step + 1 == steps or time.monotonic() - last_saved > _SECONDS_BETWEEN_CHECKPOINTS:
             if checkpoint is not None:
                 state = {"module": module.state_dict(), "optimiser": optimiser.state_dict(), "done": step + 1}

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from pathlib import Path
 
 import cv2
 import numpy as np
@@ -11,12 +10,11 @@ from scipy import ndimage
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from napari_gnnseg.core.progress import OnLoss, Report
 from napari_gnnseg.models.heads.map_net import ACROSS, DEPTH, DOWN, FOREGROUND, SIZE, UNIT_DIAMETER
 from napari_gnnseg.models.model import Model
 from napari_gnnseg.training.crops import Crop, Crops
 from napari_gnnseg.training.labelled import UNKNOWN
-from napari_gnnseg.training.loop import fit, rate_groups
+from napari_gnnseg.training.loop import Run, fit, rate_groups
 
 _BATCH = 6
 # The weights of a cut beside the background, and of one between two objects where there is a background.
@@ -25,18 +23,7 @@ _OUTLINE, _CONTACT = 2.0, 8.0
 _RIM, _TAUGHT = 0.5, 0.3
 
 
-def train_maps(
-    model: Model,
-    crops: Crops,
-    *,
-    steps: int,
-    rate: float,
-    seed: int,
-    checkpoint: Path | None,
-    report: Report,
-    teacher: Model | None = None,
-    on_loss: OnLoss | None = None,
-) -> None:
+def train_maps(model: Model, crops: Crops, run: Run, *, rate: float, teacher: Model | None = None) -> None:
     """Fit the encoder and the decoder. With a ``teacher``, labels are sparse, and its maps stand in for the rest."""
 
     def loss_at(step: int, rng: np.random.Generator) -> Tensor:
@@ -56,17 +43,7 @@ def train_maps(
 
     stage = nn.ModuleList([model.encoder, model.pixels])
     groups = rate_groups(stage, rate=rate, decay=0.05)
-    fit(
-        stage,
-        groups,
-        loss_at,
-        stage="pixels",
-        steps=steps,
-        seed=seed,
-        checkpoint=checkpoint,
-        report=report,
-        on_loss=on_loss,
-    )
+    fit(stage, groups, loss_at, run, stage="pixels")
 
 
 def _stacked(batch: Sequence[Crop], model: Model, *, sparse: bool) -> tuple[Tensor, Tensor]:

@@ -1,7 +1,6 @@
 """The losses of the pixel MPGNN, and adapting it to labelled images."""
 
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -10,28 +9,17 @@ from torch.nn import functional as F
 
 from graph_ops import MPGNN, Grid
 from napari_gnnseg.core.devices import fast_precision
-from napari_gnnseg.core.progress import OnLoss, Report
 from napari_gnnseg.models.model import Model
 from napari_gnnseg.training.crops import Crops
 from napari_gnnseg.training.labelled import affinity_of
-from napari_gnnseg.training.loop import fit
+from napari_gnnseg.training.loop import Run, fit
 from napari_gnnseg.training.published import balanced_loss, grid_loss
 
 _CUT_WEIGHT = 4.0
 _PAIRS = 6000
 
 
-def adapt_pixels(
-    model: Model,
-    crops: Crops,
-    *,
-    sparse: bool,
-    steps: int,
-    seed: int,
-    checkpoint: Path | None,
-    report: Report,
-    on_loss: OnLoss | None,
-) -> None:
+def adapt_pixels(model: Model, crops: Crops, run: Run, *, sparse: bool) -> None:
     """Fit only the decoder and the pixel MPGNN. Label 0 is one more object."""
 
     def loss_at(step: int, rng: np.random.Generator) -> Tensor:
@@ -42,17 +30,7 @@ def adapt_pixels(
         return pixel_losses(model, labels[None, ::2, ::2], image, levels, rng, sparse=sparse).sum()
 
     groups = [{"params": [p for p in model.pixels.parameters() if p.requires_grad], "lr": 5e-4, "weight_decay": 0.0}]
-    fit(
-        model.pixels,
-        groups,
-        loss_at,
-        stage="pixels",
-        steps=steps,
-        seed=seed,
-        checkpoint=checkpoint,
-        report=report,
-        on_loss=on_loss,
-    )
+    fit(model.pixels, groups, loss_at, run, stage="pixels")
 
 
 def pixel_losses(

@@ -9,9 +9,8 @@ import torch
 
 import napari_gnnseg as gs
 from napari_gnnseg.cli import main
-from napari_gnnseg.core.progress import silent
 from napari_gnnseg.models.store import write_tensors
-from napari_gnnseg.training.loop import fit, rate_groups
+from napari_gnnseg.training.loop import Run, fit, rate_groups
 
 resource = pytest.importorskip("resource")
 
@@ -57,7 +56,8 @@ def test_cached_features_are_written_whole_or_not_at_all(tmp_path):
 def test_a_run_that_diverges_says_so_and_writes_no_checkpoint(tmp_path):
     layer = torch.nn.Linear(8, 8)
     groups = rate_groups(layer, rate=0.1, decay=0)
-    options = {"stage": "pixels", "steps": 1, "seed": 0, "checkpoint": tmp_path / "pixels.pt", "report": silent}
     with pytest.raises(ValueError, match="diverged at step 1"):
-        fit(layer, groups, lambda *_: layer(torch.full((8,), np.nan)).sum(), **options)
+        fit(
+            layer, groups, lambda *_: layer(torch.full((8,), np.nan)).sum(), Run(1, checkpoint=tmp_path), stage="pixels"
+        )
     assert not any(tmp_path.iterdir())

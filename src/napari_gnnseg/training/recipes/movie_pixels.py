@@ -1,7 +1,5 @@
 """Training the pixel stage for movies."""
 
-from pathlib import Path
-
 import cv2
 import numpy as np
 import torch
@@ -10,10 +8,9 @@ from torch.nn import functional as F
 
 from graph_ops import Flow
 from napari_gnnseg.core.devices import fast_precision
-from napari_gnnseg.core.progress import Report
 from napari_gnnseg.models.model import Model
 from napari_gnnseg.training.labelled import UNKNOWN
-from napari_gnnseg.training.loop import fit, rate_groups
+from napari_gnnseg.training.loop import Run, fit, rate_groups
 from napari_gnnseg.training.pixels import far_loss, near_loss, sample_levels
 from napari_gnnseg.training.recipes.clips import IGNORED
 from napari_gnnseg.training.recipes.encoded_clips import EncodedClip, EncodedClips
@@ -26,7 +23,7 @@ _CROP = 48, 64
 _STATISTICS_CLIPS = 100
 
 
-def train_movie_pixels(clips: EncodedClips, *, steps: int, seed: int, checkpoint: Path, report: Report) -> None:
+def train_movie_pixels(clips: EncodedClips, run: Run) -> None:
     """Fit the two streams, the decoder and the pixel MPGNN to single frames."""
     model, count = clips.model, clips.count
     with torch.no_grad():
@@ -50,7 +47,7 @@ def train_movie_pixels(clips: EncodedClips, *, steps: int, seed: int, checkpoint
 
     stage = nn.ModuleList([model.pixels, helpers])
     groups = rate_groups(stage, rate=2e-3, decay=0.1)
-    fit(stage, groups, loss_at, stage="pixels", steps=steps, seed=seed, checkpoint=checkpoint, report=report)
+    fit(stage, groups, loss_at, run, stage="pixels")
 
 
 def _frame(model: Model, clip: EncodedClip, rng: np.random.Generator) -> list[Tensor]:

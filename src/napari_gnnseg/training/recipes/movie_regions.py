@@ -1,7 +1,6 @@
 """Training the region stage for movies, on the graphs of whole training clips."""
 
 from functools import cache
-from pathlib import Path
 
 import cv2
 import numpy as np
@@ -9,10 +8,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from napari_gnnseg.core.progress import Report
 from napari_gnnseg.models.decoder import DESCRIPTOR
 from napari_gnnseg.models.region_net import RegionFeatures
-from napari_gnnseg.training.loop import fit, rate_groups
+from napari_gnnseg.training.loop import Run, fit, rate_groups
 from napari_gnnseg.training.recipes.clips import IGNORED
 from napari_gnnseg.training.recipes.encoded_clips import EncodedClips
 from napari_gnnseg.video.keyframes import FramePredictions, keep, see
@@ -58,11 +56,9 @@ def _spoilt(seen: FramePredictions, rng: np.random.Generator) -> FramePrediction
     return seen._replace(moving=moving)
 
 
-def train_movie_regions(
-    clips: EncodedClips, indices: range, *, steps: int, seed: int, checkpoint: Path, report: Report
-) -> None:
+def train_movie_regions(clips: EncodedClips, indices: range, run: Run) -> None:
     """Fit the affinities, and the correction of each node's moving. The pixel stage should not know these clips."""
-    net, example = clips.model.regions, cache(lambda index: movie_example(clips, index, seed))
+    net, example = clips.model.regions, cache(lambda index: movie_example(clips, index, run.seed))
 
     def clip_loss(index: int) -> Tensor:
         problem, by_label, by_logit = example(index)
@@ -84,4 +80,4 @@ def train_movie_regions(
         return torch.stack([clip_loss(int(index)) for index in rng.choice(indices, _BATCH)]).mean()
 
     groups = rate_groups(net, rate=3e-3, decay=0.1)
-    fit(net, groups, loss_at, stage="regions", steps=steps, seed=seed, checkpoint=checkpoint, report=report)
+    fit(net, groups, loss_at, run, stage="regions")

@@ -2,26 +2,21 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
-from napari_gnnseg.core.progress import Report
-from napari_gnnseg.training.loop import fit
+from napari_gnnseg.training.loop import Run, fit
 from napari_gnnseg.training.pixels import pixel_losses, sample_levels
 from napari_gnnseg.training.recipes.distillation import Distillation
 from napari_gnnseg.training.recipes.feature_cache import EncodedViews
-from napari_gnnseg.training.recipes.settings import Recipe
 
 _STATISTICS_VIEWS = 100
 
 
-def train_pixels(
-    views: EncodedViews, teacher: EncodedViews | None, recipe: Recipe, checkpoint: Path, report: Report
-) -> None:
+def train_pixels(views: EncodedViews, teacher: EncodedViews | None, run: Run, frozen_stages: int | None) -> None:
     """Fit the decoder, the pixel MPGNN and the encoder's stages that the recipe leaves free.
 
     A step has two views. With a ``teacher``, which has the same views under its own encoder, the first of them
@@ -47,22 +42,13 @@ def train_pixels(
             loss = torch.stack(losses).sum(1).mean()
         return loss if distillation is None else loss + distillation(step, batch[0][2])
 
-    with _fine_tuning(model.encoder, recipe.frozen_stages) as tuned:
+    with _fine_tuning(model.encoder, frozen_stages) as tuned:
         groups = [
             {"params": [p for p in stage[1:].parameters() if p.requires_grad], "lr": 2e-3, "weight_decay": 0.05},
             # This rate is relative to each filter's size.
             {"params": tuned, "lr": 4e-3, "weight_decay": 0.0},
         ]
-        fit(
-            stage,
-            groups,
-            loss_at,
-            stage="pixels",
-            steps=recipe.pixel_steps,
-            seed=recipe.seed,
-            checkpoint=checkpoint,
-            report=report,
-        )
+        fit(stage, groups, loss_at, run, stage="pixels")
     _fit_statistics(views, pca_only=True)
 
 

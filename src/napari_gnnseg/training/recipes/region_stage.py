@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -10,7 +9,6 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from napari_gnnseg.core.blocks import whole
-from napari_gnnseg.core.progress import Report
 from napari_gnnseg.metrics.regions import contingency_table
 from napari_gnnseg.models.model import Model
 from napari_gnnseg.models.region_net import RegionFeatures, region_features
@@ -19,7 +17,7 @@ from napari_gnnseg.segmentation.pixel_stage import run_pixel_stage
 from napari_gnnseg.segmentation.region_graph import join, summarise
 from napari_gnnseg.segmentation.superpixels import BACKGROUND
 from napari_gnnseg.training.crops import Crops
-from napari_gnnseg.training.loop import fit
+from napari_gnnseg.training.loop import Run, fit
 from napari_gnnseg.training.recipes.feature_cache import EncodedViews
 from napari_gnnseg.training.recipes.settings import Recipe
 
@@ -65,16 +63,14 @@ def microscopy_example(model: Model, crops: Crops, seed: int, index: int) -> Reg
     return problem._replace(weights=weights), (shares[u] * shares[v]).sum(1).clamp(max=1)
 
 
-def train_regions(
-    model: Model, example: Callable[[int], RegionExample], count: int, recipe: Recipe, checkpoint: Path, report: Report
-) -> None:
+def train_regions(model: Model, example: Callable[[int], RegionExample], count: int, run: Run, batch: int) -> None:
     """Fit the region MPGNN to ``count`` examples, by cross-entropy after every round with the edges' weights."""
     remembered = cache(torch.no_grad()(example))
 
     def loss_at(step: int, rng: np.random.Generator) -> Tensor:
         # It may be that no graph of a batch has an edge.
         losses = [0 * next(model.regions.parameters()).sum().cpu()]
-        for index in rng.integers(count, size=recipe.region_batch).tolist():
+        for index in rng.integers(count, size=batch).tolist():
             problem, target = remembered(index)
             if problem.base_count:
                 logits = model.regions(problem).cpu()
@@ -82,8 +78,7 @@ def train_regions(
                 # A graph of a few edges counts for less.
                 stages = errors @ problem.weights / problem.weights.sum().clamp(min=1) * min(len(target) / 100, 1)
                 losses.append(stages[-1] + 0.2 * stages[:-1].sum())
-        return torch.stack(losses).sum() / recipe.region_batch
+        return torch.stack(losses).sum() / batch
 
     groups = [{"params": list(model.regions.parameters()), "lr": 3e-3, "weight_decay": 0.05}]
-    steps, seed = recipe.region_steps, recipe.seed
-    fit(model.regions, groups, loss_at, stage="regions", steps=steps, seed=seed, checkpoint=checkpoint, report=report)
+    fit(model.regions, groups, loss_at, run, stage="regions")
