@@ -1,10 +1,39 @@
-"""Everything about a model but its weights."""
+"""A model's settings, and the registry of heads. This module does not import torch."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from napari_gnnseg.core.options import METHODS
+
+Channels = Literal["photo", "rgb", "stains"]
+
+
+@dataclass(frozen=True)
+class HeadEntry:
+    """Where a head's class is, and what must be known of it without loading torch."""
+
+    path: str
+    """The subclass of `Head`, as ``module.Class`` within `napari_gnnseg.models.heads`."""
+    stride: int
+    """The number of pixels that a node of the pixel grid covers along each axis, at the model's scale."""
+    channels: Channels
+    """How an image's channels are normalised."""
+    takes_volumes: bool = False
+    """Whether the head is made for microscopy, where it takes volumes as well as flat images."""
+    needs_time: bool = False
+    """Whether the head finds moving objects, and so takes only movies."""
+    has_descriptors: bool = False
+    """Whether the head gives each pixel a vector that says what it looks like."""
+    max_betas: int = 0
+    """The largest ensemble of pixel MPGNNs that the head can have."""
+
+
+HEADS = {
+    "gnn": HeadEntry("pixel_net.PixelHead", stride=2, channels="photo", has_descriptors=True, max_betas=16),
+    "maps": HeadEntry("map_net.MapHead", stride=1, channels="rgb", takes_volumes=True),
+    "motion": HeadEntry("video_net.VideoHead", stride=2, channels="photo", needs_time=True, has_descriptors=True),
+}
 
 
 @dataclass(frozen=True)
@@ -17,7 +46,7 @@ class Config:
     diameter: float = 120.0
     """The typical object's diameter, in pixels at that size."""
     decoder_channels: Sequence[int] = (16, 32, 64, 96)
-    """At 1, 2, 4 and 8 cells. The first is also the width of the pixel MPGNN."""
+    """The widths at strides of 1, 2, 4 and 8 grid nodes. The first is also the width of the pixel MPGNN."""
     pixel_rounds: int = 1
     region_channels: int = 32
     region_rounds: int = 3
@@ -25,9 +54,9 @@ class Config:
     priors: dict[str, float] = field(default_factory=lambda: dict.fromkeys(METHODS, 0.5))
     """Each method's cut prior at ``detail=0.5``."""
     volume_prior: float | None = None
-    """That of "regions" in a volume, if it has its own."""
+    """The cut prior of the method "regions" in a volume, if it differs from that in a flat image."""
     head: str = "gnn"
-    """What scores the pixel grid: "gnn"; "maps", which also serves volumes; or "motion", for movies."""
+    """A key of `HEADS`."""
     background: bool = False
     """Whether some pixels are in no object."""
     scale: str | float = "scene"
@@ -38,17 +67,33 @@ class Config:
     """If any, the pixel MPGNN is the published ensemble, with one network for each of these weights in its loss."""
 
     def prior(self, method: str, ndim: int) -> float:
+        """Return the cut prior at ``detail=0.5`` for a method and a number of spatial axes."""
         return (method == "regions" and ndim == 3 and self.volume_prior) or self.priors[method]
 
     @property
-    def channels(self) -> Literal["photo", "rgb", "stains"]:
-        """How the model takes an image's channels when it is normalised."""
-        return "rgb" if self.head == "maps" else "photo"
+    def channels(self) -> Channels:
+        """How an image's channels are normalised."""
+        return HEADS[self.head].channels
 
     @property
     def stride(self) -> int:
-        """A cell of the pixel grid covers this many pixels along each axis, at the model's scale."""
-        return 1 if self.head == "maps" else 2
+        """The number of pixels that a node of the pixel grid covers along each axis, at the model's scale."""
+        return HEADS[self.head].stride
+
+    @property
+    def takes_volumes(self) -> bool:
+        """Whether the model is made for microscopy, where it takes volumes as well as flat images."""
+        return HEADS[self.head].takes_volumes
+
+    @property
+    def needs_time(self) -> bool:
+        """Whether the model finds moving objects, and so takes only movies."""
+        return HEADS[self.head].needs_time
+
+    @property
+    def has_descriptors(self) -> bool:
+        """Whether the model gives each pixel a vector that says what it looks like."""
+        return HEADS[self.head].has_descriptors
 
     def __post_init__(self) -> None:
         # A config may come from a stranger, and is acted on before the weights can be checked against it.
@@ -60,13 +105,13 @@ class Config:
         _check("region_rounds", [self.region_rounds], int, 0, 32)
         object.__setattr__(self, "betas", tuple(self.betas))
         _check("betas", self.betas, int | float, 1e-3, 1e3)
-        if len(self.betas) > (16 if self.head == "gnn" else 0):
-            raise ValueError(f'betas has {len(self.betas)} values. The head "gnn" may have 16, and the others none')
+        if not isinstance(self.head, str) or self.head not in HEADS:
+            raise ValueError(f"head is {self.head!r}, and must be one of {', '.join(HEADS)}")
+        if len(self.betas) > (most := HEADS[self.head].max_betas):
+            raise ValueError(f"betas has {len(self.betas)} values, and the head {self.head!r} may have {most}")
         if len(self.decoder_channels) != 4:
             raise ValueError(f"decoder_channels is {self.decoder_channels}, and must have four values")
-        if self.head not in ("gnn", "maps", "motion"):
-            raise ValueError(f'head is {self.head!r}, and must be "gnn", "maps" or "motion"')
-        if self.head != "maps" and (self.background != (self.head == "motion") or self.scale == "objects"):
+        if not self.takes_volumes and (self.background != self.needs_time or self.scale == "objects"):
             raise ValueError(f"head is {self.head!r}, which cannot have this background or scale")
         if self.scale not in ("scene", "objects"):
             _check("scale", [self.scale], int | float, 1e-4, 1e4)
