@@ -18,10 +18,11 @@ from napari_gnnseg.blockwise.tasks import Tiled
 from napari_gnnseg.core.boxes import grown
 from napari_gnnseg.core.memory import LIBRARIES, machine_memory
 from napari_gnnseg.core.threads import Tick
+from napari_gnnseg.models.heads.objects import are_large_and_certain as are_objects
 from napari_gnnseg.models.region_net import Regions
 from napari_gnnseg.segmentation.methods import score_regions
 from napari_gnnseg.segmentation.orthoplanes import FOREGROUND_MEAN
-from napari_gnnseg.segmentation.problem import Edges, MulticutProblem, are_objects, are_seen
+from napari_gnnseg.segmentation.problem import Edges, MulticutProblem, are_seen
 from napari_gnnseg.segmentation.region_graph import means, unite
 
 # In hops, by the model's head: past its longest lifted edge by more than its rounds.
@@ -46,7 +47,8 @@ def contract(job: Job, item: tuple[Tiled, int], tick: Tick) -> int:
     # A piece goes by the name of its first node.
     heads, named, found = nodes[own][np.unique(pieces, return_index=True)[1]], nodes.copy(), {}
     named[own] = heads[pieces]
-    for kind, (pairs, costs, _) in zip(_KINDS, (one.arrays(job.prior) for one in edges), strict=True):
+    for kind, one in zip(_KINDS, edges, strict=True):
+        pairs, costs = one.pairs, one.at(job.prior).costs
         mine = own[pairs.min(0)]
         found[kind], found[f"{kind} costs"] = merge_edges(
             named[pairs[0, mine]], named[pairs[1, mine]], costs[mine, None]

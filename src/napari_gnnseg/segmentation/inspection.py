@@ -3,17 +3,17 @@
 import numpy as np
 from scipy import sparse
 
-from graph_ops.graphs import contacts, merge_edges, pair_keys
+from graph_ops import contacts, merge_edges, pair_keys
 from napari_gnnseg.core.labels import Runs, moments, objects_of
 from napari_gnnseg.segmentation.problem import MulticutProblem
 
 
 def affinity_map(scored: MulticutProblem) -> np.ndarray:
     """Each pixel's least affinity with the next along an axis: 1 within a node, and 0 next to the background."""
-    nodes, edges = scored.nodes() + 1, scored.base.arrays(0.5)
+    nodes, edges = scored.nodes() + 1, scored.base
     shape = (scored.base.graph.num_nodes() + 1,) * 2
     u, v = edges.pairs + 1
-    pairs, sums = merge_edges(u, v, np.column_stack([1 - edges.probability, np.ones(len(edges.costs))]))
+    pairs, sums = merge_edges(u, v, np.column_stack([1 - edges.probability.numpy(), np.ones(len(u))]))
     table, least = sparse.csr_array((sums[:, 0] / sums[:, 1], tuple(pairs)), shape), np.ones(nodes.shape, np.float32)
     for axis in range(nodes.ndim):
         moved, out = np.moveaxis(nodes, axis, 0), np.moveaxis(least, axis, 0)[:-1]
@@ -25,7 +25,7 @@ def affinity_map(scored: MulticutProblem) -> np.ndarray:
 
 def edge_lines(scored: MulticutProblem) -> tuple[np.ndarray, np.ndarray]:
     """The centres (E, 2, ndim) of the ends of each base edge, and its affinity."""
-    nodes, edges = scored.nodes() + 1, scored.base.arrays(0.5)
+    nodes, edges = scored.nodes() + 1, scored.base
     found, centres = (
         objects_of(moments(Runs(nodes)), [1] * nodes.ndim),
         np.full((scored.base.graph.num_nodes(), nodes.ndim), np.nan),
@@ -33,12 +33,12 @@ def edge_lines(scored: MulticutProblem) -> tuple[np.ndarray, np.ndarray]:
     centres[found.ids - 1] = found.centres
     lines = centres[edges.pairs.T]
     known = np.isfinite(lines).all((1, 2))
-    return lines[known], 1 - edges.probability[known]
+    return lines[known], 1 - edges.probability.numpy()[known]
 
 
 def doubtful_contacts(scored: MulticutProblem, prior: float, finer: float) -> tuple[np.ndarray, np.ndarray]:
     """For each boundary at the ``finer`` prior: how sure its state at ``prior`` is, and a point on it."""
-    ids, edges, nodes = scored.segments(finer, None), scored.base.arrays(prior), scored.nodes()
+    ids, edges, nodes = scored.segments(finer, None), scored.base.at(prior), scored.nodes()
     weights = np.broadcast_to(scored.base.weights, edges.costs.shape)
     u, v = ids[edges.pairs] - 1
     pairs, sums = merge_edges(u, v, np.column_stack([edges.costs, weights]))

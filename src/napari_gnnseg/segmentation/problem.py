@@ -1,99 +1,148 @@
-"""A scored graph of one image or volume, which is a multicut problem."""
+"""The multicut problem of one image or volume: its scored edges, and its solution."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from graph_ops import Graph, cut_costs, lifted_multicut, multicut
-from graph_ops.passing import edges_of
-from napari_gnnseg.segmentation.corrections.constraints import NO_EDGES, Costs, Solution
-
-# Where there is a background, a segment must have this many cells along each axis, and this share of the usual
-# object's width.
-_LEAST_WIDTH, _LEAST_SHARE = 4.0, 0.25
-_LEAST_CERTAINTY = 0.8
+from graph_ops import EdgeList, Graph, cut_costs, edges_of, lifted_multicut, multicut
+from napari_gnnseg.models.heads.objects import ObjectRule, are_large_and_certain
+from napari_gnnseg.segmentation.corrections.strokes import Strokes
 
 
 @dataclass(frozen=True)
 class Edges:
+    """The edges of a graph, each with its probability of being cut and its weight."""
+
     graph: Graph
     probability: Tensor
     weights: Tensor | float = 1.0
+    prior: float = 0.5
+    """The cut prior at which the `costs` are taken."""
 
-    def costs(self, prior: float) -> Tensor:
-        return self.weights * cut_costs(self.probability, prior=prior)
+    @property
+    def pairs(self) -> np.ndarray:
+        """The two nodes of each edge, as (2, E)."""
+        return torch.stack(edges_of(self.graph)).long().cpu().numpy()
 
-    def arrays(self, prior: float) -> Costs:
-        pairs = torch.stack(edges_of(self.graph)).long()
-        return Costs(*(x.cpu().numpy() for x in (pairs, self.costs(prior), self.probability)))
+    @property
+    def costs(self) -> np.ndarray:
+        """The cost of cutting each edge. A positive cost attracts."""
+        return (self.weights * cut_costs(self.probability, prior=self.prior)).cpu().numpy()
+
+    def at(self, prior: float) -> "Edges":
+        """Return the same edges with their costs at another cut prior."""
+        return replace(self, prior=prior)
+
+    def take(self, rows: np.ndarray, pairs: np.ndarray | None = None) -> "Edges":
+        """Return the edges that an index or a mask selects. With ``pairs``, they get those nodes as their ends."""
+        pairs = self.pairs[:, rows] if pairs is None else pairs
+        graph = EdgeList.from_pairs(pairs, max(self.graph.num_nodes(), int(pairs.max(initial=-1)) + 1))
+        index = torch.from_numpy(rows)
+        weights = self.weights[index] if isinstance(self.weights, Tensor) else self.weights
+        return Edges(graph, self.probability[index], weights, self.prior)
+
+
+NO_EDGES = Edges(EdgeList.from_pairs(np.zeros((2, 0), int), 0), torch.zeros(0))
+
+
+def solve_multicut(base: Edges, lifted: Edges | None, prior: float, tick: Callable[[], None] | None) -> np.ndarray:
+    """Return the segment of each node, numbered from 0."""
+    if not base.graph.num_nodes():
+        return np.zeros(0, int)
+    costs = torch.from_numpy(base.at(prior).costs)
+    if lifted is None:
+        return multicut(base.graph, costs, tick=tick).numpy()
+    return lifted_multicut(base.graph, costs, lifted.graph, torch.from_numpy(lifted.at(prior).costs), tick=tick).numpy()
+
+
+@dataclass
+class Solution:
+    """A graph with its solution, which corrections change in place."""
+
+    base: Edges
+    lifted: Edges
+    ids: np.ndarray
+    """Each node's object, or 0."""
+    maps: dict[int, np.ndarray]
+    """For each frame with a stroke, each pixel's node, or -1."""
+    boundary_map: np.ndarray | None = None
+    """How likely a boundary is, at any size that covers the frame."""
+
+    def paint(self, frame: int) -> np.ndarray:
+        """Return the labels of a frame's pixels."""
+        return np.append(self.ids, 0).astype(np.uint32)[self.maps[frame]]
+
+    def nodes_under(self, strokes: Strokes) -> np.ndarray:
+        """Return the node under each point of the strokes, or -1 on the background."""
+        nodes = np.full(len(strokes.frames), -1)
+        for frame, found in self.maps.items():
+            nodes[strokes.frames == frame] = found[*strokes.places[strokes.frames == frame].T]
+        return np.where(np.append(self.ids, 0)[nodes] > 0, nodes, -1)
+
+    def add_node(self, label: int) -> int:
+        """Add a node to the object ``label``, and return the node's number."""
+        self.ids = np.append(self.ids, label)
+        return len(self.ids) - 1
 
 
 @dataclass(frozen=True)
 class MulticutProblem:
+    """The scored graph of one image or volume, and the way from its nodes back to the pixels."""
+
     base: Edges
     lifted: Edges | None
     paint: Callable[[np.ndarray], np.ndarray]
-    """From an int32 label per node, and a last one for the background, to one per pixel."""
+    """Turns an int32 label for each node, and a last one for the background, into a label for each pixel."""
     sizes: np.ndarray | None = None
-    """Given where there is a background: how much of each node is not part of it, in square or cubic cells."""
+    """Each node's foreground in square or cubic grid pixels. It is None if every segment is an object."""
     ndim: int = 2
-    certainty: np.ndarray | None = None
-    """Each node's mean probability of not being background."""
+    values: np.ndarray | None = None
+    """The head's value for each node, which `are_objects` reads."""
     boundary_map: np.ndarray | None = None
-    """The `boundary_map_of` the cells, by which a superpixel is divided if a split lies within it."""
+    """The result of `boundary_map_of`, along which a superpixel is divided if a split lies within it."""
+    are_objects: ObjectRule = are_large_and_certain
 
     def solve(self, prior: float, tick: Callable[[], None] | None = None) -> np.ndarray:
-        """The labels of the pixels, from 1 without gaps, and 0 for the background."""
-        return self.paint(np.append(self.segments(prior, tick), 0).astype(np.int32))
+        """Return the labels of the pixels, from 1 without gaps, and 0 for the background."""
+        return self._paint(self.segments(prior, tick))
 
     def nodes(self) -> np.ndarray:
-        """Each pixel's node, or -1."""
-        return (
-            self.paint(np.append(np.arange(self.base.graph.num_nodes()) + 1, 0).astype(np.int32)).astype(np.int32) - 1
-        )
+        """Return each pixel's node, or -1."""
+        return self._paint(np.arange(self.base.graph.num_nodes()) + 1).astype(np.int32) - 1
 
     def solved(self, prior: float, frame: int, tick: Callable[[], None] | None) -> Solution:
-        lifted = NO_EDGES if self.lifted is None else self.lifted.arrays(prior)
-        return Solution(
-            self.base.arrays(prior), lifted, self.segments(prior, tick), {frame: self.nodes()}, self.boundary_map
-        )
+        """Return the solution in the form that corrections work on."""
+        lifted = (self.lifted or NO_EDGES).at(prior)
+        ids = self.segments(prior, tick)
+        return Solution(self.base.at(prior), lifted, ids, {frame: self.nodes()}, self.boundary_map)
 
     def segments(self, prior: float, tick: Callable[[], None] | None) -> np.ndarray:
-        """The labels of the nodes."""
-        if not self.base.graph.num_nodes():
-            return np.zeros(0, int)
-        if self.lifted is None:
-            found = multicut(self.base.graph, self.base.costs(prior), tick=tick)
-        else:
-            found = lifted_multicut(
-                self.base.graph, self.base.costs(prior), self.lifted.graph, self.lifted.costs(prior), tick=tick
-            )
-        segments = found.numpy()
-        if self.sizes is None:
+        """Return the labels of the nodes, from 1 without gaps, and 0 for the background."""
+        segments = solve_multicut(self.base, self.lifted, prior, tick)
+        if self.sizes is None or not len(segments):
             return segments + 1
-        kept = are_objects(segments, self.sizes, self.certainty, self.ndim)
-        return (np.cumsum(kept) * kept)[segments]
+        return number_kept(self.are_objects(segments, self.sizes, self.values, self.ndim))[segments]
+
+    def _paint(self, labels: np.ndarray) -> np.ndarray:
+        return self.paint(np.append(labels, 0).astype(np.int32))
 
 
-def are_objects(segments: np.ndarray, sizes: np.ndarray, certainty: np.ndarray | None, ndim: int) -> np.ndarray:
-    """For each segment, whether it is large and sure enough not to join the background. The arrays are per node."""
-    widths = np.bincount(segments, sizes) ** (1 / ndim)
-    kept = widths >= _LEAST_WIDTH
-    if certainty is not None:
-        kept &= np.bincount(segments, sizes * certainty) > _LEAST_CERTAINTY * widths**ndim
-    if kept.any():
-        kept &= widths >= _LEAST_SHARE * np.median(widths[kept])
-    return kept
+def number_kept(kept: np.ndarray) -> np.ndarray:
+    """Return labels from 1 without gaps for the segments that are kept, and 0 for the others."""
+    return np.cumsum(kept) * kept
 
 
 def are_seen(known: np.ndarray, sizes: np.ndarray, *, background: bool) -> np.ndarray:
-    """What is nearly all in the image's holes was made up there, and goes to the background if there is one."""
+    """Return for each segment whether enough of it is ``known``, which means outside the image's missing pixels.
+
+    A segment that lies almost wholly in missing pixels was made up there, and joins the background if there is one.
+    """
     return known > sizes * (0.2 if background else 0)
 
 
 def boundary_map_of(cut: np.ndarray) -> np.ndarray:
-    """The probabilities ``cut`` (ndim, *cells) in one byte a cell, with fine steps among the faint ones."""
+    """Compress cut probabilities (ndim, *grid) to one byte for each node, with fine steps among the faint ones."""
     return (255 * np.sqrt(cut.max(0))).astype(np.uint8)
