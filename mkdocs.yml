@@ -12,6 +12,7 @@ nav:
       - Outputs and batches: batches.md
       - Large data and clusters: large.md
       - Models: models.md
+      - Glossary: glossary.md
   - How well it works:
       - The method: method.md
       - Results: results.md
