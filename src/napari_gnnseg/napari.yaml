@@ -50,7 +50,7 @@ contributions:
     - command: napari-gnnseg.write
       display_name: calibrated labels
       layer_types: [labels]
-      filename_extensions: [.tif, .tiff, .zarr, .h5]
+      filename_extensions: [.tif, .tiff, .zarr, .h5, .hdf5, .hdf]
   widgets:
     - command: napari-gnnseg.segment
       display_name: Segment

@@ -13,15 +13,16 @@ from typing import Any, NamedTuple
 
 from napari_gnnseg.core.options import shipped_models
 from napari_gnnseg.io.atomic import reserving
+from napari_gnnseg.io.formats import HDF5, LABEL_SUFFIXES, container, is_zarr
 from napari_gnnseg.io.outputs.provenance import read_record
 from napari_gnnseg.io.outputs.stamps import overlay_record
-from napari_gnnseg.io.registry import HDF5_SUFFIXES, LABEL_SUFFIXES, container, is_zarr
 
 log = logging.getLogger(__name__)
 _CONTAINER_SUFFIX = re.compile(r"(\.ome)?\.(zarr|h5|hdf5|hdf)$", re.IGNORECASE)
 
 
 def is_batch(sources: Sequence[Path]) -> bool:
+    """Return whether the inputs are several, or a pattern."""
     return len(sources) > 1 or _is_pattern(sources[0])
 
 
@@ -39,7 +40,7 @@ def expand(sources: Sequence[Path], outputs: Iterable[Path | None]) -> list[Path
     for source in sources:
         matches = [source]
         if _is_pattern(source):
-            outer = next((one for one in source.parents if one.suffix.lower() in HDF5_SUFFIXES), source)
+            outer = next((one for one in source.parents if one.suffix.lower() in HDF5.suffixes), source)
             matches = [match / source.relative_to(outer) for match in _matches(outer) if match.resolve() not in folders]
         if not matches:
             raise ValueError(f"no file matches {source}")
@@ -50,6 +51,7 @@ def expand(sources: Sequence[Path], outputs: Iterable[Path | None]) -> list[Path
 
 
 def _is_result(path: Path, folders: set[Path]) -> bool:
+    """Return whether the path is one of our own outputs in one of these ``folders``."""
     if folders.isdisjoint(path.resolve().parents):
         return False
     return (path.is_file() and overlay_record(path) is not None) or read_record(path) is not None
@@ -81,13 +83,14 @@ def _children(folders: Iterable[Path], pattern: str) -> list[Path]:
 
 
 def check_folders(paths: Iterable[Path | None]) -> None:
+    """Raise unless each of a batch's outputs can be a folder."""
     for path in filter(None, paths):
         if path.suffix.lower() in (*LABEL_SUFFIXES, ".csv", ".jpg", ".jpeg", ".mp4") or path.is_file():
             raise ValueError(f"With several inputs, {path} must be a folder.")
 
 
 def name_of(source: Path) -> str:
-    """Without its suffix; of a dataset, that of its file."""
+    """Return the name of an input without its suffix. A dataset in an HDF5 file gets the file's name."""
     file = container(source).absolute()
     return (file.name if file.is_dir() and file.suffix.lower() != ".zarr" else file.stem).removesuffix(".ome")
 
@@ -122,12 +125,15 @@ def relative_names(sources: Sequence[Path]) -> dict[Path, Name]:
 
 
 def _slash(source: Path) -> str:
-    """A slash keeps a spreadsheet from reading the name of a folder as a number or a date."""
+    """Return "/" for a folder, which keeps a spreadsheet from reading its name as a number or a date."""
     return "/" if source.is_dir() and source.suffix.lower() != ".zarr" else ""
 
 
 def model_loader(options: dict[str, Any]) -> Callable[[], dict[str, Any]]:
-    """Return a function that gives ``options`` with the model loaded, once. A finished batch so never loads torch."""
+    """Return a function that gives ``options`` with the model loaded.
+
+    The model is loaded on the first call, so a batch that is already finished never imports torch.
+    """
 
     @cache
     def loaded() -> dict[str, Any]:
@@ -153,10 +159,10 @@ def reserving_all(*outputs: Path | None) -> Iterator[None]:
         yield
 
 
-def for_each(sources: Sequence[Path], outs: Sequence[Path], work: Callable[[Path, Path], bool]) -> str | None:
+def for_each(sources: Sequence[Path], outs: Sequence[Path], work: Callable[[Path, Path], bool]) -> None:
     """Call ``work(source, out)``, which says if there was anything left to do, and go on after a failure.
 
-    Returns the summary if any has failed, and logs it otherwise.
+    The summary at the end is raised as an error if any input has failed, and logged otherwise.
     """
     if twice := [name for name, count in Counter(str(out).casefold() for out in outs).items() if count > 1]:
         raise ValueError(f"several inputs would be written to {twice[0]}. Give them different names.")
@@ -173,6 +179,5 @@ def for_each(sources: Sequence[Path], outs: Sequence[Path], work: Callable[[Path
             failed.append(str(source))
     summary = f"{tally['done']} done, {tally['skipped']} skipped as finished before, {len(failed)} failed"
     if failed:
-        return f"{summary}: {', '.join(failed[:10])}{', ...' * (len(failed) > 10)}"
+        raise ValueError(f"{summary}: {', '.join(failed[:10])}{', ...' * (len(failed) > 10)}")
     log.info(summary)
-    return None

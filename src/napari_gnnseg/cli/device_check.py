@@ -1,4 +1,4 @@
-"""Whether a GPU gives what the CPU does, and how fast a device is. Needs no download."""
+"""Comparing a GPU with the CPU, and measuring its speed, on sample data that needs no download."""
 
 import logging
 import time
@@ -18,13 +18,14 @@ _FRAME = 480, 854
 
 
 def agreement(device: torch.device) -> Iterator[tuple[str, float, float]]:
-    """For each part: its name, a score that is 1 for equal results, and the least that reduced precision explains."""
+    """Yield the name of each test, its score, and the least score that reduced precision can explain.
+
+    A score of 1 means that the device and the CPU give equal results.
+    """
     logging.getLogger("napari_gnnseg").setLevel(logging.WARNING)
     photo, nuclei = samples.coffee()[0][0][::4, ::4], samples.time_lapse()[0][0][:2, :128, :128]
-    volume, (movie, masks) = (
-        samples.nuclei_3d()[0][0][:12, :64, :64],
-        (x[0][:8, ::2, ::2] for x in samples.noisy_masks()),
-    )
+    volume = samples.nuclei_3d()[0][0][:12, :64, :64]
+    movie, masks = (layer[0][:8, ::2, ::2] for layer in samples.noisy_masks())
     calls: dict[str, Callable[..., np.ndarray]] = {
         "photo": lambda **on: gs.segment(np.stack([photo, photo[::-1]]), axes="IYXC", **on),
         "lifted": lambda **on: gs.segment(photo[:60, :80], method="lifted", **on),
@@ -40,10 +41,12 @@ def agreement(device: torch.device) -> Iterator[tuple[str, float, float]]:
     truth, losses = gs.segment(nuclei, axes="IYX", device="cpu", progress=False), list[float]()
     for place in (device, "cpu"):
         gs.train(nuclei, truth, axes="IYX", steps=3, device=str(place), progress=False, on_loss=losses.append)
-    yield "training", min(sum(losses[:3]), sum(losses[3:])) / max(sum(losses[:3]), sum(losses[3:])), 0.9
+    totals = sum(losses[:3]), sum(losses[3:])
+    yield "training", min(totals) / max(totals), 0.9
 
 
 def throughput(device: torch.device) -> Iterator[tuple[str, float]]:
+    """Yield the description and the rate of each speed test."""
     logging.getLogger("napari_gnnseg").setLevel(logging.WARNING)
     count = 8 if device.type == "cpu" else 128
     picture = resize(samples.coffee()[0][0], _FRAME)
@@ -58,7 +61,5 @@ def throughput(device: torch.device) -> Iterator[tuple[str, float]]:
 
     # Reading a value waits for the device.
     yield "frames/s through five spectral iterations", rate(lambda: float(spectral_filter(clip).sum()))
-    yield (
-        "images/s with photo, end to end",
-        rate(lambda: gs.segment(stack, axes="IYXC", device=str(device), progress=False)),
-    )
+    end_to_end = rate(lambda: gs.segment(stack, axes="IYXC", device=str(device), progress=False))
+    yield "images/s with photo, end to end", end_to_end

@@ -1,4 +1,4 @@
-"""``gnnseg info``."""
+"""``gnnseg info``: reporting what is installed."""
 
 import platform
 from importlib.metadata import PackageNotFoundError, version
@@ -15,6 +15,7 @@ _PACKAGES = ("napari-gnnseg", "torch", "dgl", "python-elf", "numpy", "dask", "za
 
 
 def run(*, device: str, check: bool) -> None:
+    """Print the versions, the device and the models. With ``check``, test the device too."""
     place = resolve_device(device)
     rows = {"Python": f"{platform.python_version()} on {platform.system()} {platform.machine()}"}
     rows |= {name: _version(name) for name in _PACKAGES}
@@ -39,6 +40,7 @@ def _version(package: str) -> str:
 
 
 def _check(device: torch.device) -> None:
+    """Print the results of the device tests, and raise if the GPU disagrees with the CPU."""
     from napari_gnnseg.cli import device_check
 
     differing = []
@@ -48,7 +50,8 @@ def _check(device: torch.device) -> None:
         print(f"\nAgreement of {device} with the CPU")
         for name, value, least in device_check.agreement(device):
             print(f"{name:18} {value:.4f} (at least {least})", flush=True)
-            differing += [] if value >= least else [name]
+            if not value >= least:
+                differing.append(name)
     print(f"\nThroughput on {device} at 480x854")
     for name, rate in device_check.throughput(device):
         print(f"{rate:10.1f} {name}", flush=True)

@@ -1,28 +1,48 @@
 """The picture or video that ``--overlay`` writes."""
 
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import cv2
 import numpy as np
+from PIL import Image
 
 from napari_gnnseg.io.formats.pillow import write_picture
 from napari_gnnseg.io.formats.video import frame_rate, write_video
+from napari_gnnseg.io.outputs.checks import check_output, check_overlay
+from napari_gnnseg.io.outputs.provenance import Record
+from napari_gnnseg.io.outputs.stamps import stamp_overlay
 from napari_gnnseg.io.source import Source
 from napari_gnnseg.metrics.boundaries import boundary_map
 
-SUFFIXES = (".png", ".jpg", ".jpeg", ".mp4")
+_SUFFIXES = (".png", ".jpg", ".jpeg", ".mp4")
 _LONGEST = 4096
 _TINT, _COLOURS = 0.4, 4099
 
 
-def write_overlay(
-    path: Path, origin: Path, image: Source, labels: Any, orientation: int = 1, *, level: float | None = None
-) -> None:
-    """A picture shows the first frame, and a video all. Of a volume they show the middle plane.
+def check_overlay_path(path: Path | None, labels: Path, inputs: Sequence[object], overwrite: bool) -> None:
+    """Raise unless the overlay of ``labels``, if one is wanted, can be written to ``path`` with no loss of work."""
+    if path is not None:
+        check_output(path, _SUFFIXES, [labels, *inputs])
+        check_overlay(path, labels, overwrite)
 
-    ``labels`` may be probabilities: from 0 to 1, or integers that are inside above ``level``.
+
+def write_overlay(
+    path: Path,
+    origin: Path,
+    image: Source,
+    labels: Any,
+    record: Record,
+    orientation: int = 1,
+    *,
+    level: float | None = None,
+) -> None:
+    """Draw the labels on the image, and mark the file with the ``record`` of those labels.
+
+    A picture shows the first frame, and a video shows all at the frame rate of the file ``origin``. Of a volume, they
+    show the middle plane. ``labels`` may be probabilities: from 0 to 1, or integers that are inside above ``level``.
     """
     shape, video = image.layout.space_shape, path.suffix.lower() == ".mp4"
     step = math.ceil(max(shape[-2:]) / _LONGEST)
@@ -38,11 +58,12 @@ def write_overlay(
     if video:
         write_video(path, shown, frame_rate(origin))
     else:
-        write_picture(path, next(shown), orientation)
+        write_picture(path, Image.fromarray(next(shown)), orientation)
+    stamp_overlay(path, record)
 
 
 def overlay(picture: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """The uint8 RGB ``picture`` with each object tinted and outlined in white. Label 0 is left as it is."""
+    """Return the 8-bit RGB ``picture`` with each object tinted and outlined in white. Label 0 is left as it is."""
     ids = np.arange(_COLOURS)
     # Steps of the golden ratio keep the hues of nearby ids apart.
     hsv = np.stack([ids * 0.618034 % 1 * 179, 255 - ids % 3 * 50, np.full(len(ids), 255)], axis=-1)

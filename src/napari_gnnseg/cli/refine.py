@@ -1,4 +1,4 @@
-"""``gnnseg refine``."""
+"""``gnnseg refine``: cleaning the masks in files."""
 
 import logging
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,41 +12,40 @@ import numpy as np
 
 import napari_gnnseg as gs
 from napari_gnnseg.cli import batch
-from napari_gnnseg.cli import overlay as overlays
+from napari_gnnseg.cli.overlay import check_overlay_path, write_overlay
 from napari_gnnseg.core.axes import axes_of_image, check_mask_axes, with_channels
 from napari_gnnseg.core.layout import Layout
 from napari_gnnseg.core.progress import reporting
-from napari_gnnseg.io.arrays import file_of
 from napari_gnnseg.io.atomic import atomic
+from napari_gnnseg.io.formats import STACK_SUFFIXES, VIDEO, format_of
+from napari_gnnseg.io.formats.video import read_video
 from napari_gnnseg.io.image_file import ImageFile
-from napari_gnnseg.io.movies import VIDEO_SUFFIXES, frame_paths, is_movie, read_mask, read_video, write_masks
-from napari_gnnseg.io.outputs.checks import (
-    Output,
-    check_labels,
-    check_output,
-    check_overlay,
-    finished_record,
-    has_overlay,
-    make_way,
-    output_suffix,
-)
+from napari_gnnseg.io.movies import frame_paths, is_frame_folder, is_movie, open_movie, read_mask, write_masks
+from napari_gnnseg.io.outputs import checks
+from napari_gnnseg.io.outputs.checks import Output
 from napari_gnnseg.io.outputs.provenance import Record, describe_model, make_record, refine_inputs
-from napari_gnnseg.io.outputs.stamps import stamp_overlay
-from napari_gnnseg.io.registry import STACK_SUFFIXES, open_image, read_image
-from napari_gnnseg.io.source import Source, labels_like
+from napari_gnnseg.io.registry import open_image, read_image
+from napari_gnnseg.io.source import Source, labels_like, movie_axes
 
 log = logging.getLogger(__name__)
 _RECORDED = ("axes", "trust", "kind", "window")
 
 
 def run(source: list[Path], out: Path, *, format: str | None, overlay: Path | None, **options: Any) -> None:
-    if not batch.is_batch(source) and format is None:
-        record = _record_of(source[0], options["image"], options["also"], describe_model(options["model"]), options)
-        with batch.reserving_all(out, overlay):
-            _refine(source[0], Output(out, record), overlay=overlay, **options)
+    """Refine the masks of one movie or of a batch of them. The arguments are the command's options."""
+    if batch.is_batch(source) or format is not None:
+        _refine_many(source, out, format, overlay, **options)
         return
+    record = _record_of(source[0], options["image"], options["also"], describe_model(options["model"]), options)
+    with batch.reserving_all(out, overlay):
+        _refine(source[0], Output(out, record), overlay=overlay, **options)
+
+
+def _refine_many(patterns: list[Path], out: Path, format: str | None, overlay: Path | None, **options: Any) -> None:
+    """Refine each input whose result is not yet in the folder ``out``, and add any overlay that is missing."""
     batch.check_folders([out, overlay])
-    sources, movies, tools = batch.expand(source, [out, overlay]), options.pop("image"), options.pop("also")
+    sources = batch.expand(patterns, [out, overlay])
+    movies, tools = options.pop("image"), options.pop("also")
     if any(out.resolve() == folder.resolve() for folder in (movies, *tools) if folder):
         raise ValueError(f"{out} holds inputs. Pass another folder for the refined masks.")
     names = batch.relative_names(sources)
@@ -58,26 +57,26 @@ def run(source: list[Path], out: Path, *, format: str | None, overlay: Path | No
         image, also = movies and _named(movies, name), [_named(tool, name) for tool in tools]
         wanted = _record_of(one, image, also, model, options)
         with batch.reserving_all(refined, picture):
-            record = None if options["overwrite"] else finished_record(refined, wanted)
+            record = None if options["overwrite"] else checks.finished_record(refined, wanted)
             if record is None:
                 _refine(one, Output(refined, wanted), overlay=picture, image=image, also=also, **loaded_options())
                 return True
             if is_movie(refined) and len(frame_paths(refined)) != len(frame_paths(one)):
                 raise ValueError(f"{refined} has another number of frames than {one}. Pass --overwrite to replace it.")
-            if picture is None or has_overlay(picture, refined, record):
+            if picture is None or checks.has_overlay(picture, refined, record):
                 return False
-            _show(picture, Output(refined, record), image, options["axes"], options["kind"])
+            _write_overlay(picture, Output(refined, record), image, options["axes"], options["kind"])
         return True
 
     suffixes = (f".{format}" if format else "" if is_movie(one) else ".tif" for one in sources)
     outs = [out / (names[one].stem + suffix) for one, suffix in zip(sources, suffixes, strict=True)]
-    if failure := batch.for_each(sources, outs, work):
-        raise ValueError(failure)
+    batch.for_each(sources, outs, work)
 
 
 def _record_of(
     masks: Path, image: Path | None, also: Sequence[Path], model: Record | None, options: dict[str, Any]
 ) -> Record:
+    """Return the record of refining these files with the command's ``options``."""
     return make_record("refine", refine_inputs(masks, image, also), model, {name: options[name] for name in _RECORDED})
 
 
@@ -101,14 +100,13 @@ def _refine(
     overwrite: bool,
     **options: Any,
 ) -> None:
+    """Check the outputs, which the caller has reserved, and write the refined masks of one movie and their overlay."""
     out = output.path
-    frames, inputs = source.is_dir() and is_movie(source), [source, *also, image]
-    to_folder = frames and output_suffix(out) not in STACK_SUFFIXES
-    check_output(out, None if to_folder else STACK_SUFFIXES, inputs)
-    check_labels(out, "refine", overwrite)
-    if overlay is not None:
-        check_output(overlay, overlays.SUFFIXES, [out, *inputs])
-        check_overlay(overlay, out, overwrite)
+    frames, inputs = is_frame_folder(source), [source, *also, image]
+    to_folder = frames and checks.output_suffix(out) not in STACK_SUFFIXES
+    checks.check_output(out, None if to_folder else STACK_SUFFIXES, inputs)
+    checks.check_labels(out, "refine", overwrite)
+    check_overlay_path(overlay, out, inputs, overwrite)
     if not frames:
         _refine_stack(source, image, also, axes, options | {"out": output, "overwrite": overwrite})
     elif axes is not None:
@@ -124,16 +122,17 @@ def _refine(
                 **options,
             )
             if to_folder:
-                make_way(out, "refine", overwrite)
+                checks.make_way(out, "refine", overwrite)
                 write_masks(out, refined, paths, output.record)
             else:
                 _write_stack(output, refined, paths, overwrite)
     log.info("The refined masks are in %s", out)
     if overlay is not None:
-        _show(overlay, output, image, axes, options["kind"])
+        _write_overlay(overlay, output, image, axes, options["kind"])
 
 
 def _write_stack(out: Output, frames: Iterator[np.ndarray], sources: Sequence[Path], overwrite: bool) -> None:
+    """Write the refined frames of a folder as one file, calibrated like the first of their ``sources``."""
     from napari_gnnseg.io.outputs.destination import Destination
 
     first = next(frames)
@@ -145,12 +144,11 @@ def _write_stack(out: Output, frames: Iterator[np.ndarray], sources: Sequence[Pa
             stack[t] = frame
 
 
-def _show(overlay: Path, refined: Output, image: Path | None, axes: str | None, kind: str | None) -> None:
-    """On the movie, if it has just these frames; or else on the masks themselves."""
-    masks = file_of(refined.path, ids=True)
-    assert masks is not None
-    shape, movie = masks.data.shape, None if image is None else _stack(image, masks=False)
-    axes = check_mask_axes(shape, axes or (masks.axes if "T" in (masks.axes or "") else None))
+def _write_overlay(overlay: Path, refined: Output, image: Path | None, axes: str | None, kind: str | None) -> None:
+    """Draw the refined masks on the movie if it has the same frames, and otherwise on the masks themselves."""
+    masks = open_movie(refined.path, ids=True)
+    shape, movie = masks.data.shape, None if image is None else open_movie(image)
+    axes = check_mask_axes(shape, axes or movie_axes(masks))
     shown = Source(masks.data, axes.replace("C", ""), None)
     with suppress(ValueError):
         if movie is not None:
@@ -158,39 +156,34 @@ def _show(overlay: Path, refined: Output, image: Path | None, axes: str | None, 
     soft = kind == "probabilities" and masks.data.dtype.kind in "iu"
     with atomic(overlay) as partial:
         level = np.iinfo(masks.data.dtype).max / 2 if soft else None
-        overlays.write_overlay(partial, image or refined.path, shown, masks.data, level=level)
-        stamp_overlay(partial, refined.record)
+        write_overlay(partial, image or refined.path, shown, masks.data, refined.record, level=level)
 
 
 def _refine_stack(
     source: Path, image: Path | None, also: Sequence[Path], axes: str | None, options: dict[str, Any]
 ) -> None:
+    """Refine masks that are stored in one file."""
     masks = open_image(source, ids=True)
-    if axes is None and ("C" in (masks.axes or "") or (masks.axes is None and masks.data.shape[-1] in (3, 4))):
-        raise ValueError(
-            f"{source} has shape {masks.data.shape}, with colours or channels. Save masks with one channel."
-        )
-    # ImageJ calls the planes of a stack slices until it is told that they are frames.
-    stored = masks.axes if masks.axes and "T" in masks.axes else None
-    axes = check_mask_axes(masks.data.shape, axes or stored, str(source))
-    movie = None if image is None else _stack(image, masks=False)
-    others = [_stack(one, masks=True).data for one in also]
+    shape = masks.data.shape
+    has_channels = shape[-1] in (3, 4) if masks.axes is None else "C" in masks.axes
+    if axes is None and has_channels:
+        raise ValueError(f"{source} has shape {shape}, with colours or channels. Save masks with one channel.")
+    axes = check_mask_axes(shape, axes or movie_axes(masks), str(source))
+    movie = None if image is None else open_movie(image)
+    others = [open_movie(one, ids=True).data for one in also]
     gs.refine(masks, image=movie, also=others, axes=axes, **options)
 
 
-def _stack(path: Path, *, masks: bool) -> ImageFile:
-    found = file_of(path, ids=masks)
-    assert found is not None
-    return found
-
-
 def _frames(path: Path, like: Sequence[Path], *, masks: bool) -> Iterable[np.ndarray]:
-    """The frames at ``path``. In a folder that has all the names of ``like``, only those."""
-    if path.is_dir() and is_movie(path):
+    """Return the frames at ``path``, with channels last.
+
+    From a folder that has all the names in ``like``, only the frames with those names are taken.
+    """
+    if is_frame_folder(path):
         named = {one.stem: one for one in frame_paths(path)}
         paths = [named[one.stem] for one in like] if like and all(one.stem in named for one in like) else named.values()
         return map(read_mask if masks else lambda one: _channels_last(read_image(one)), paths)
-    if path.suffix.lower() in VIDEO_SUFFIXES:
+    if format_of(path) is VIDEO:
         return read_video(path)
     file = open_image(path, ids=masks)
     if file.axes is None or file.axes[0] == "C":

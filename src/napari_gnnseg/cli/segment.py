@@ -1,11 +1,10 @@
-"""``gnnseg segment``."""
+"""``gnnseg segment``: one input or a batch. `segment_file` does the work on each."""
 
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from PIL import Image
 
@@ -23,18 +22,11 @@ log = logging.getLogger(__name__)
 _CONNECT_SECONDS = 10
 
 
-def run(
-    source: list[Path],
-    out: Path,
-    *,
-    scheduler: str | None,
-    format: str | None,
-    series: int | None = None,
-    **options: Any,
-) -> None:
+def run(source: list[Path], out: Path, *, scheduler: str | None, format: str | None, **options: Any) -> None:
+    """Segment one input or a batch of them. The arguments are the command's options."""
     check_detail(options["detail"])
     Image.MAX_IMAGE_PIXELS = MAX_PIXELS
-    options |= {"series": series, "stream": scheduler is not None}
+    options["stream"] = scheduler is not None
     with _connected(scheduler):
         if batch.is_batch(source) or format is not None:
             _segment_many(source, out, f".{format or 'tif'}", **options)
@@ -46,6 +38,7 @@ def run(
 
 @contextmanager
 def _connected(scheduler: str | None) -> Iterator[None]:
+    """Send the work within the block to the Dask cluster at ``scheduler``, if there is one."""
     if scheduler is None:
         yield
         return
@@ -64,6 +57,7 @@ def _connected(scheduler: str | None) -> Iterator[None]:
 def _segment_many(
     patterns: list[Path], folder: Path, suffix: str, *, overlay: Path | None, table: Path | None, **options: Any
 ) -> None:
+    """Segment each input into ``folder``. A ``table`` that ends in .csv gets the rows of all inputs."""
     if any(options[name] for name in MAPS):
         raise ValueError("A map or superpixels belong to one image. Pass one input with them.")
     joint = table is not None and table.suffix.lower() == ".csv"
@@ -81,16 +75,13 @@ def _segment_many(
             return worker.run(_Task(name.shown, source, out, picture, own_table))
 
     try:
-        failure = batch.for_each(sources, [folder / (names[one].stem + suffix) for one in sources], work)
+        batch.for_each(sources, [folder / (names[one].stem + suffix) for one in sources], work)
     finally:
         if ledger is not None:
             ledger.save()
-    if failure:
-        raise ValueError(failure)
 
 
-@dataclass(frozen=True)
-class _Task:
+class _Task(NamedTuple):
     """One input of a batch, and the outputs that are its own."""
 
     name: str
@@ -112,7 +103,7 @@ class _Worker:
         self._loaded_options = batch.model_loader(options)
 
     def run(self, task: _Task) -> bool:
-        """Return whether there was anything to do."""
+        """Write those of the task's outputs that are missing, and return whether there were any."""
         wanted = record_of(task.source, self._model, self._options)
         if not self._options["overwrite"] and (found := finished_record(task.out, wanted)):
             return self._complete(task, found)
@@ -138,7 +129,7 @@ class _Worker:
         image = Input(task.source, *(self._options[name] for name in ("axes", "spacing", "series")))
         labels = open_image(task.out, ids=True).data
         if lacks_overlay:
-            with image.extras(labels, record, task.overlay, None):
+            with image.writing_extras(labels, record, task.overlay, None):
                 pass
         if not lacks_rows:
             return True

@@ -1,4 +1,4 @@
-"""``gnnseg train``."""
+"""``gnnseg train``: adapting a model to labels, or training a shipped one anew."""
 
 import logging
 import math
@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 import napari_gnnseg as gs
-from napari_gnnseg.core.axes import check_axes
 from napari_gnnseg.core.devices import resolve_device
 from napari_gnnseg.core.options import PHOTO_MODEL, TRAINING_STEPS, check_positive
 from napari_gnnseg.core.progress import reporting
 from napari_gnnseg.io.image_file import ImageFile
 from napari_gnnseg.io.movies import frame_paths, read_mask
 from napari_gnnseg.io.registry import read_image
+from napari_gnnseg.io.source import check_file_axes
 from napari_gnnseg.models.model import Model
 from napari_gnnseg.models.store import CONFIG, TENSORS, removed_if_empty
 from napari_gnnseg.training.recipes.run import train_recipe
@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 def run(
     data: Path, out: Path, *, labels: Path | None, recipe: str | None, budget: float, overwrite: bool, **options: Any
 ) -> None:
+    """Train a model and save it in ``out``. A run that is interrupted leaves a checkpoint there to resume from."""
     if not overwrite and any((out / name).exists() for name in (CONFIG, TENSORS)):
         raise ValueError(f"{out} holds a model. Pass --overwrite to replace it.")
     if options["seed"] < 0:
@@ -55,6 +56,7 @@ def _train(data: Path, labels: Path | None, recipe: str | None, budget: float, w
 
 
 def _adapt(data: Path, labels: Path, *, axes: str | None, spacing: Sequence[float] | None, **options: Any) -> Model:
+    """Pair the images with their labels by name, check that they fit each other, and adapt a model to them."""
     pairs = [(data, labels)]
     if data.is_dir() != labels.is_dir():
         raise ValueError(f"Pass two files or two folders, not {data} and {labels}.")
@@ -65,18 +67,14 @@ def _adapt(data: Path, labels: Path, *, axes: str | None, spacing: Sequence[floa
             raise ValueError(f"{data} has no image named as {lacking[0]}. Give labels the names of their images.")
     files, truths = [read_image(image) for image, _ in pairs], [read_mask(path) for _, path in pairs]
     for file, (image, _) in zip(files, pairs, strict=True):
-        if (not axes and file.axes != files[0].axes) or (
-            not spacing and abs(_aspect(file) / _aspect(files[0]) - 1) > 0.2
-        ):
+        other_voxels = not spacing and abs(_aspect(file) / _aspect(files[0]) - 1) > 0.2
+        if other_voxels or (not axes and file.axes != files[0].axes):
             raise ValueError(
                 f"{image} differs from {pairs[0][0]} in its axes or its voxels' shape. Pass --axes and --spacing."
             )
     axes = axes or files[0].axes
     for file, truth, (image, path) in zip(files, truths, pairs, strict=True):
-        try:
-            letters = check_axes(file.data.shape, axes)
-        except ValueError as error:
-            raise ValueError(f"{image}: {error}") from error
+        letters = check_file_axes(image, file, axes)
         if truth.shape != tuple(n for n, a in zip(file.data.shape, letters, strict=True) if a != "C"):
             raise ValueError(f"{path} has shape {truth.shape}, but {image} has {file.data.shape}.")
     spacing = spacing or files[0].steps(letters)
@@ -84,11 +82,13 @@ def _adapt(data: Path, labels: Path, *, axes: str | None, spacing: Sequence[floa
 
 
 def _aspect(file: ImageFile) -> float:
+    """Return the ratio of a voxel's depth to its width, or 1 for a flat image."""
     sizes = file.spacing or {}
     return sizes.get("Z", 1) / sizes.get("X", 1) if "Z" in (file.axes or "") else 1
 
 
 def _from_recipe(data: Path, recipe: str, budget: float, work: Path, seed: int, device: str) -> Model:
+    """Train a shipped model anew, with all its step counts multiplied by ``budget``."""
     plan = RECIPES[recipe]
     counts = ("pixel_steps", "cached_passes", "region_steps", "region_passes")
     scaled: dict[str, Any] = {name: math.ceil(budget * getattr(plan, name)) for name in counts}

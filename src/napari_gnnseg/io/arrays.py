@@ -1,4 +1,4 @@
-"""From whatever holds a caller's pixels to numpy."""
+"""Getting an array from whatever a caller passes: an array, a layer, a Pillow image, a list or a path."""
 
 import sys
 from numbers import Integral
@@ -9,16 +9,19 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from napari_gnnseg.io.formats import TIFF, format_of
 from napari_gnnseg.io.formats.pillow import picture_array
 from napari_gnnseg.io.image_file import ImageFile
 from napari_gnnseg.io.layers import is_layer, layer_data
 from napari_gnnseg.io.lazy import naming
-from napari_gnnseg.io.movies import is_movie, open_movie
-from napari_gnnseg.io.registry import is_tiff, open_image
+from napari_gnnseg.io.movies import open_movie
 
 
 def array_like(image: Any, name: str = "image") -> Any:
-    """The array of a layer or a file too. If it is lazy, it stays so."""
+    """Return the array that ``image`` holds, which stays lazy if it is.
+
+    ``name`` is the argument that it was passed as. Errors cite it, and it decides whether a file is read as labels.
+    """
     if is_layer(image):
         return layer_data(image)
     if hasattr(image, "shape"):
@@ -33,11 +36,10 @@ def array_like(image: Any, name: str = "image") -> Any:
 
 
 def file_of(given: object, *, ids: bool = False, series: int | None = None) -> ImageFile | None:
-    """What a path or an OME-Zarr group holds. None for anything else."""
+    """Open a path or an OME-Zarr group, and pass an `ImageFile` through. Return None for anything else."""
     _check_series(given, series)
     if isinstance(given, str | PathLike):
-        path = Path(given).expanduser()
-        return open_movie(path, ids=ids) if is_movie(path) else open_image(path, ids=ids, series=series)
+        return open_movie(Path(given).expanduser(), ids=ids, series=series)
     if (zarr := sys.modules.get("zarr")) and isinstance(given, getattr(zarr, "Group", ())):
         from napari_gnnseg.io.formats.ome_zarr import read_zarr
 
@@ -52,7 +54,7 @@ def _check_series(given: object, series: int | None) -> None:
     if isinstance(series, bool) or not isinstance(series, Integral):
         raise TypeError(f"series is {series!r}. Pass a whole number, counted from 0.")
     is_path = isinstance(given, str | PathLike)
-    if series != 0 and not (is_path and is_tiff(Path(str(given)))):
+    if series != 0 and not (is_path and format_of(Path(str(given))) is TIFF):
         raise ValueError(
             f"series is {series}, but {given if is_path else 'the image'} is not a TIFF file. Leave it out."
         )

@@ -10,11 +10,12 @@ from filelock import FileLock, Timeout
 
 
 class WriteError(OSError):
-    """Names the file and the cause."""
+    """A failure to write, whose message names the file and the cause."""
 
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
+    """Turn any `OSError` within the block into a `WriteError` that names ``path``."""
     try:
         yield
     except WriteError:  # Of another file, written within the block.
@@ -25,7 +26,7 @@ def writing(path: Path) -> Iterator[None]:
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
-    """A path to write to, which replaces ``path`` only once the block has finished."""
+    """Yield a temporary path to write to, which replaces ``path`` only once the block has finished."""
     partial = path.with_name(f".{secrets.token_hex(4)}.partial{path.suffix}")
     try:
         with writing(path):

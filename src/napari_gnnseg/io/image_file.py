@@ -1,4 +1,4 @@
-"""What every format reads into, and writes from."""
+"""`ImageFile`, which every format reads into and writes from, and the spellings of units and axes in files."""
 
 import html
 import json
@@ -37,7 +37,7 @@ _LETTERS = {"x": "X", "y": "Y", "z": "Z", "t": "T", "time": "T", "c": "C", "chan
 
 @dataclass(frozen=True)
 class ImageFile:
-    """A file's pixels in their stored order, and what it says about them."""
+    """A file's pixels in their stored order, with their axes and calibration."""
 
     data: Any
     """An array, which may be lazy."""
@@ -60,12 +60,27 @@ class ImageFile:
     """In labels that we wrote: the input, model and options that made them, as JSON values."""
     compact: bool = False
     """Whether a TIFF may hold these ids in 16 bits if they fit, and not in their own dtype."""
+    axes_question: str | None = None
+    """The error for a caller who gives no axes, if this is a folder whose file names leave its first axis in doubt."""
 
     def steps(self, axes: str) -> list[float]:
         """Return the spacing along each spatial axis of ``axes``. A size that is unknown is taken as that along X."""
         known = self.spacing or {}
         width = known.get("X", known.get("Y", known.get("Z", 1.0)))
         return [known.get(letter, width) for letter in axes if letter in "ZYX"]
+
+    def geometry(self, axes: str) -> tuple[tuple[float, ...], tuple[float, ...], tuple[str | None, ...]]:
+        """Return the scale, the translation and the unit's name along each of ``axes``, as viewers need them.
+
+        A spatial axis whose step is unknown is drawn with that of X, and has no unit.
+        """
+        steps = dict(zip("ZYX", self.steps("ZYX"), strict=True)) | {"T": self.interval or 1.0}
+        units = {"T": "second"} if self.interval else {}
+        if self.unit is not None and self.unit in UNITS:
+            units |= dict.fromkeys(self.spacing or (), UNITS[self.unit][0])
+        scale = tuple(steps.get(letter, 1.0) for letter in axes)
+        translation = tuple((self.origin or {}).get(letter, 0.0) for letter in axes)
+        return scale, translation, tuple(map(units.get, axes))
 
 
 def provenance_text(provenance: dict[str, Any]) -> str:
@@ -96,22 +111,24 @@ def _unescaped(text: str) -> str:
 
 
 def seconds(step: float | None, unit: str | None) -> float | None:
+    """Return a time ``step`` in seconds, or None if the step or its unit is unknown."""
     unit = _unescaped(str(unit)).replace("μ", "µ")
     return step * _SECONDS[unit] if step and unit in _SECONDS else None
 
 
 def letter_of(name: object) -> str | None:
+    """Return the letter of an axis with a name such as "z" or "time", or None for an unknown name."""
     return _LETTERS.get(str(name).lower())
 
 
 def axes_named(names: Iterable[object]) -> str | None:
-    """The letters of axes with these ``names``, if they leave none in doubt."""
+    """Return the letters of the axes with these ``names``, or None unless all are known, distinct and include YX."""
     axes = "".join(letter_of(name) or "?" for name in names)
     return axes if "?" not in axes and len(set(axes)) == len(axes) and {"Y", "X"} <= set(axes) else None
 
 
 def in_one_unit(lengths: Mapping[str, float], units: Mapping[str, str], unit: str) -> dict[str, float]:
-    """``lengths``, each of which has a unit of its own."""
+    """Convert the ``lengths`` along each axis from their own ``units`` to ``unit``."""
     if strange := [own for own in units.values() if own != unit and not {own, unit} <= set(UNITS)]:
         raise ValueError(f"its pixel sizes are in both {unit} and {strange[0]}")
     return {

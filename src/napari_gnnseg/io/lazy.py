@@ -14,18 +14,21 @@ _OPEN_STREAMS = 8
 
 @contextmanager
 def naming(path: Path | str) -> Iterator[None]:
-    """Each decoder has its own kinds of error for a damaged file, and few name it."""
+    """Turn any error within the block into a ValueError that names the file, which few decoders do."""
     try:
         yield
     except MemoryError:
         raise
     except Exception as error:
+        if str(error).startswith(f"cannot read {path}: "):
+            raise
         raise ValueError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
 
 
 class _Lazy:
     def __init__(self, shape: tuple[int, ...], dtype: DTypeLike) -> None:
-        self.shape, self.dtype, self.ndim, self.size = tuple(shape), np.dtype(dtype), len(shape), int(np.prod(shape))
+        self.shape, self.dtype = tuple(shape), np.dtype(dtype)
+        self.ndim, self.size = len(shape), int(np.prod(shape))
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -55,9 +58,10 @@ class Stored(_Lazy):
 
 
 class Frames(_Lazy):
-    """``read(start)`` yields the entries of the first axis from ``start`` on. Asking for them in order is fastest.
+    """An array that is read frame by frame. Asking for the frames in order is fastest.
 
-    A reader that has to pass all the frames before ``start`` does not ``seek``.
+    ``read(start)`` yields the entries of the first axis from ``start`` on. Pass ``seek=False`` if it has to decode all
+    the frames before ``start``, so that a reader that is already open is continued instead.
     """
 
     def __init__(
@@ -71,7 +75,7 @@ class Frames(_Lazy):
         super().__init__(shape, dtype)
         self._read, self._seek = read, seek
         self._streams: dict[int, tuple[np.ndarray, Iterator[np.ndarray]]] = {}
-        """By the number of the frame that each gave last. Whoever uses one takes it out."""
+        """The open readers and their last frames, by that frame's number. A thread removes one while it uses it."""
 
     def __iter__(self) -> Iterator[np.ndarray]:
         return self._read(0)
@@ -95,6 +99,7 @@ class Frames(_Lazy):
         return vars(self) | {"_streams": {}}
 
     def _frame(self, number: int) -> np.ndarray:
+        """Return one frame, from the nearest open reader that has not passed it, or else from a new one."""
         earliest = number - 1 if self._seek else 0
         at = max((one for one in list(self._streams) if earliest <= one <= number), default=-1)
         if (found := self._streams.pop(at, None)) is None:
@@ -110,7 +115,7 @@ class Frames(_Lazy):
 
 
 def restored(array: Any, shape: tuple[int, ...]) -> Any:
-    """``array`` with its axes of length 1 again, which OME-TIFF drops."""
+    """Return ``array`` in ``shape``, with the axes of length 1 that OME-TIFF drops put back."""
     if tuple(array.shape) == shape:
         return array
     if [size for size in array.shape if size > 1] != [size for size in shape if size > 1]:
@@ -132,10 +137,34 @@ def _read_as(array: Any, dtype: DTypeLike, index: Any) -> np.ndarray:
 
 
 def first_along(array: Any, axis: int, name: Path) -> Stored:
+    """Return a lazy view of the first entry along ``axis``."""
     return Stored(name, (*array.shape[:axis], *array.shape[axis + 1 :]), array.dtype, partial(_read_first, array, axis))
 
 
 def _read_first(array: Any, axis: int, index: Any) -> np.ndarray:
-    given = () if index is ... else index if isinstance(index, tuple) else (index,)
-    given = (*given, *[slice(None)] * axis)[: max(len(given), axis)]
-    return array[*given[:axis], 0, *given[axis:]]
+    entries = _one_per_axis(index, len(array.shape) - 1)
+    return array[*entries[:axis], 0, *entries[axis:]]
+
+
+def transposed(array: Any, axes: str, new_axes: str, name: Path | str) -> Any:
+    """Return ``array``, which has ``axes``, with them in the order of ``new_axes``. Errors cite its ``name``."""
+    if axes == new_axes:
+        return array
+    shape = tuple(array.shape[axes.index(letter)] for letter in new_axes)
+    return Stored(name, shape, array.dtype, partial(_read_transposed, array, axes, new_axes))
+
+
+def _read_transposed(array: Any, axes: str, new_axes: str, index: Any) -> np.ndarray:
+    by_letter = dict(zip(new_axes, _one_per_axis(index, len(axes)), strict=True))
+    part = np.asarray(array[tuple(by_letter[letter] for letter in axes)])
+    # An integer index drops its axis.
+    left = [letter for letter in axes if not isinstance(by_letter[letter], int | np.integer)]
+    return part.transpose([left.index(letter) for letter in new_axes if letter in left])
+
+
+def _one_per_axis(index: Any, ndim: int) -> list[Any]:
+    """Return the index with an entry for each of the axes that it leaves out or covers by ``...``."""
+    entries = list(index) if isinstance(index, tuple) else [index]
+    gap = next((place for place, entry in enumerate(entries) if entry is ...), len(entries))
+    before, after = entries[:gap], entries[gap + 1 :]
+    return [*before, *[slice(None)] * (ndim - len(before) - len(after)), *after]

@@ -1,9 +1,10 @@
-"""Checking the caller's image once, at the door, and handing it on as images or volumes."""
+"""`Source`, which checks a caller's image once and then reads it one image or volume at a time."""
 
 import copy
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -16,7 +17,6 @@ from napari_gnnseg.core.layout import Layout
 from napari_gnnseg.core.options import check_positive
 from napari_gnnseg.core.orientation import TRANSPOSED
 from napari_gnnseg.io.arrays import array_like, file_of
-from napari_gnnseg.io.frame_folder import UnorderedImages
 from napari_gnnseg.io.image_file import ImageFile
 from napari_gnnseg.io.layers import is_layer, layer_axes, layer_file, placement
 
@@ -29,43 +29,66 @@ MaskedImage = tuple[np.ndarray, np.ndarray | None]
 
 
 class Source:
-    """An image whose arguments have been checked. Its pixels are not read until they are needed."""
+    """An image whose arguments have been checked. Its pixels are not read until they are needed.
+
+    Parameters
+    ----------
+    image : array, napari layer, list of layers or path
+        Several layers are the channels of one image.
+    axes : str or None
+        One letter per axis. The default is that of the file or the layer.
+    spacing : sequence of float or None
+        A pixel's size along each spatial axis. The default is that of the file or the layer.
+    series : int, optional
+        Which image to take from a TIFF that holds several.
+
+    Attributes
+    ----------
+    axes : str
+        The checked axes, with C if the image has one.
+    layout : Layout
+        The shape and axes of the image's labels.
+    channels : int
+        The number of channels.
+    spacing : tuple of float
+        A pixel's size along each axis of one frame.
+    metadata : ImageFile
+        The axes and calibration that a file of the image's labels should have.
+    bytes_to_read : int
+        The memory per pixel that reading the whole image would take, which is 0 if it is in memory already.
+    """
 
     def __init__(
         self, image: Any, axes: str | None, spacing: Sequence[float] | None, *, series: int | None = None
     ) -> None:
         several = isinstance(image, Sequence) and len(image) > 0 and all(map(is_layer, image))
         given = list(image) if several else [file_of(image, series=series) or image]
-        layer, file = given[0] if is_layer(given[0]) else None, file_of(given[0])
-        if axes is None and isinstance(file, UnorderedImages):
-            raise ValueError(file.question)
-        self.series = series
+        first, self.series = given[0], series
+        file = file_of(first) or ImageFile(None)
+        if axes is None and file.axes_question:
+            raise ValueError(file.axes_question)
         self._arrays = [array_like(one) for one in given]
         if several and len(places := set(map(placement, given))) > 1:
             raise ValueError(
                 f"image has layers whose shape, scale and translate are {sorted(places)}. "
                 "As channels, they must have one shape and lie in one place."
             )
-        shape, own = (
-            tuple(self._arrays[0].shape),
-            layer_axes(layer) if layer is not None else file.axes if file else None,
-        )
-        # Four channels that the caller names might be four stains, so only a picture's fourth is opacity.
-        self._has_alpha = (
-            axes is None and (not own or bool(file and file.opacity)) if layer is None else getattr(layer, "rgb", False)
-        )
-        self._axes = check_axes(shape, own if axes is None else axes)
-        sizes = tuple(size for size, letter in zip(shape, self._axes, strict=True) if letter != "C")
-        self.layout = Layout(sizes, self._axes.replace("C", ""))
-        self.channels = len(given) * (shape[self._axes.index("C")] if "C" in self._axes else 1)
-        held = type(self._arrays[0]) is np.ndarray
-        self.bytes_to_read = 0 if held else self.channels * getattr(self._arrays[0].dtype, "itemsize", 4)
-        """For each pixel, if all were read into memory."""
-        metadata = layer_file(layer, self._axes) if layer is not None else file or ImageFile(None)
-        self.spacing = space_spacing(metadata.steps(self._axes) if spacing is None else spacing, self.layout)
+        if is_layer(first):
+            own_axes, self._has_alpha = layer_axes(first), getattr(first, "rgb", False)
+        else:
+            # Four channels that the caller names might be four stains, so only a picture's fourth is opacity.
+            own_axes, self._has_alpha = file.axes, axes is None and (not file.axes or file.opacity)
+        shape = tuple(self._arrays[0].shape)
+        self.axes = check_axes(shape, own_axes if axes is None else axes)
+        sizes = tuple(size for size, letter in zip(shape, self.axes, strict=True) if letter != "C")
+        self.layout = Layout(sizes, self.axes.replace("C", ""))
+        self.channels = len(given) * (shape[self.axes.index("C")] if "C" in self.axes else 1)
+        in_memory = type(self._arrays[0]) is np.ndarray
+        self.bytes_to_read = 0 if in_memory else self.channels * getattr(self._arrays[0].dtype, "itemsize", 4)
+        metadata = layer_file(first, self.axes) if is_layer(first) else file
+        self.spacing = space_spacing(metadata.steps(self.axes) if spacing is None else spacing, self.layout)
         _check_oblong(self.spacing)
-        self.metadata = replace(labels_like(metadata, self._axes, spacing), compact=True)
-        """What a file of its labels should say."""
+        self.metadata = replace(labels_like(metadata, self.axes, spacing), compact=True)
 
     def upright(self) -> Self:
         """Return the same image, with flat frames turned as their EXIF orientation says."""
@@ -78,26 +101,29 @@ class Source:
         return turned
 
     def frames(self) -> Iterator[MaskedImage]:
-        """Each image or volume. All are read at once, which suits any chunks."""
+        """Return each image or volume. The whole array is read at once, which is fast however it is chunked."""
         arrays = [numbers(array) for array in self._arrays]
-        arrays = [np.moveaxis(a, self._axes.index("C"), -1) if "C" in self._axes else a[..., None] for a in arrays]
+        arrays = [np.moveaxis(a, self.axes.index("C"), -1) if "C" in self.axes else a[..., None] for a in arrays]
         frames = self.layout.frames_of(arrays[0] if len(arrays) == 1 else np.concatenate(arrays, -1))
-        return (self._with_holes(frame, None) for frame in frames)
+        return (self._masked(frame, None) for frame in frames)
 
     def read(self, index: int, box: Box | None = None, *, fourth: bool | None = None) -> MaskedImage:
-        """One image or volume, or a ``box`` of it. ``fourth`` says if a fourth channel varies in the whole."""
-        return self._with_holes(self.values(index, box), fourth)
+        """Return one image or volume, or a ``box`` of it, with the mask of its missing pixels.
+
+        A constant fourth channel is dropped. ``fourth`` says whether it varies, which a box alone cannot tell.
+        """
+        return self._masked(self.values(index, box), fourth)
 
     def values(self, index: int, box: Box | None = None) -> np.ndarray:
-        """The same with all channels, as they are."""
-        parts = [self.layout.read(array, index, box, self._axes) for array in self._arrays]
-        parts = parts if "C" in self._axes else [part[..., None] for part in parts]
+        """Return one image or volume, or a ``box`` of it, with all its channels last and no mask."""
+        parts = [self.layout.read(array, index, box, self.axes) for array in self._arrays]
+        parts = parts if "C" in self.axes else [part[..., None] for part in parts]
         return parts[0] if len(parts) == 1 else np.concatenate(parts, -1)
 
     def rgb8_frames(self, indices: range, box: Box | None = None) -> Iterator[MaskedImage]:
-        """The frames at ``indices`` in 8-bit RGB, read one at a time.
+        """Yield the frames at ``indices`` in 8-bit RGB, read one at a time.
 
-        All get the same channels and one stretch, for a stretch of its own for each would make a movie flicker.
+        All get the same channels and contrast limits, because separate limits would make a movie flicker.
         """
         fourth = self.channels == 4 and _varies(self.values(0, box)[..., 3])
         sampled = np.unique(np.linspace(indices[0], indices[-1], _SAMPLED).astype(int)).tolist()
@@ -106,7 +132,8 @@ class Source:
             values, missing = self.read(index, box, fourth=fourth)
             yield to_rgb8(values, missing, limits=limits), missing
 
-    def _with_holes(self, frame: np.ndarray, fourth: bool | None) -> MaskedImage:
+    def _masked(self, frame: np.ndarray, fourth: bool | None) -> MaskedImage:
+        """Drop a fourth channel that is constant or is opacity, and mask the transparent and non-finite pixels."""
         missing = np.zeros(frame.shape[:-1], bool)
         if frame.shape[-1] == 4:
             if not (_varies(frame[..., 3]) if fourth is None else fourth):
@@ -119,7 +146,7 @@ class Source:
         return frame, missing if missing.any() else None
 
     def is_photograph(self) -> bool:
-        """Whether it is flat and has three channels that are not all the same."""
+        """Return whether the image is flat and has three channels that are not all the same."""
         if "Z" in self.layout.space or self.channels not in (3, 4):
             return False
         parts = (self.read(index, box)[0] for index in range(self.layout.count) for box in self.layout.boxes())
@@ -148,8 +175,24 @@ def _varies(values: np.ndarray) -> bool:
     return bool(np.fmin.reduce(values, axis=None) != np.fmax.reduce(values, axis=None))
 
 
+def check_file_axes(path: Path, file: ImageFile, axes: str | None) -> str:
+    """Return the checked ``axes`` of a file's image, or raise an error that names the file."""
+    try:
+        return check_axes(file.data.shape, axes)
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from error
+
+
+def movie_axes(file: ImageFile) -> str | None:
+    """Return the axes of a file that is to be read as a movie, or None if they have no T and so cannot be trusted.
+
+    ImageJ calls the planes of a stack slices until it is told that they are frames.
+    """
+    return file.axes if "T" in (file.axes or "") else None
+
+
 def labels_like(image: ImageFile, axes: str, spacing: Sequence[float] | None = None) -> ImageFile:
-    """The notes of ``image`` that hold for its labels, if it is read with ``axes`` and maybe another ``spacing``."""
+    """Return the metadata of ``image`` that hold for its labels, if it is read with ``axes`` and ``spacing``."""
     if spacing is not None and list(spacing) != image.steps(axes):
         steps = dict(zip([letter for letter in axes if letter in SPATIAL], map(float, spacing), strict=True))
         image = replace(image, spacing=steps, unit=None, origin=None)
@@ -164,7 +207,7 @@ def labels_like(image: ImageFile, axes: str, spacing: Sequence[float] | None = N
 
 
 def space_spacing(spacing: Sequence[float] | None, layout: Layout) -> tuple[float, ...]:
-    """``spacing``, which follows the layout's spatial axes, along those of its `Layout.space`."""
+    """Check ``spacing``, which follows the layout's spatial axes, and return it in the order of `Layout.space`."""
     if spacing is None:
         return (1.0,) * len(layout.space)
     spatial = [letter for letter in layout.axes if letter in SPATIAL]

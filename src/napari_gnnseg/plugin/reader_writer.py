@@ -7,25 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from napari_gnnseg.io.arrays import file_of
-from napari_gnnseg.io.formats.tiff import holds_unmarked_labels, series_names
-from napari_gnnseg.io.image_file import UNITS, ImageFile
+from napari_gnnseg.io.formats import BY_SUFFIX, STACK_SUFFIXES, format_of
+from napari_gnnseg.io.image_file import ImageFile
 from napari_gnnseg.io.layers import layer_axes, layer_file
 from napari_gnnseg.io.lazy import naming
-from napari_gnnseg.io.movies import VIDEO_SUFFIXES
-from napari_gnnseg.io.registry import (
-    HDF5_SUFFIXES,
-    PICTURE_SUFFIXES,
-    STACK_SUFFIXES,
-    TIFF_INPUT_SUFFIXES,
-    container,
-    is_tiff,
-    is_zarr,
-    write_labels,
-)
+from napari_gnnseg.io.movies import open_movie
+from napari_gnnseg.io.registry import write_labels
 
 LayerData = tuple[Any, dict[str, Any], str]
-_SUFFIXES = (*STACK_SUFFIXES, *TIFF_INPUT_SUFFIXES, *PICTURE_SUFFIXES, *VIDEO_SUFFIXES)
 _SAVED_FROM_NAPARI: dict[str, Any] = {
     "holds": "labels",
     "command": "napari",
@@ -38,54 +27,42 @@ _AT_ONCE = 1 << 28
 
 
 def get_reader(path: str | list[str]) -> Any:
+    """Return `read_layers` for a folder or a file of a known format, and None for anything else."""
     one = Path(path) if isinstance(path, str) else None
-    known = one is not None and (one.suffix.lower() in _SUFFIXES or one.is_dir())
+    known = one is not None and (one.suffix.lower() in BY_SUFFIX or one.is_dir())
     return read_layers if known else None
 
 
 def read_layers(path: str) -> list[LayerData]:
-    """One layer for each channel, of each series of a TIFF or each dataset of an HDF5 file."""
-    place, parts = Path(path), [Path(path)]
-    if is_tiff(place):
-        with naming(place):
-            names = series_names(place)
-        if len(names) > 1:
-            return [_layer(place, f"{place.stem} {name}", number) for number, name in enumerate(names)]
-    if place.suffix.lower() in HDF5_SUFFIXES:
-        from napari_gnnseg.io.formats.hdf5 import dataset_names
-
-        parts = [place / name for name in dataset_names(place)] or parts
-    return [_layer(part, place.stem if len(parts) == 1 else f"{place.stem} {part.name}") for part in parts]
+    """Return a layer for each channel of each image in a file, such as a TIFF's series or an HDF5 file's datasets."""
+    file = Path(path)
+    with naming(file):
+        images = format_of(file).list_images(file) if file.is_file() else []
+    if len(images) > 1:
+        return [_layer(part, f"{file.stem} {name}", series) for name, part, series in images]
+    return [_layer(images[0][1] if images else file, file.stem)]
 
 
 def _holds_labels(path: Path, file: ImageFile) -> bool:
-    dtype, has_channels = file.data.dtype, "C" in (file.axes or "")
-    if dtype.kind not in "biu":
+    if file.data.dtype.kind not in "biu":
         return False
     # napari takes wide integers for labels too.
-    if file.provenance is not None or (dtype.itemsize >= 4 and not has_channels):
-        return True
-    if is_zarr(path):
-        from napari_gnnseg.io.formats.ome_zarr import holds_labels
-
-        return holds_labels(path)
-    if container(path) != path:
-        return path.name == "labels" and not has_channels
-    return is_tiff(path) and not has_channels and holds_unmarked_labels(path)
+    is_wide = file.data.dtype.itemsize >= 4 and "C" not in (file.axes or "")
+    return file.provenance is not None or is_wide or format_of(path).is_labels(path, file)
 
 
 def _with_colour_last(file: ImageFile) -> ImageFile:
-    """napari shows RGB(A) only along the last axis. Three planes of more than 8 bits are more likely stains."""
+    """Move RGB(A) planes to the last axis, as napari needs. Three planes of over 8 bits are left as stains."""
     if not (file.opacity and file.axes == "CYX" and (file.data.dtype == np.uint8 or file.data.shape[0] == 4)):
         return file
-    levels = [one if isinstance(one, np.ndarray) else _sliceable(one) for one in (file.data, *file.coarser)]
+    levels = [_sliceable(one) for one in (file.data, *file.coarser)]
     data, *coarser = (one.transpose(1, 2, 0) for one in levels)
     return replace(file, data=data, axes="YXC", coarser=tuple(coarser))
 
 
 def _layer(path: Path, name: str, series: int | None = None) -> LayerData:
-    file = file_of(path, series=series)
-    assert file is not None
+    """Open one image, and return the data, options and type of its layer in napari's terms."""
+    file = open_movie(path, series=series)
     labels, file = _holds_labels(path, file), _with_colour_last(file)
     shape, dtype = file.data.shape, file.data.dtype
     # Four channels that the file names are four stains, as they are for `segment`.
@@ -97,7 +74,7 @@ def _layer(path: Path, name: str, series: int | None = None) -> LayerData:
         levels = [np.asarray(file.data)]
     options: dict[str, Any] = {"name": name, "multiscale": len(levels) > 1} | ({} if labels else {"rgb": rgb})
     if "C" in axes and not rgb and not labels:
-        levels = [one if isinstance(one, np.ndarray) else _sliceable(one) for one in levels]
+        levels = [_sliceable(one) for one in levels]
         options |= {"channel_axis": axes.index("C"), "name": [f"{name} {n + 1}" for n in range(shape[axes.index("C")])]}
     metadata = {
         "series": series,
@@ -110,7 +87,9 @@ def _layer(path: Path, name: str, series: int | None = None) -> LayerData:
 
 
 def _sliceable(array: Any) -> Any:
-    """napari takes a channel by indexing, which must not read it."""
+    """Wrap a lazy array in dask, so that napari can take a channel from it without reading the pixels."""
+    if isinstance(array, np.ndarray):
+        return array
     import dask.array
 
     return dask.array.from_array(
@@ -119,22 +98,19 @@ def _sliceable(array: Any) -> Any:
 
 
 def _geometry(file: ImageFile, axes: str) -> dict[str, Any]:
-    """An axis whose step is unknown is drawn with that of X, and gets no unit."""
-    steps = dict(zip("ZYX", file.steps("ZYX"), strict=True)) | {"T": file.interval or 1.0}
-    units = (
-        dict.fromkeys(file.spacing or {}, UNITS[file.unit][0]) if file.unit is not None and file.unit in UNITS else {}
-    )
-    units |= {"T": "second"} if file.interval else {}
+    """Return the options that place a layer in napari's world. An unknown axis, ``?``, gets napari's default name."""
+    scale, translate, units = file.geometry(axes)
+    names = tuple(str(place - len(axes)) if letter == "?" else letter.lower() for place, letter in enumerate(axes))
     return {
-        "scale": tuple(steps.get(letter, 1.0) for letter in axes),
-        "translate": tuple((file.origin or {}).get(letter, 0.0) for letter in axes),
-        "units": tuple(units.get(letter, "pixel") for letter in axes),
-        "axis_labels": tuple(str(at - len(axes)) if a == "?" else a.lower() for at, a in enumerate(axes)),
+        "scale": scale,
+        "translate": translate,
+        "units": tuple(unit or "pixel" for unit in units),
+        "axis_labels": names,
     }
 
 
 def write_layer(path: str, data: Any, attributes: dict[str, Any]) -> list[str]:
-    """A Labels layer. An axis with no name counts as Z, and one before that as T."""
+    """Save a Labels layer with its calibration. The last unnamed axis counts as Z, and the one before it as T."""
     arrays = {name: np.asarray(attributes[name], float) for name in ("scale", "translate")}
     layer = SimpleNamespace(**attributes | arrays | {"data": data, "ndim": len(data.shape)})
     if layer.ndim > 5:

@@ -1,4 +1,4 @@
-"""From the ways in which files store colour to grey values or RGB."""
+"""Converting palettes, YCbCr, L*a*b* and CMYK to grey values or RGB."""
 
 import numpy as np
 
@@ -21,7 +21,7 @@ def from_palette(indices: np.ndarray, palette: np.ndarray) -> np.ndarray:
 
 
 def _is_ramp(palette: np.ndarray) -> bool:
-    """Whether it rises in one hue, or runs straight from one colour to another as an inverted grey does."""
+    """Return whether a palette rises in one hue, or runs straight between two colours as an inverted grey does."""
     brightness = palette.sum(axis=1)
     hue = palette[-1] / max(brightness[-1], 1)
     rises_in_one_hue = (np.diff(brightness) >= 0).all() and np.allclose(
@@ -64,7 +64,7 @@ def from_lab(samples: np.ndarray, *, signed: bool) -> np.ndarray:
 
 
 def from_cmyk(inks: np.ndarray) -> np.ndarray:
-    """Return RGB of the same dtype."""
+    """Return the RGB of CMYK ``inks``, in the same dtype."""
     top = np.iinfo(inks.dtype).max
     paper = 1 - inks / np.float32(top)
     return (paper[..., :3] * paper[..., 3:] * top).round().astype(inks.dtype)

@@ -10,6 +10,7 @@ import h5py
 import numpy as np
 
 from napari_gnnseg.core.boxes import boxes, chunk_shape
+from napari_gnnseg.io.formats import container
 from napari_gnnseg.io.image_file import (
     NO_UNITS,
     UNITS,
@@ -20,7 +21,7 @@ from napari_gnnseg.io.image_file import (
     seconds,
     symbol_of,
 )
-from napari_gnnseg.io.lazy import Stored
+from napari_gnnseg.io.lazy import Stored, naming
 
 _SIZES = "element_size_um"
 _PROVENANCE = "gnnseg"
@@ -36,8 +37,28 @@ def dataset_names(path: Path, least_axes: int = 2) -> list[str]:
     return names
 
 
-def read_hdf5(path: Path, name: str | None) -> ImageFile:
-    """Open the dataset ``name``, or the file's only image."""
+def list_images(path: Path) -> list[tuple[str, Path, int | None]]:
+    """Return the name and path of each image in the file. None has a series."""
+    return [(Path(name).name, path / name, None) for name in dataset_names(path)]
+
+
+def is_labels(path: Path, image: ImageFile) -> bool:
+    """Return whether the dataset is called ``labels`` and has no channels."""
+    return path.name == "labels" and "C" not in (image.axes or "")
+
+
+def check_replaceable(path: Path) -> None:
+    """Refuse to replace a file that holds any dataset but ``labels``."""
+    with naming(path):
+        names = dataset_names(path, 0) if path.is_file() else []
+    if others := [name for name in names if name != "labels"]:
+        raise ValueError(f"cannot write {path}: its dataset {others[0]} would be lost. Pass another name.")
+
+
+def read_hdf5(dataset_path: Path, *_: object) -> ImageFile:
+    """Open a dataset such as ``cells.h5/raw``, or a file's only image."""
+    path = container(dataset_path)
+    name = None if path == dataset_path else dataset_path.relative_to(path).as_posix()
     if name is None and len(names := dataset_names(path)) == 1:
         (name,) = names
     with h5py.File(path) as file:

@@ -20,9 +20,8 @@ from napari_gnnseg.io.formats.ome_zarr import (
     scale_and_shift,
     write_attributes,
 )
-from napari_gnnseg.io.formats.transposing import transposed
 from napari_gnnseg.io.image_file import ImageFile
-from napari_gnnseg.io.lazy import restored
+from napari_gnnseg.io.lazy import restored, transposed
 
 
 def check_fits_image(path: Path, shape: tuple[int, ...], axes: str, dtype: np.dtype) -> None:

@@ -12,9 +12,8 @@ from numcodecs import Blosc
 from numpy.typing import DTypeLike
 
 from napari_gnnseg.core.boxes import Box, boxes, chunk_shape
-from napari_gnnseg.io.formats.transposing import transposed
-from napari_gnnseg.io.image_file import NO_UNITS, UNITS, ImageFile, axes_named, in_one_unit, seconds, symbol_of
-from napari_gnnseg.io.lazy import Stored
+from napari_gnnseg.io.image_file import NO_UNITS, ImageFile, axes_named, in_one_unit, seconds, symbol_of
+from napari_gnnseg.io.lazy import Stored, transposed
 
 # A viewer shows a plane of this side at once. Larger ones get a pyramid, which napari cannot paint on.
 _COARSEST = 4096
@@ -25,10 +24,10 @@ _TYPES = {"T": "time", "I": "index", "C": "channel", "Z": "space", "Y": "space",
 """The kind of each axis, in the order that the specification demands."""
 
 
-def read_zarr(place: Path | zarr.Group) -> ImageFile:
+def read_zarr(place: Path | zarr.Group, *_: object) -> ImageFile:
     """Open an OME-Zarr image with all its levels, or a plain zarr array."""
-    node = zarr.open(place, mode="r") if isinstance(place, Path) else place
-    name = place if isinstance(place, Path) else str(place.store_path)
+    name = place.resolve() if isinstance(place, Path) else str(place.store_path)
+    node = zarr.open(name, mode="r") if isinstance(place, Path) else place
 
     def stored(array: Any) -> Stored:
         return Stored(name, array.shape, array.dtype, array.__getitem__)
@@ -96,12 +95,18 @@ def _calibrated(image: ImageFile, pyramid: dict[str, Any], axes: str) -> ImageFi
     return replace(image, spacing=spacing or None, unit=unit, interval=interval, origin=origin)
 
 
-def holds_labels(path: Path) -> bool:
+def holds_labels(path: Path, *_: object) -> bool:
     """Return whether the path is an OME-Zarr label image, by whichever tool."""
     try:
         return "image-label" in ome_attributes(zarr.open_group(path, mode="r"))
     except (ValueError, OSError):
         return False
+
+
+def check_replaceable(path: Path) -> None:
+    """Refuse to replace a store that holds anything but labels."""
+    if path.is_dir() and any(path.iterdir()) and not holds_labels(path):
+        raise ValueError(f"cannot write {path}: it holds something other than labels. Pass another name.")
 
 
 def stored_order(axes: str) -> str:
@@ -161,17 +166,15 @@ def fill_levels(levels: Sequence[zarr.Array], data: Any, axes: str) -> None:
 
 def describe_labels(path: Path, image: ImageFile, axes: str, levels: int) -> None:
     """Make the arrays at ``path`` a label image with the calibration of ``image``. ``axes`` is their stored order."""
-    units = {"T": "second"} if image.interval else {}
-    if image.unit is not None and image.unit in UNITS:
-        units |= dict.fromkeys(image.spacing or (), UNITS[image.unit][0])
-    steps = dict(zip("ZYX", image.steps("ZYX"), strict=True)) | {"T": image.interval or 1.0}
-    shift = [(image.origin or {}).get(letter, 0) for letter in axes]
+    steps, shift, units = image.geometry(axes)
 
     def level(number: int) -> dict[str, Any]:
-        scale = [steps.get(letter, 1) * (2**number if letter in "YX" else 1) for letter in axes]
+        scale = [step * (2**number if letter in "YX" else 1) for letter, step in zip(axes, steps, strict=True)]
         return dataset_entry(number, scale, shift)
 
-    fields = ({"name": letter.lower(), "type": _TYPES[letter], "unit": units.get(letter)} for letter in axes)
+    fields = (
+        {"name": letter.lower(), "type": _TYPES[letter], "unit": unit} for letter, unit in zip(axes, units, strict=True)
+    )
     pyramid = {
         "name": "labels",
         "axes": [{key: value for key, value in one.items() if value} for one in fields],

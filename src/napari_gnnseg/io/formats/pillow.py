@@ -15,14 +15,15 @@ _PROVENANCE_KEY = "gnnseg"
 
 
 def picture_array(picture: Image.Image) -> np.ndarray:
-    """A Pillow image as grey, RGB or RGBA."""
+    """Return a Pillow image as a grey, RGB or RGBA array."""
     if picture.mode == "P" and not picture.has_transparency_data:
         return from_palette(np.asarray(picture), np.array(picture.getpalette(), np.uint8).reshape(-1, 3))
     direct = picture.mode in ("1", "L", "F", "RGB", "RGBA") or picture.mode.startswith("I")
     return np.asarray(picture if direct else picture.convert("RGBA"))
 
 
-def read_picture(path: Path, ids: bool) -> ImageFile:
+def read_picture(path: Path, ids: bool, *_: object) -> ImageFile:
+    """Read a picture with all its bits. With ``ids``, a palette's indices are kept."""
     try:
         picture = Image.open(path, formats=_FORMATS)
     except UnidentifiedImageError:
@@ -52,13 +53,19 @@ def picture_orientation(path: Path) -> int:
         return picture.getexif().get(ExifTags.Base.Orientation, 1)
 
 
+def write_png_labels(path: Path, labels: ImageFile) -> None:
+    """Write one plane of labels as a 16-bit PNG."""
+    picture = Image.fromarray(np.asarray(labels.data, np.uint16))
+    write_picture(path, picture, labels.orientation, labels.provenance)
+
+
 def write_picture(
-    path: Path, picture: np.ndarray, orientation: int = 1, provenance: dict[str, Any] | None = None
+    path: Path, picture: Image.Image, orientation: int = 1, provenance: dict[str, Any] | None = None, *, effort: int = 1
 ) -> None:
-    """Write a PNG or a JPEG. Only a PNG keeps the ``provenance``."""
+    """Write a PNG or a JPEG. Only a PNG keeps the ``provenance``, and ``effort`` is its compression level."""
     exif, texts = Image.Exif(), PngImagePlugin.PngInfo()
     if orientation != 1:
         exif[ExifTags.Base.Orientation] = orientation
     if provenance is not None:
         texts.add_text(_PROVENANCE_KEY, provenance_text(provenance))
-    Image.fromarray(picture).save(path, exif=exif, pnginfo=texts, compress_level=1, quality=90)
+    picture.save(path, exif=exif, pnginfo=texts, compress_level=effort, quality=90)

@@ -38,23 +38,24 @@ _ALPHA = (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
 
 @contextmanager
 def _refusing_damage() -> Iterator[None]:
-    """tifffile only logs that a file is cut short, and gives what it can of it."""
-    thread, logger, said = threading.get_ident(), logging.getLogger("tifffile"), list[str]()
+    """Raise if tifffile logs that the file is truncated, for by itself it would return what it can of it."""
+    thread, logger, messages = threading.get_ident(), logging.getLogger("tifffile"), list[str]()
 
-    def note(record: logging.LogRecord) -> bool:
-        said.extend([record.getMessage()] if record.thread == thread else [])
+    def capture(record: logging.LogRecord) -> bool:
+        if record.thread == thread:
+            messages.append(record.getMessage())
         return record.thread != thread
 
-    logger.addFilter(note)
+    logger.addFilter(capture)
     try:
         yield
     finally:
-        logger.removeFilter(note)
-    if any(map(_DAMAGE.search, said)):
+        logger.removeFilter(capture)
+    if any(map(_DAMAGE.search, messages)):
         raise ValueError("it is truncated, or a file that holds a part of it is missing")
 
 
-def read_tiff(path: Path, ids: bool, number: int | None = None) -> ImageFile:
+def read_tiff(path: Path, ids: bool, number: int | None) -> ImageFile:
     """Read the file's image, or the one with this ``number``. With ``ids``, a palette's indices are kept."""
     with _refusing_damage(), TiffFile(path) as tiff:
         parts = choose(images_in(tiff), number)
@@ -82,10 +83,10 @@ def read_tiff(path: Path, ids: bool, number: int | None = None) -> ImageFile:
         )
 
 
-def series_names(path: Path) -> list[str]:
-    """Return the name of each image in the file, or its number if it has none."""
+def list_images(path: Path) -> list[tuple[str, Path, int | None]]:
+    """Return the name, path and series of each image in the file."""
     with _refusing_damage(), TiffFile(path) as tiff:
-        return [parts[0].name or f"series {number}" for number, parts in enumerate(images_in(tiff))]
+        return [(parts[0].name or f"series {number}", path, number) for number, parts in enumerate(images_in(tiff))]
 
 
 def tiff_orientation(path: Path) -> int:
@@ -104,8 +105,8 @@ def pixel_proportions(path: Path, shape: tuple[int, ...]) -> list[float]:
         return [sizes.get(letter, sizes["X"]) / sizes["X"] for letter in series.axes]
 
 
-def holds_unmarked_labels(path: Path) -> bool:
-    """Whether it has the marks of the calibrated labels that we wrote before files had a provenance.
+def is_labels(path: Path, image: ImageFile) -> bool:
+    """Return whether the file has the marks of calibrated labels from release 0.1, which have no provenance.
 
     They are compressed, and give their pixel size both in OME's terms and in resolution tags that have no unit.
     """
@@ -115,7 +116,7 @@ def holds_unmarked_labels(path: Path) -> bool:
         by_tifffile = page.software == "tifffile.py" and page.compression == COMPRESSION.ADOBE_DEFLATE
         if size is None or not by_tifffile or page.resolutionunit != RESUNIT.NONE or page.resolution == (1, 1):
             return False
-        return bool(np.isclose(float(size[1]) * page.resolution[0], 1))
+        return "C" not in (image.axes or "") and bool(np.isclose(float(size[1]) * page.resolution[0], 1))
 
 
 def _pixels(path: Path, parts: Parts) -> tuple[Any, str]:
@@ -138,7 +139,7 @@ def _has_subsampled_chroma(page: TiffPage) -> bool:
 
 
 def _decoded_by_libtiff(path: Path, parts: Parts) -> tuple[np.ndarray, str]:
-    """tifffile cannot decode subsampled chroma outside JPEG. The result is RGB."""
+    """Return the pages as RGB through libtiff, because tifffile decodes subsampled chroma only in JPEG."""
     encoded, pages = path.read_bytes(), [page for part in parts for page in part.pages if page is not None]
     frames = [imagecodecs.tiff_decode(encoded, index=page.index, asrgb=True)[..., :3] for page in pages]
     return (frames[0], "YXS") if len(frames) == 1 else (np.stack(frames), "QYXS")
@@ -181,7 +182,10 @@ def _in_colour(data: Any, axes: str, page: TiffPage, keeps_indices: bool) -> tup
 
 
 def _fourth_is_opacity(data: Any, axes: str, page: TiffPage) -> bool:
-    """tifffile marks any array of four planes as RGBA, so the fourth must also look like opacity and not a stain."""
+    """Return whether a fourth sample is opacity and not a stain.
+
+    tifffile marks any array of four planes as RGBA, so the values must also look like opacity.
+    """
     if not any(extra in _ALPHA for extra in page.extrasamples):
         return False
     if axes.endswith("S"):
@@ -198,6 +202,7 @@ def _fractions(page: TiffPage, tag: str, default: list[float]) -> np.ndarray:
 
 
 def _stored(path: Path, series: TiffPageSeries, level: int) -> Stored:
+    """Return one level of a series as a lazy array, which is memory-mapped if it is stored uncompressed."""
     tiff, own = series.parent, series.levels[level]
     assert tiff is not None
     if own.dataoffset is None:
@@ -223,6 +228,7 @@ def _read_chunks(path: Path, number: int, level: int, index: Any) -> np.ndarray:
 
 @lru_cache(16)
 def _chunked(path: Path, number: int, level: int, version: int) -> Any:
+    """Open a level as a zarr array. ``version`` is the file's time of change, which keeps the cache fresh."""
     import zarr
 
     return zarr.open(imread(path, series=number, level=level, aszarr=True), mode="r")

@@ -19,6 +19,8 @@ _TIFFFILE_S_IMAGEJ = "1.11a"
 
 
 class Calibration(NamedTuple):
+    """The fields of `ImageFile` that say how large a pixel is, and how far apart the frames are."""
+
     spacing: dict[str, float] | None = None
     unit: str | None = None
     interval: float | None = None
@@ -64,13 +66,13 @@ def _unit(name: object) -> str | None:
 
 
 def _is_usual_dpi(dpi: float) -> bool:
-    """Some programs round it to a whole number of dots to the centimetre."""
+    """Return whether this is a screen's or a printer's resolution, maybe rounded to whole dots per centimetre."""
     is_rounded = abs(dpi / 2.54 - round(dpi / 2.54)) < 1e-3
     return any(abs(dpi - usual) <= (2.54 if is_rounded else usual / 1000) for usual in (*_SCREEN_DPI, *_PRINTER_DPI))
 
 
 def _unless_for_display(found: Calibration) -> Calibration:
-    """Converters pass a screen's or a printer's resolution on as if it were a pixel's size, but add no depth."""
+    """Drop a pixel size that is only a screen's or a printer's resolution. Those never come with a depth."""
     if found.spacing is None or "Z" in found.spacing or found.unit not in UNITS:
         return found
     dpi = _INCH / (found.spacing["X"] * UNITS[found.unit][1] * 1e6)
@@ -123,6 +125,6 @@ def _imagej(page: TiffPage, metadata: dict[str, Any]) -> Calibration:
 
 
 def _means_a_step_of_one(metadata: dict[str, Any], width: float) -> bool:
-    """ImageJ itself leaves out a Z step of exactly 1. That is believed where it makes a likely voxel."""
+    """Return whether a missing Z step means 1, which ImageJ leaves out. That must also make a likely voxel."""
     by_imagej = str(metadata.get("ImageJ")) != _TIFFFILE_S_IMAGEJ
     return by_imagej and metadata.get("slices", 1) > 1 and 1 / 20 <= width <= 1

@@ -45,6 +45,7 @@ def _description(series: TiffPageSeries) -> str:
 
 
 def _is_preview(series: TiffPageSeries, main: TiffPageSeries) -> bool:
+    """Return whether a series is a smaller copy of the ``main`` one, by its name, its size or its content."""
     page, main_page = series.keyframe, main.keyframe
     sides = np.array([page.imagelength, page.imagewidth])
     shares = sides / [main_page.imagelength, main_page.imagewidth]

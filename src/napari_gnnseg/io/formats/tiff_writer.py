@@ -9,6 +9,7 @@ import math
 import re
 import zlib
 from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -84,17 +85,17 @@ def _metadata(image: ImageFile, axes: str) -> dict[str, Any]:
 def _imagej_description(image: ImageFile, axes: str) -> str:
     sizes = dict.fromkeys(_IMAGEJ_ORDER, 1) | dict(zip(axes, image.data.shape, strict=True))
     shape = (sizes["I"] * sizes["T"], sizes["Z"], sizes["C"], sizes["Y"], sizes["X"])
-    spacing, notes = image.spacing or {}, dict[str, Any]()
+    spacing, entries = image.spacing or {}, dict[str, Any]()
     if spacing:
         # ImageJ reads Java's escapes.
-        notes["unit"] = "".join(
+        entries["unit"] = "".join(
             c if c.isascii() and c.isprintable() else f"\\u{ord(c):04X}" for c in image.unit or "pixel"
         )
     if spacing and "Z" in axes:
-        notes |= {"spacing": float(spacing["Z"])} if "Z" in spacing else {"zunit": "pixel"}
+        entries |= {"spacing": float(spacing["Z"])} if "Z" in spacing else {"zunit": "pixel"}
     if image.interval is not None and "T" in axes:
-        notes["finterval"] = float(image.interval)
-    return tifffile.imagej_description(shape, axes="TZCYX", **notes)
+        entries["finterval"] = float(image.interval)
+    return tifffile.imagej_description(shape, axes="TZCYX", **entries)
 
 
 def _planes_in_imagej_order(shape: tuple[int, ...], axes: str) -> list[tuple[int, ...]]:
@@ -156,6 +157,5 @@ def _strips(data: Any, planes: list[tuple[int, ...]] | None) -> Iterator[np.ndar
 
 def _tiles(data: Any, planes: list[tuple[int, ...]] | None) -> Iterator[np.ndarray]:
     for plane in planes or np.ndindex(data.shape[:-2]):
-        for top in range(0, data.shape[-2], _TILE):
-            for left in range(0, data.shape[-1], _TILE):
-                yield np.asarray(data[*plane, top : top + _TILE, left : left + _TILE])
+        for top, left in product(range(0, data.shape[-2], _TILE), range(0, data.shape[-1], _TILE)):
+            yield np.asarray(data[*plane, top : top + _TILE, left : left + _TILE])

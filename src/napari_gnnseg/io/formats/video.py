@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
 
+from napari_gnnseg.io.formats import VIDEO, format_of
 from napari_gnnseg.io.image_file import ImageFile
 from napari_gnnseg.io.lazy import Frames, naming
 
@@ -19,20 +20,19 @@ if TYPE_CHECKING:
     from av import VideoFormat, VideoFrame, VideoStream
     from av.container import InputContainer
 
-VIDEO_SUFFIXES = (".mp4", ".mov", ".avi", ".mkv")
 _USUAL_RATE = 25.0
 _BT601 = 6
 """FFmpeg's number for the colour matrix with which it turns RGB into YUV."""
 
 
-def open_video(path: Path) -> ImageFile:
+def open_video(path: Path, *_: object) -> ImageFile:
     """Return a video as lazy TYXC frames, with one channel if it is stored as grey."""
     with _opened(path) as (container, stream):
         size, expected_size = path.stat().st_size, _expected_size(path, container, stream)
         if size < expected_size:
             raise ValueError(f"it is truncated after {size:,} of at least {expected_size:,} bytes")
         # The header's count includes frames that a trim has hidden, and some formats have none.
-        count = sum(1 for _ in _decoded(container, stream))
+        count = sum(1 for _frame in _decoded(container, stream))
         if count == 0:
             raise ValueError("it has no frame that can be decoded")
     first = next(read_video(path))
@@ -58,7 +58,7 @@ def read_video(path: Path, start: int = 0) -> Iterator[np.ndarray]:
 
 def frame_rate(path: Path) -> float:
     """Return a video's mean number of frames per second, or a usual rate for any other input."""
-    if path.is_dir() or path.suffix.lower() not in VIDEO_SUFFIXES:
+    if format_of(path) is not VIDEO:
         return _USUAL_RATE
     with _opened(path) as (_, stream):
         rate = float(stream.average_rate or stream.guessed_rate or 0)

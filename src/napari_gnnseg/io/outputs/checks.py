@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 
-from napari_gnnseg.io.movies import FRAME_SUFFIXES, is_movie
+from napari_gnnseg.io.formats import BY_SUFFIX, FRAME_SUFFIXES, HDF5, PICTURE, container, is_zarr
+from napari_gnnseg.io.movies import frames_in, is_frame_folder, is_movie
 from napari_gnnseg.io.outputs.provenance import Record, difference, edit_id, origin_id, read_record, run_id
 from napari_gnnseg.io.outputs.stamps import overlay_record
 from napari_gnnseg.io.outputs.unrecorded import keep_copy, looks_like_old_labels, looks_like_old_overlay
-from napari_gnnseg.io.registry import HDF5_SUFFIXES, check_replaceable, container, is_zarr
 
 log = logging.getLogger(__name__)
 # No image file is shorter. Such a file is a placeholder, as mktemp leaves one.
@@ -29,8 +29,8 @@ class Output(PathLike[str]):
 
 
 def is_in_labels_group(path: Path) -> bool:
-    """Say whether ``path`` has the form ``IMAGE.zarr/labels/NAME``, where OME-Zarr keeps an image's labels."""
-    names_a_file = path.suffix.lower() in (*FRAME_SUFFIXES, *HDF5_SUFFIXES, ".csv", ".mp4")
+    """Return whether ``path`` has the form ``IMAGE.zarr/labels/NAME``, where OME-Zarr keeps an image's labels."""
+    names_a_file = path.suffix.lower() in (*FRAME_SUFFIXES, *HDF5.suffixes, ".csv", ".mp4")
     folder = path.absolute().parent
     return folder.name == "labels" and is_zarr(folder.parent) and not names_a_file
 
@@ -41,26 +41,25 @@ def output_suffix(path: Path) -> str:
 
 
 def check_output(path: Path, suffixes: Sequence[str] | None, others: Iterable[object]) -> None:
-    """With no ``suffixes``, the output is a folder. Those of ``others`` that are paths must stay as they are."""
+    """Raise if ``path`` has none of the ``suffixes``, or if writing it would change any path among ``others``.
+
+    With no ``suffixes``, the output is a folder.
+    """
     if suffixes is not None and output_suffix(path) not in suffixes:
         raise ValueError(f"cannot write {path}: its name must end in one of {', '.join(suffixes)}")
     for other in (container(Path(one).expanduser()) for one in others if isinstance(one, str | PathLike)):
         same = path.resolve() == other.resolve() or (path.exists() and other.exists() and path.samefile(other))
         if same or (is_zarr(path) and other.resolve().is_relative_to(path.resolve())):
             raise ValueError(f"cannot write {path}: the same file is named twice")
-        if (
-            suffixes
-            and path.suffix.lower() in FRAME_SUFFIXES
-            and path.resolve().parent == other.resolve()
-            and is_movie(other)
-        ):
+        is_in_movie = path.resolve().parent == other.resolve() and is_movie(other)
+        if suffixes and is_in_movie and path.suffix.lower() in FRAME_SUFFIXES:
             raise ValueError(f"cannot write {path}: it would count as one of the frames in {other}")
-    if path.parent.suffix.lower() in HDF5_SUFFIXES and not path.parent.is_dir():
+    if path.parent.suffix.lower() in HDF5.suffixes and not path.parent.is_dir():
         raise ValueError(f"cannot write {path}: labels get an HDF5 file of their own, so pass a name that ends in .h5")
 
 
 def is_taken(path: Path) -> bool:
-    """Say whether there is a file at ``path``, or a folder that is not empty."""
+    """Return whether there is a file at ``path``, or a folder that is not empty."""
     return path.exists() and not (path.is_dir() and not any(path.iterdir()))
 
 
@@ -68,7 +67,7 @@ def check_labels(path: Path, command: str, overwrite: bool, *, flag: str = "--ov
     """Refuse to put labels in place of anything but our own. Return those old files that have no record."""
     if not is_taken(path):
         return []
-    check_replaceable(path)
+    BY_SUFFIX.get(path.suffix.lower(), PICTURE).check_replaceable(path)
     files = _label_files(path)
     unrecorded = [one for one in files if not _is_placeholder(one) and read_record(one) is None]
     for one in unrecorded:
@@ -94,9 +93,7 @@ def make_way(path: Path, command: str, overwrite: bool) -> None:
 
 
 def _label_files(path: Path) -> list[Path]:
-    if path.is_dir() and is_movie(path):
-        return [one for one in path.glob("[!.]*") if one.suffix.lower() in FRAME_SUFFIXES]
-    return [path]
+    return frames_in(path) if is_frame_folder(path) else [path]
 
 
 def _is_edited(path: Path) -> bool:
@@ -140,7 +137,7 @@ def check_overlay(path: Path, labels: Path, overwrite: bool) -> None:
 
 
 def has_overlay(path: Path, labels: Path, record: Record) -> bool:
-    """Say whether ``path`` shows the ``labels`` of this ``record``. If it holds something else, that is an error."""
+    """Return whether ``path`` shows the ``labels`` of this ``record``. If it holds something else, that is an error."""
     if path.is_file() and (found := overlay_record(path)) is not None:
         if run_id(found) != run_id(record):
             raise ValueError(f"{path} shows other labels than {labels}. Pass another folder, or --overwrite.")

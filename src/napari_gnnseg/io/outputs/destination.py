@@ -1,4 +1,4 @@
-"""Where streamed labels go. Until they are whole, they lie beside it in a folder that no reader takes for an image."""
+"""Where streamed labels go. Until they are complete, they lie in the folder ``NAME.unfinished`` beside their path."""
 
 import json
 import secrets
@@ -19,6 +19,7 @@ from napari_gnnseg.core.boxes import boxes
 from napari_gnnseg.core.layout import Layout
 from napari_gnnseg.io.atomic import move, reserving, writing
 from napari_gnnseg.io.checksums import with_checksum
+from napari_gnnseg.io.formats import STACK_SUFFIXES
 from napari_gnnseg.io.formats.labels_group import check_fits_image, write_into_image
 from napari_gnnseg.io.formats.ome_zarr import describe_labels, fill_pyramid, open_levels, stored_order
 from napari_gnnseg.io.image_file import ImageFile
@@ -26,11 +27,27 @@ from napari_gnnseg.io.lazy import restored
 from napari_gnnseg.io.outputs.checks import Output, check_labels, check_output, is_in_labels_group, make_way
 from napari_gnnseg.io.outputs.provenance import Record, describe_model, make_record
 from napari_gnnseg.io.outputs.resuming import claim, claimant
-from napari_gnnseg.io.registry import STACK_SUFFIXES, open_image, write_labels
+from napari_gnnseg.io.registry import open_image, write_labels
 
 
 class Destination:
-    """A path or an array for the labels of ``command``, checked at once. The paths among ``inputs`` are kept safe."""
+    """A path or an array that labels are streamed to. It is checked at once, before any work is done.
+
+    Parameters
+    ----------
+    out : path or array
+        A stack's file, or an array in the shape of ``layout``.
+    layout : Layout
+        The shape and axes of the labels.
+    dtype : dtype
+        That of the labels.
+    overwrite : bool
+        Whether our own earlier labels at ``out`` may be replaced.
+    inputs : sequence
+        The run's inputs. ``out`` must not be any of the paths among them.
+    command : {"segment", "refine"}
+        What makes the labels.
+    """
 
     def __init__(
         self,
@@ -66,7 +83,7 @@ class Destination:
 
     @contextmanager
     def unfinished(self, run: dict[str, object] | None) -> Iterator[Path]:
-        """The folder to work in. If the block fails, it stays for a ``run`` with the same settings to resume."""
+        """Yield the folder to work in. If the block fails, it stays for a ``run`` with the same settings to resume."""
         if self.path is None:
             with tempfile.TemporaryDirectory(prefix="gnnseg", ignore_cleanup_errors=True) as name:
                 yield Path(name)
@@ -89,14 +106,14 @@ class Destination:
 
     @contextmanager
     def filling(self, metadata: ImageFile) -> Iterator[zarr.Array]:
-        """For work that cannot resume: the array to fill, which afterwards is in its place and in `result`."""
+        """Yield the array to fill, for work that cannot resume. Afterwards ``self.result`` holds the labels."""
         with self.unfinished(None) as folder:
             yield (levels := self.levels(folder))[0]
             fill_pyramid(levels, self._layout.axes)
             self.result = self.finish(folder, metadata)
 
     def levels(self, folder: Path) -> list[zarr.Array]:
-        """The arrays to fill. Only OME-Zarr has more than one."""
+        """Return the arrays to fill, finest first. Only OME-Zarr has more than one."""
         levels = open_levels(folder / "labels", self._layout.shape, self._dtype, self._layout.axes)
         return levels if self.path is not None and self.path.suffix.lower() == ".zarr" else levels[:1]
 
@@ -107,12 +124,12 @@ class Destination:
             for box in boxes(self._layout.shape, self._layout.axes):
                 self._out[box] = levels[0][box]
             return self._out
-        metadata = with_checksum(replace(metadata, data=levels[0], axes=metadata.axes or self._layout.axes))
-        make_way(self.path, self._command, self._overwrite)
         axes, in_image = metadata.axes or self._layout.axes, is_in_labels_group(self.path)
+        metadata = with_checksum(replace(metadata, data=levels[0], axes=axes))
+        make_way(self.path, self._command, self._overwrite)
         if in_image or self.path.suffix.lower() != ".zarr" or axes != stored_order(axes):
             write = write_into_image if in_image else write_labels
-            write(self.path, replace(metadata, data=levels[0], axes=axes))
+            write(self.path, metadata)
             return restored(open_image(self.path, ids=True).data, self._layout.shape)
         describe_labels(folder / "labels", metadata, axes, len(levels))
         _discard(folder / "done")
@@ -121,6 +138,6 @@ class Destination:
 
 
 def _discard(folder: Path) -> None:
-    """It is renamed first, or a run that is killed here would leave the marks of work whose results are gone."""
+    """Delete a folder. It is renamed first, so that a run killed here leaves no marks of work that is gone."""
     if folder.exists():
         shutil.rmtree(folder.replace(folder.with_name(f".{secrets.token_hex(4)}.discarded")), ignore_errors=True)

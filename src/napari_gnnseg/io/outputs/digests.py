@@ -11,9 +11,9 @@ import numpy as np
 
 from napari_gnnseg.core.arrays import numbers
 from napari_gnnseg.io.arrays import array_like
+from napari_gnnseg.io.formats import container, is_zarr
 from napari_gnnseg.io.lazy import naming
 from napari_gnnseg.io.movies import frame_paths
-from napari_gnnseg.io.registry import container, is_zarr
 
 # An input within these limits is read whole. A larger one is known by its times of change and by a sample.
 _MOST_WHOLE_BYTES, _MOST_WHOLE_FILES = 1 << 32, 1 << 16

@@ -1,7 +1,6 @@
 """One table for the objects of many files, to which any number of runs add their rows."""
 
 import os
-from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,8 +12,7 @@ from napari_gnnseg.io.outputs.unrecorded import keep_copy
 _WAIT_SECONDS = 120
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(NamedTuple):
     """An input of a batch: its name, its path, the path of its labels, and the id of their record."""
 
     name: str
@@ -32,7 +30,10 @@ class _Key(NamedTuple):
     origin: str
 
     def pairs(self) -> list[tuple[str, str, str]]:
-        """Rows are of the same result if two of the three agree, for then only one thing has moved or been redone."""
+        """Return each pair of input, output and origin.
+
+        Rows that agree in a pair are of the same result, for then only one thing has moved or been redone.
+        """
         return [(self.input, self.output, ""), (self.input, "", self.origin), ("", self.output, self.origin)]
 
 
@@ -50,7 +51,7 @@ class Ledger:
         return self._key(entry)[1:] in self._present
 
     def add(self, entry: Entry, objects: Any, *, replaces_unrecorded: bool) -> None:
-        """Note the table of an image's ``objects``. An image with none gets one row, which has no label."""
+        """Keep the table of an image's ``objects`` for `save`. An image with none gets one row, which has no label."""
         rows = objects.astype(object).reindex(range(max(len(objects), 1)))
         self._new[self._key(entry)] = rows.assign(objects=str(objects["label"].nunique()))
         if replaces_unrecorded:
@@ -71,7 +72,7 @@ class Ledger:
             replaced = self._redone.union(*earlier.values(), (moved.get((key.file, key.origin)) for key in self._new))
             if self._redone & old.keys():
                 keep_copy(self._path)
-            elif any(_has_notes(rows) for key, rows in old.items() if key in replaced):
+            elif any(_has_added_values(rows) for key, rows in old.items() if key in replaced):
                 keep_copy(self._path, "has columns of yours in rows that are replaced")
             parts = [rows for key, rows in old.items() if key not in replaced]
             taken = {key.file for key in old if key not in replaced}
@@ -110,7 +111,8 @@ class Ledger:
         return any((self._path.parent / name).exists() for name in (key.output, key.output.removeprefix("'")))
 
 
-def _has_notes(rows: Any) -> bool:
+def _has_added_values(rows: Any) -> bool:
+    """Return whether someone has filled in columns of their own in these ``rows``."""
     return bool(rows[added_columns(rows)].ne("").any(axis=None))
 
 

@@ -22,11 +22,12 @@ from typing import Any
 
 from napari_gnnseg.core.options import WEIGHTS, shipped_models
 from napari_gnnseg.io.checksums import checksum
+from napari_gnnseg.io.formats import container, format_of
 from napari_gnnseg.io.image_file import ImageFile
 from napari_gnnseg.io.layers import is_layer
-from napari_gnnseg.io.movies import frame_paths, is_movie
+from napari_gnnseg.io.movies import frame_paths, is_frame_folder
 from napari_gnnseg.io.outputs.digests import digest_of_array, digest_of_path
-from napari_gnnseg.io.registry import container, open_image
+from napari_gnnseg.io.registry import open_image
 
 Record = dict[str, Any]
 _COMMANDS = ("segment", "refine")
@@ -79,6 +80,8 @@ def with_default_model(record: Record, name: str) -> Record:
 def read_record(path: Path) -> Record | None:
     """Return the record of the labels in a file or a folder of frames, or None if it is not one that we wrote."""
     try:
+        if format_of(path).write is None:
+            return None
         files = _files_of(path)
         first, last = (open_image(one, ids=True).provenance for one in (files[0], files[-1]))
     except (ValueError, OSError):
@@ -103,7 +106,7 @@ def edit_id(path: Path) -> str | None:
 
 
 def _files_of(path: Path) -> list[Path]:
-    return frame_paths(path) if path.is_dir() and is_movie(path) else [path]
+    return frame_paths(path) if is_frame_folder(path) else [path]
 
 
 def difference(found: Record, wanted: Record) -> str | None:

@@ -1,4 +1,4 @@
-"""Tables as CSV."""
+"""Writing tables of measurements as CSV, and recognising our own."""
 
 import csv
 import re
@@ -13,18 +13,18 @@ _OWN_COLUMN = re.compile(r"label|[itzyx]|area|volume|diameter|mean_intensity(_\d
 
 
 def as_text(name: str) -> str:
-    """A spreadsheet would run a cell that begins like a formula."""
+    """Quote a name that begins like a formula, which a spreadsheet would otherwise run."""
     return f"'{name}" if name.startswith(_FORMULA) else name
 
 
 def write_table(path: Path, table: Any) -> None:
-    """A table with names has a byte order mark, without which Excel misreads their accents."""
+    """Write a table as CSV. One with file names gets a byte order mark, without which Excel misreads accents."""
     with atomic(path) as partial:
         table.to_csv(partial, index=False, encoding="utf-8-sig" if "file" in table else "utf-8", errors="replace")
 
 
 def is_own_table(path: Path) -> bool:
-    """Say whether ``path`` is empty, or holds the measurements of one image and no column that someone has added."""
+    """Return whether ``path`` is empty, or holds the measurements of one image and no column that someone has added."""
     if not path.is_file():
         return False
     header = next(iter(_first_rows(path)), [])
@@ -38,12 +38,12 @@ def added_columns(table: Any) -> list[str]:
 
 
 def is_joint_table(path: Path) -> bool:
-    """Say whether ``path`` is the table of a batch."""
+    """Return whether ``path`` is the table of a batch."""
     return path.is_file() and next(iter(_first_rows(path)), [])[:2] == ["file", "label"]
 
 
 def is_empty_table(path: Path) -> bool:
-    """Say whether ``path`` is the table of an image with no objects."""
+    """Return whether ``path`` is the table of an image with no objects."""
     return is_own_table(path) and len(_first_rows(path)) == 1
 
 

@@ -13,10 +13,11 @@ import numpy as np
 import tifffile
 from PIL import Image
 
-from napari_gnnseg.io.arrays import file_of
 from napari_gnnseg.io.atomic import atomic
+from napari_gnnseg.io.formats import HDF5, TIFF
+from napari_gnnseg.io.movies import open_movie
 from napari_gnnseg.io.outputs.digests import digest_of_path
-from napari_gnnseg.io.registry import HDF5_SUFFIXES, TIFF_SUFFIXES, open_image
+from napari_gnnseg.io.registry import open_image
 
 log = logging.getLogger(__name__)
 _SIDE = 4096
@@ -24,7 +25,7 @@ _WHITE_IN_JPEG = 220
 
 
 def looks_like_old_labels(path: Path, command: str) -> bool:
-    """Say whether a file has the form in which ``command``, which is segment or refine, wrote labels."""
+    """Return whether a file has the form in which ``command``, which is segment or refine, wrote labels."""
     suffix = path.suffix.lower()
     try:
         if suffix == ".zarr":
@@ -32,11 +33,11 @@ def looks_like_old_labels(path: Path, command: str) -> bool:
 
             metadata: Any = zarr.open_group(path, mode="r").attrs.asdict()
             return "image-label" in metadata and metadata["multiscales"][0]["name"] == "labels"
-        if suffix in HDF5_SUFFIXES:
+        if suffix in HDF5.suffixes:
             from napari_gnnseg.io.formats.hdf5 import dataset_names
 
             return dataset_names(path, 0) == ["labels"]
-        if suffix in TIFF_SUFFIXES:
+        if suffix in TIFF.label_suffixes:
             return _is_old_tiff(path, command)
         return suffix == ".png" and _is_old_png(path, command)
     except Exception:  # Each decoder has its own kinds of error, and a file that cannot be read is not ours.
@@ -44,7 +45,7 @@ def looks_like_old_labels(path: Path, command: str) -> bool:
 
 
 def looks_like_old_overlay(path: Path, labels: Path) -> bool:
-    """Say whether a picture shows the outlines of the old ``labels`` in white, or a video has the old codec."""
+    """Return whether a picture shows the outlines of the old ``labels`` in white, or a video has the old codec."""
     from napari_gnnseg.metrics.boundaries import boundary_map
 
     if path.suffix.lower() == ".mp4":
@@ -52,8 +53,7 @@ def looks_like_old_overlay(path: Path, labels: Path) -> bool:
             file.seek(max(path.stat().st_size - (1 << 22), 0))
             return b"mp4v" in file.read()
     try:
-        stored = file_of(labels, ids=True)
-        assert stored is not None
+        stored = open_movie(labels, ids=True)
         picture = open_image(path).data
         step = math.ceil(max(stored.data.shape[-2:]) / _SIDE)
         # A picture shows the first frame, and the middle plane of a volume.
@@ -102,13 +102,11 @@ def _is_old_tiff(path: Path, command: str) -> bool:
 def _is_old_png(path: Path, command: str) -> bool:
     with Image.open(path) as picture:
         plane = np.asarray(picture)
-    if command == "refine":
-        return _is_piecewise_constant(plane)
-    return plane.dtype == np.uint16 and _is_piecewise_constant(plane)
+    return (command == "refine" or plane.dtype == np.uint16) and _is_piecewise_constant(plane)
 
 
 def _is_piecewise_constant(plane: np.ndarray) -> bool:
-    """Say whether most pixels outside the background equal the one below, as ids do and measured values do not."""
+    """Return whether most pixels outside the background equal the one below, as ids do and measured values do not."""
     upper, lower = plane[:-1][:_SIDE, :_SIDE], plane[1:][:_SIDE, :_SIDE]
     foreground = (upper != 0) | (lower != 0)
     return not foreground.any() or bool((upper == lower)[foreground].mean() > 0.5)

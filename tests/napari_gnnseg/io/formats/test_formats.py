@@ -12,9 +12,10 @@ from numpy.testing import assert_array_equal
 import napari_gnnseg as gs
 from napari_gnnseg.cli import main
 from napari_gnnseg.io.formats import ome_zarr, tiff
+from napari_gnnseg.io.formats.video import write_video
 from napari_gnnseg.io.image_file import ImageFile
 from napari_gnnseg.io.lazy import Stored
-from napari_gnnseg.io.movies import open_movie, write_video
+from napari_gnnseg.io.movies import open_movie
 from napari_gnnseg.io.registry import open_image, read_image, write_labels
 
 IDS = np.arange(2 * 3 * 100 * 120, dtype=np.uint32).reshape(2, 3, 100, 120)

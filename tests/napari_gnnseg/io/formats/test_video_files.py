@@ -138,8 +138,9 @@ def test_pyav_is_imported_late_and_works_quietly_beside_opencv(tmp_path):
     code = f"""
 import sys, pathlib, cv2, numpy
 from napari_gnnseg.io import movies
+from napari_gnnseg.io.formats import video
 assert "av" not in sys.modules
-movies.write_video(path := pathlib.Path({str(tmp_path / "a.mp4")!r}), numpy.zeros((3, 32, 32, 3), "u1"), 25)
+video.write_video(path := pathlib.Path({str(tmp_path / "a.mp4")!r}), numpy.zeros((3, 32, 32, 3), "u1"), 25)
 assert len(movies.open_movie(path).data) == 3
 """
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
