@@ -4,7 +4,6 @@ Graph functions take a ``DGLGraph``, an `EdgeList` or a `Grid` first, then tenso
 """
 
 from graph_ops.engine import load_dgl
-from graph_ops.geodesic import geodesic_lift
 from graph_ops.graphs import (
     EdgeValues,
     adjacency,
@@ -16,14 +15,13 @@ from graph_ops.graphs import (
     pair_keys,
     region_graph,
 )
+from graph_ops.lifting import geodesic_lift, ray_lift
 from graph_ops.loss import affinity_loss
 from graph_ops.mpgnn import MPGNN, Scores
-from graph_ops.online import StreamFrame, spectral_stream
 from graph_ops.passing import EdgeList, Graph, Grid, edges_of, primitives
 from graph_ops.process import allow_forking, import_rich
-from graph_ops.rays import ray_lift
 from graph_ops.solvers import cut_costs, lifted_multicut, multicut
-from graph_ops.spectral import fuse_masks, spectral_filter, spectral_vote
+from graph_ops.spectral import StreamFrame, fuse_masks, spectral_filter, spectral_stream, spectral_vote
 from graph_ops.warping import Flow, Warp, warps_around
 
 __all__ = [

@@ -19,7 +19,7 @@ _POLL_SECONDS = 0.1
 
 
 def solve(name: str, count: int, *edges: np.ndarray, tick: Callable[[], None] | None = None) -> np.ndarray:
-    """Each node's segment. ``edges`` are the sorted pairs and their costs, and then any lifted pairs and theirs."""
+    """Return each node's segment. ``edges`` are the sorted pairs and their costs, then any lifted pairs and theirs."""
     if tick is not None and sum(map(len, edges[1::2])) > _MANY_EDGES:
         return _elsewhere((name, count, *edges), tick)
     from elf.segmentation.lifted_multicut import get_lifted_multicut_solver
@@ -33,6 +33,7 @@ def solve(name: str, count: int, *edges: np.ndarray, tick: Callable[[], None] | 
 
 
 def _elsewhere(problem: tuple[Any, ...], tick: Callable[[], None]) -> np.ndarray:
+    """Solve the problem in a process of its own, which is killed if ``tick`` raises."""
     pipes: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     with subprocess.Popen([sys.executable, "-P", __file__], **pipes) as process, ThreadPoolExecutor(1) as pool:
         try:

@@ -19,7 +19,20 @@ _PIXELS_AT_ONCE = 1 << 20
 
 
 def explicit_graph(u: Tensor, v: Tensor, num_nodes: int) -> Graph:
-    """The graph with edges ``(u, v)`` in that order: a ``DGLGraph``, or an `EdgeList` without DGL."""
+    """Build a graph from a list of edges.
+
+    Parameters
+    ----------
+    u, v : (E,) integer tensors
+        The ends of the edges, whose order is kept.
+    num_nodes : int
+        The number of nodes.
+
+    Returns
+    -------
+    DGLGraph or EdgeList
+        An `EdgeList` only where DGL is not installed.
+    """
     dgl = load_dgl()
     if dgl is None:
         return EdgeList(u, v, num_nodes)
@@ -27,9 +40,21 @@ def explicit_graph(u: Tensor, v: Tensor, num_nodes: int) -> Graph:
 
 
 def grid_graph(shape: Sequence[int], *, offsets: Sequence[Sequence[int]] | None = None) -> Graph:
-    """One node per pixel or voxel, joined to its 4 or 6 neighbours, or to those at ``offsets``.
+    """Build the graph with one node per pixel or voxel.
 
     Nodes and edges are in the order of ``Grid(shape, offsets)``, so the two share their tensors.
+
+    Parameters
+    ----------
+    shape : sequence of int
+        The shape of the image or volume.
+    offsets : sequence of sequences of int, optional
+        The steps from a pixel to its neighbours. The default joins it to its 4 or 6 nearest.
+
+    Returns
+    -------
+    DGLGraph or EdgeList
+        The pixel grid.
 
     Examples
     --------
@@ -41,7 +66,19 @@ def grid_graph(shape: Sequence[int], *, offsets: Sequence[Sequence[int]] | None 
 
 
 def lifted_graph(graph: Graph, radius: int) -> Graph:
-    """The pairs of nodes that are 2 to ``radius`` hops apart in ``graph``, sorted, each as ``u < v``.
+    """Join the nodes that are near each other in ``graph``, but are not neighbours.
+
+    Parameters
+    ----------
+    graph : Graph
+        The base graph.
+    radius : int
+        The largest number of hops between the ends of a lifted edge.
+
+    Returns
+    -------
+    DGLGraph or EdgeList
+        The pairs that are 2 to ``radius`` hops apart, sorted, each as ``u < v``.
 
     Examples
     --------
@@ -75,10 +112,20 @@ def adjacency(graph: Graph) -> sparse.csr_array:
 
 
 def region_graph(labels: ArrayLike) -> Graph:
-    """One node per label from 0 to the largest, joined to the labels that it touches.
+    """Build the region adjacency graph of a label image.
 
     A ``DGLGraph`` carries each region's number of pixels in ``ndata["size"]``, and each contact's number of
     pixel pairs in ``edata["size"]``.
+
+    Parameters
+    ----------
+    labels : array of int
+        Labels from 0 upward, with any number of axes.
+
+    Returns
+    -------
+    DGLGraph or EdgeList
+        One node per label from 0 to the largest, joined to the labels that it touches.
 
     Examples
     --------

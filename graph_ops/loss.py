@@ -19,6 +19,11 @@ def affinity_loss(affinities: Tensor, target: Tensor, *, beta: float = 1.0) -> T
     beta : float
         A higher value gives fewer boundaries.
 
+    Returns
+    -------
+    tensor
+        The loss, as a scalar.
+
     Examples
     --------
     >>> import torch

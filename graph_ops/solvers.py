@@ -25,6 +25,11 @@ def cut_costs(probability: Tensor, *, prior: float = 0.5) -> Tensor:
         The probability ``p`` that each edge is cut: 1 minus its affinity.
     prior : float
         Between 0 and 1. A higher prior gives more segments.
+
+    Returns
+    -------
+    tensor
+        The costs, in the shape of ``probability``.
     """
     if not 0 < prior < 1:
         raise ValueError(f"prior is {prior}. Pass a number strictly between 0 and 1.")
@@ -79,9 +84,25 @@ def lifted_multicut(
     solver: Solver = "gaec",
     tick: Callable[[], None] | None = None,
 ) -> Tensor:
-    """A `multicut` in which the edges of ``lifted`` add ``lifted_costs``, but cannot connect a segment.
+    """Solve a multicut in which lifted edges add to the cost, but cannot connect a segment.
 
     The solvers are greedy: a lifted edge of any finite cost may still end up cut.
+
+    Parameters
+    ----------
+    graph, costs
+        The base graph and its costs, as for `multicut`.
+    lifted : Graph
+        The lifted edges, on the same nodes.
+    lifted_costs : (L,) tensor
+        The cost of cutting each lifted edge.
+    solver, tick
+        As for `multicut`.
+
+    Returns
+    -------
+    (N,) int64 tensor
+        Each node's segment, numbered from 0 without gaps.
     """
     if lifted.num_nodes() != graph.num_nodes():
         raise ValueError(f"lifted has {lifted.num_nodes()} nodes, but must share graph's {graph.num_nodes()}.")

@@ -1,8 +1,10 @@
 """Spectral filtering over space and time (SFSeg): power iteration on the graph of all pixels, with no matrix."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache, partial, reduce
+from itertools import islice
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -91,7 +93,17 @@ def spectral_vote(
 
     An iteration is ``x = a / (a + b)``, with ``a = M(s) x`` and ``b = M(1 - s) (1 - x)``. So the result is a
     probability: it does not fade at a clip's ends, an empty frame stays empty, and a weak object does not lose to
-    a strong one. The parameters are those of `spectral_filter`, with ``unary`` and ``start`` from 0 to 1.
+    a strong one.
+
+    Parameters
+    ----------
+    unary, pairwise, p, alpha, kernel, iterations, start, flow
+        As for `spectral_filter`, with ``unary`` and ``start`` from 0 to 1.
+
+    Returns
+    -------
+    tensor
+        The probability of the object, in the shape of ``unary``.
 
     Examples
     --------
@@ -113,14 +125,81 @@ def spectral_vote(
     return torch.stack(frames).view(unary.shape)
 
 
+class StreamFrame(NamedTuple):
+    """One frame of the arguments of `spectral_vote`."""
+
+    unary: Tensor
+    pairwise: Tensor | None = None
+    flow: Flow | None = None
+    """Between the frame before and this one, (D, *space) each way. That of the first frame is not read."""
+
+
+def spectral_stream(frames: Iterable[Tensor | StreamFrame], *, window: int = 16, **options: Any) -> Iterator[Tensor]:
+    """Apply `spectral_vote` to a stream of frames, in memory that does not grow with its length.
+
+    Every frame lies in two windows, so it gets twice the ``iterations``, and is yielded after the second.
+
+    Parameters
+    ----------
+    frames : iterable of tensors or of StreamFrame
+        The unary map of each frame, with any pairwise channels and flow.
+    window : int
+        The number of frames in a window. Windows overlap by half, and each starts from the result of the one before.
+    **options
+        Passed on to `spectral_vote`.
+
+    Yields
+    ------
+    tensor
+        The probability of the object in each frame.
+
+    Examples
+    --------
+    >>> import torch
+    >>> sum(1 for _ in spectral_stream((torch.rand(8, 8) for _ in range(30)), window=8, iterations=1))
+    30
+    """
+    if window < 2:
+        raise ValueError(f"window is {window}. Pass 2 or more.")
+    source = (frame if isinstance(frame, StreamFrame) else StreamFrame(frame) for frame in frames)
+    older: list[StreamFrame] = []
+    warm: list[Tensor] = []
+    while (newer := list(islice(source, window // 2))) or older:
+        unary, pairwise, flows = zip(*older, *newer, strict=True)
+        result = spectral_vote(
+            torch.stack(unary),
+            None if pairwise[0] is None else torch.stack(pairwise),
+            start=torch.stack([*warm, *unary[len(warm) :]]),
+            flow=Flow(*map(torch.stack, zip(*flows[1:], strict=True))) if any(flows[1:]) else None,
+            **options,
+        )
+        yield from result[: len(older)]
+        older, warm = newer, list(result[len(older) :])
+
+
 def fuse_masks(masks: Tensor, weights: float | Sequence[float] | Tensor = 2.0, bias: float | Tensor = 0.0) -> Tensor:
-    """One soft unary map from several tools' ``masks`` (T, C, ...): ``sigmoid(sum_c w_c (2 s_c - 1) + b)``."""
+    """Combine several tools' masks into one soft unary map, ``sigmoid(sum_c w_c (2 s_c - 1) + b)``.
+
+    Parameters
+    ----------
+    masks : (T, C, ...) tensor
+        ``s``: the masks of C tools, from 0 to 1.
+    weights : float, or one per tool
+        ``w``.
+    bias : float
+        ``b``.
+
+    Returns
+    -------
+    (T, ...) tensor
+        Values between 0 and 1.
+    """
     votes = 2 * (masks if masks.is_floating_point() else masks.float()).movedim(1, -1) - 1
     return ((votes * torch.as_tensor(weights, dtype=votes.dtype, device=votes.device)).sum(-1) + bias).sigmoid()
 
 
 def _at_once(clip: Tensor, flow: Flow | None) -> bool:
-    """A CPU goes frame by frame, whose fields fit in its cache. A GPU would wait for so many small calls."""
+    """Whether to filter all frames together. That suits a GPU, while a CPU's cache holds one frame at a time."""
     return clip.device.type != "cpu" and flow is None and clip.numel() <= _GPU_PIXELS
 
 
@@ -195,7 +274,7 @@ def _multiply(
 
 
 def _taps(size: int) -> list[float]:
-    """The Gaussian 1, 2, ... steps from its centre, where it is 1."""
+    """Return the Gaussian's values 1, 2, ... steps from its centre, where it is 1."""
     return [math.exp(-0.5 * (4 * step / (size - 1)) ** 2) for step in range(1, size // 2 + 1)]
 
 

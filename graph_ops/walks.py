@@ -24,7 +24,7 @@ def _spread(
 
 @numba.njit(cache=True, nogil=True)
 def far_pairs(starts: np.ndarray, neighbours: np.ndarray, hops: int) -> tuple[np.ndarray, np.ndarray]:
-    """The pairs ``u < v`` that are 2 to ``hops`` hops apart, sorted: the number for each ``u``, and all ``v``."""
+    """Find the pairs ``u < v`` that are 2 to ``hops`` hops apart. Return their number for each ``u``, and all ``v``."""
     count = len(starts) - 1
     seen_by, queue = np.full(count, -1, np.int64), np.empty(count, np.int64)
     counts, ends, size = np.zeros(count, np.int64), np.empty(count, np.int64), 0
@@ -44,14 +44,11 @@ def far_pairs(starts: np.ndarray, neighbours: np.ndarray, hops: int) -> tuple[np
 
 @numba.njit(cache=True, nogil=True)
 def colouring(starts: np.ndarray, neighbours: np.ndarray, hops: int) -> np.ndarray:
-    """A greedy one, in which nodes of one colour are more than ``hops`` apart."""
+    """Colour the nodes greedily, so that nodes of one colour are more than ``hops`` apart."""
     count = len(starts) - 1
     colour = np.full(count, count, np.int64)
-    seen_by, taken_for, queue = (
-        np.full(count, -1, np.int64),
-        np.full(count + 1, -1, np.int64),
-        np.empty(count, np.int64),
-    )
+    seen_by, queue = np.full(count, -1, np.int64), np.empty(count, np.int64)
+    taken_for = np.full(count + 1, -1, np.int64)
     for node in range(count):
         for other in queue[1 : _spread(starts, neighbours, node, hops, seen_by, queue)[1]]:
             taken_for[colour[other]] = node

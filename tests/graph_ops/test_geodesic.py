@@ -4,7 +4,7 @@ import torch
 from scipy import sparse
 from scipy.sparse.csgraph import dijkstra
 
-import graph_ops.geodesic
+import graph_ops.lifting
 from graph_ops import explicit_graph, geodesic_lift, grid_graph
 
 
@@ -37,7 +37,7 @@ def test_any_detour_matches_dijkstra(make_grid, shape):
 
 @pytest.mark.parametrize("detour", [0, 2])
 def test_shared_channels_in_small_batches_match_dijkstra(make_grid, detour, monkeypatch):
-    monkeypatch.setattr(graph_ops.geodesic, "_MESSAGES_AT_ONCE", 10_000)
+    monkeypatch.setattr(graph_ops.lifting, "_MESSAGES_AT_ONCE", 10_000)
     graph = make_grid((18, 20))
     probability = torch.rand(graph.num_edges(), dtype=torch.float64) ** 3
     found = geodesic_lift(graph, probability, radius=3, detour=detour)
