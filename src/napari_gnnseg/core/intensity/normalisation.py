@@ -13,19 +13,18 @@ import cv2
 import numpy as np
 
 from napari_gnnseg.core.boxes import whole_box
-from napari_gnnseg.core.intensity.padding import (
-    FADE,
-    RUN,
-    Fill,
-    candidate_values,
-    cover,
-    equal_pixels,
-    frames_an_image,
-    in_runs,
-    is_one_field,
+from napari_gnnseg.core.intensity.padding import FADE, RUN, Fill, add_padding, cover, find_padding
+from napari_gnnseg.core.intensity.specks import without_specks
+from napari_gnnseg.core.intensity.thumbnail import (
+    ImagePart,
+    Scan,
+    Thumbnail,
+    find_extremes,
+    percentile_range,
+    pixel_noise,
+    take_thumbnail,
+    without_ends,
 )
-from napari_gnnseg.core.intensity.specks import find_objects, without_specks
-from napari_gnnseg.core.intensity.thumbnail import ImagePart, Scan, Thumbnail, find_extremes, take_thumbnail
 
 Channels = Literal["photo", "rgb", "stains"]
 """How a model takes an image's channels.
@@ -40,15 +39,9 @@ Channels = Literal["photo", "rgb", "stains"]
 MARGIN = RUN + FADE
 """A part of an image is normalised as the whole would be if it is read with this margin in Y and X."""
 
-# One pixel in so many is clipped at each end of the range.
-_CLIPPED = 1000
 # After the median filter, noise stays within this many of its standard deviations.
 _NOISE_REACH = 3
 _LEAKED_LEVELS = 24
-_IN_RUNS = 0.8
-_MOST_FILLS = 3
-# A far value on a smaller share of the pixels is that of hot or dead pixels, which keep their objects' labels.
-_NO_DATA_SHARE = 0.005
 _PIXELS_AT_ONCE = 1 << 18
 # Just over a half, so that no 8-bit value falls on a tie that its float copy would round the other way.
 _HALF = 0.501
@@ -70,13 +63,13 @@ class Normalisation:
 
     def apply(self, image: np.ndarray, missing: np.ndarray | None) -> tuple[np.ndarray, np.ndarray | None]:
         """Return ``image`` (..., Y, X, C) as uint8 RGB, and its ``missing`` pixels with the padding added."""
-        missing = _add_padding(image, missing, self.padding)
-        picture = self._stretch(image.reshape(-1, *image.shape[-2:])).reshape(*image.shape[:-1], 3)
+        missing = add_padding(image, missing, self.padding)
+        rgb8 = self._stretch(image.reshape(-1, *image.shape[-2:])).reshape(*image.shape[:-1], 3)
         if missing is not None:
             for plane in np.ndindex(missing.shape[:-2]):
                 if missing[plane].any():
-                    cover(picture[plane], missing[plane], self.background)
-        return picture, missing
+                    cover(rgb8[plane], missing[plane], self.background)
+        return rgb8, missing
 
     def _stretch(self, image: np.ndarray) -> np.ndarray:
         gain = 255 / np.where(self.white > self.black, self.white - self.black, np.inf)
@@ -86,7 +79,7 @@ class Normalisation:
             return cv2.LUT(image, table.astype(np.uint8)[None])
 
         used = np.flatnonzero(self.hues.any(1))
-        picture = np.empty((*image.shape[:2], 3), np.uint8)
+        rgb8 = np.empty((*image.shape[:2], 3), np.uint8)
         rows = max(_PIXELS_AT_ONCE // image.shape[1], 1)
         for start in range(0, len(image), rows):
             with np.errstate(over="ignore", invalid="ignore"):
@@ -95,10 +88,10 @@ class Normalisation:
             # Unlike clip, these also turn NaN into a number.
             np.fmin(np.fmax(part, 0, out=part), 255, out=part)
             if len(used) == 1:
-                picture[start : start + rows] = cv2.cvtColor((part + _HALF).astype(np.uint8), cv2.COLOR_GRAY2RGB)
+                rgb8[start : start + rows] = cv2.cvtColor((part + _HALF).astype(np.uint8), cv2.COLOR_GRAY2RGB)
             else:
-                picture[start : start + rows] = part @ self.hues[used] + _HALF
-        return picture
+                rgb8[start : start + rows] = part @ self.hues[used] + _HALF
+        return rgb8
 
 
 class _Channel(NamedTuple):
@@ -142,15 +135,15 @@ def fit_normalisation(scan: Scan, shape: Sequence[int], channels: Channels) -> N
         darkest, brightest = find_extremes(scan)
         return Normalisation(darkest, brightest, _hues(np.flatnonzero(brightest > darkest), count))
 
-    padding, known = _find_padding(thumbnail, by_outline=channels != "photo")
+    padding, known = find_padding(thumbnail, by_outline=channels != "photo")
     found = []
     for values, medians in zip(thumbnail.values, thumbnail.medians, strict=True):
         own = known
         if count > 1 and channels != "photo":
             # Aligning the channels pads each in its own place. The others still show objects there.
-            _, own = _find_padding(Thumbnail(values[None], medians[None], known), by_outline=False)
+            _, own = find_padding(Thumbnail(values[None], medians[None], known), by_outline=False)
         found.append(_describe(values, medians, own))
-    black, white = np.transpose([_percentile_range(channel.values) for channel in found])
+    black, white = np.transpose([percentile_range(channel.values) for channel in found])
     middle = np.array([channel.values[len(channel.values) // 2] for channel in found])
 
     # Objects that are too rare for the percentiles are looked for among all the pixels.
@@ -171,7 +164,7 @@ def fit_normalisation(scan: Scan, shape: Sequence[int], channels: Channels) -> N
     if (channels == "photo" and count == 3) or (channels == "rgb" and len(used) == 3):
         shared = black[used].min(), white[used].max()
         if all(found[index].has_signal for index in used):
-            shared = _percentile_range(np.sort(np.concatenate([found[index].values for index in used])))
+            shared = percentile_range(np.sort(np.concatenate([found[index].values for index in used])))
         black, white = np.full(count, shared[0]), np.full(count, shared[1])
         hues = np.eye(3) if count == 3 else hues
 
@@ -190,7 +183,7 @@ def fit_in_memory(image: np.ndarray, missing: np.ndarray | None, channels: Chann
 
 def _are_compression_errors(found: Sequence[_Channel], thumbnail: Thumbnail) -> np.ndarray:
     """Say for each channel whether it holds just the few, grainy grey levels that JPEG leaks from a full one."""
-    levels = np.array([np.count_nonzero(np.diff(_without_ends(channel.values))) for channel in found])
+    levels = np.array([np.count_nonzero(np.diff(without_ends(channel.values))) for channel in found])
     leaked = levels < min(levels.max() / 6, _LEAKED_LEVELS)
     for index in np.flatnonzero(leaked):
         values, medians = (x[index][thumbnail.known].astype(np.float64) for x in (thumbnail.values, thumbnail.medians))
@@ -198,106 +191,16 @@ def _are_compression_errors(found: Sequence[_Channel], thumbnail: Thumbnail) -> 
     return leaked
 
 
-def _find_padding(thumbnail: Thumbnail, *, by_outline: bool) -> tuple[list[Fill] | None, np.ndarray]:
-    """Return the padding and the no-data values, if any, and the pixels of the thumbnail that are clear of them."""
-    fills, known = [], thumbnail.known
-    for _ in range(_MOST_FILLS):
-        for value in candidate_values(thumbnail, known):
-            fill, rest = _judge_value(value, thumbnail, known, by_outline=by_outline)
-            if rest is not known:
-                break
-        else:
-            break
-        known = rest
-        if fill is not None:
-            fills.append(fill)
-    return fills or None, known
-
-
-def _judge_value(
-    value: np.ndarray, thumbnail: Thumbnail, known: np.ndarray, *, by_outline: bool
-) -> tuple[Fill | None, np.ndarray]:
-    """Return ``value`` as a fill if its pixels are missing, and the ``known`` pixels that may still set the range."""
-    equal = equal_pixels(np.moveaxis(thumbnail.values, 0, -1), value) & thumbnail.known
-    count = np.count_nonzero(equal)
-    if count < RUN:
-        return None, known
-    padded = in_runs(equal)
-    # A background of few grey levels has some runs by chance, but most of its equal pixels are in none.
-    is_area = np.count_nonzero(padded) > _IN_RUNS * count
-    rest = known & ~equal
-    if is_area:
-        near = np.stack([cv2.dilate(plane.view(np.uint8), np.ones((3, 3), np.uint8)) for plane in padded]).view(bool)
-        rim = near & ~padded
-        # Runs also stop short between a masked object and the border, along straight lines that are no edges.
-        has_edges = np.count_nonzero(rim & equal) <= np.count_nonzero(rim) / 8
-        # Interpolation mixes the padding into the pixels beside it.
-        rest &= ~near
-        # A missing tile is dark. Something bright in the middle of an image is a saturated object.
-        on_border = padded[:, [0, -1]].any() or padded[..., [0, -1]].any()
-        may_be_padding = rest.any() and (on_border or value.mean() < thumbnail.medians[:, rest].mean())
-        if by_outline and has_edges and may_be_padding and frames_an_image(padded, thumbnail):
-            return Fill(value, only_in_runs=True), rest
-    equal_medians = equal_pixels(np.moveaxis(thumbnail.medians, 0, -1), value)
-    rest &= ~equal_medians
-    if not rest.any():
-        return None, known
-
-    side = _side_of_gap(value, thumbnail, rest)
-    if not ((is_area or side) and is_one_field(rest) and _is_far(value, thumbnail, rest)):
-        return None, known
-    is_scattered = np.count_nonzero(equal & equal_medians) < count / 2
-    if is_area or (count > _NO_DATA_SHARE * equal.size and (side < 0 or is_scattered)):
-        return Fill(value, only_in_runs=not side), rest
-    # Small bright patches might be saturated cells, so they stay in the picture.
-    return None, rest
-
-
-def _side_of_gap(value: np.ndarray, thumbnail: Thumbnail, rest: np.ndarray) -> int:
-    """Return -1 if a wide gap parts ``value`` from all the ``rest`` above it, 1 if from all below it, or else 0.
-
-    A clipped object or background leaves no gap, because the pixels on its rim have the values in between.
-    """
-    for level, values in zip(value.tolist(), thumbnail.values, strict=True):
-        others = values[rest]
-        sample = np.sort(others[:: len(others) // 1024 + 1])
-        middle = float(sample[len(sample) // 2])
-        halfway = level / 2 + middle / 2
-        if level < middle and float(others.min()) > halfway:
-            return -1
-        if level > middle and float(others.max()) < halfway:
-            return 1
-    return 0
-
-
-def _is_far(value: np.ndarray, thumbnail: Thumbnail, rest: np.ndarray) -> bool:
-    """Whether ``value`` lies far outside the range of the ``rest`` in a channel that has objects there."""
-    for level, values, medians in zip(value.tolist(), thumbnail.values, thumbnail.medians, strict=True):
-        black, white = _percentile_range(np.sort(medians[rest]))
-        if max(black - level, level - white) > white - black:
-            medians = medians.astype(np.float64)
-            if len(find_objects(medians, rest, _noise(values, medians, rest)).areas) > 2:
-                return True
-    return False
-
-
-def _add_padding(image: np.ndarray, missing: np.ndarray | None, fills: Sequence[Fill] | None) -> np.ndarray | None:
-    for fill in fills or ():
-        if (padded := fill.pixels(image)).any():
-            missing = padded if missing is None else missing | padded
-    return missing
-
-
 def _outside_padding(work: Callable[[ImagePart], Any], fills: Sequence[Fill] | None, part: ImagePart) -> Any:
-    return work(part._replace(missing=_add_padding(part.values, part.missing, fills)))
+    return work(part._replace(missing=add_padding(part.values, part.missing, fills)))
 
 
 def _describe(values: np.ndarray, medians: np.ndarray, known: np.ndarray) -> _Channel:
     medians = medians.astype(np.float64)
-    noise = _noise(values, medians, known)
+    noise = pixel_noise(values, medians, known)
     specimen = without_specks(medians, known, noise)
     smooth = np.sort(medians[specimen])
-    low, high = _percentile_range(smooth)
+    low, high = percentile_range(smooth)
     middle = smooth[len(smooth) // 2]
 
     # Hot and dead pixels lie well outside the range of the medians.
@@ -310,25 +213,6 @@ def _describe(values: np.ndarray, medians: np.ndarray, known: np.ndarray) -> _Ch
     has_specks = specimen is not known
     has_signal = has_specks or max(high - middle, middle - low) > _NOISE_REACH * noise
     return _Channel(raw if len(raw) else smooth, noise, has_signal)
-
-
-def _noise(values: np.ndarray, medians: np.ndarray, known: np.ndarray) -> float:
-    """Estimate the standard deviation of the pixel noise, without the largest deviations."""
-    every = np.count_nonzero(known) // 8192 + 1
-    deviations = np.sort(np.abs(values[known][::every] - medians[known][::every]))
-    usual = deviations[: len(deviations) - len(deviations) // 30]
-    with np.errstate(over="ignore"):
-        return 1.2 * float(np.sqrt(np.mean(usual**2)))
-
-
-def _percentile_range(ordered: np.ndarray) -> tuple[float, float]:
-    kept = _without_ends(ordered)
-    return float(kept[0]), float(kept[-1])
-
-
-def _without_ends(ordered: np.ndarray) -> np.ndarray:
-    clipped = len(ordered) // _CLIPPED
-    return ordered[clipped : len(ordered) - clipped]
 
 
 def _by_brightness(found: Sequence[_Channel], used: np.ndarray, black: np.ndarray, white: np.ndarray) -> np.ndarray:

@@ -38,7 +38,7 @@ def without_specks(medians: np.ndarray, known: np.ndarray, noise: float) -> np.n
         if level <= _OVER_NOISE * noise or np.count_nonzero(bright) > _LARGEST_SHARE * len(values):
             break
         areas = _areas(bright)
-        rest = known & ~_dilate(bright, 2 + math.sqrt(areas.max()) / 2)
+        rest = known & ~dilate(bright, 2 + math.sqrt(areas.max()) / 2)
         remaining = contrast * rest
         stands_apart = np.count_nonzero(remaining > 2 / 3 * level) <= _LEAST_AREA
         if stands_apart and _outweigh(find_objects(medians, rest, noise), areas):
@@ -57,11 +57,11 @@ def find_objects(medians: np.ndarray, known: np.ndarray, noise: float) -> Blobs:
 
     flat = np.where(known, medians - ground, 0).clip(-2 * contrast, 2 * contrast).astype(np.float32)
     window = (max(flat.shape[1:]) // 6 + 1,) * 2
-    relief = np.abs(flat - np.stack([cv2.blur(plane, window) for plane in flat])) * known
-    unevenness = np.median(relief[known][:: len(values) // 4096 + 1])
+    deviation = np.abs(flat - np.stack([cv2.blur(plane, window) for plane in flat])) * known
+    unevenness = np.median(deviation[known][:: len(values) // 4096 + 1])
 
     least = max(min(_OVER_NOISE * noise, _OVER_GROUND * unevenness), contrast / 4, 2 * noise)
-    areas = _areas(relief > least)
+    areas = _areas(deviation > least)
     return Blobs(areas[areas >= _LEAST_AREA], contrast / max(noise, contrast / _CLEAREST, 1e-300))
 
 
@@ -80,6 +80,6 @@ def _areas(mask: np.ndarray) -> np.ndarray:
     return cv2.connectedComponentsWithStats(sheet)[2][1:, cv2.CC_STAT_AREA]
 
 
-def _dilate(mask: np.ndarray, radius: float) -> np.ndarray:
+def dilate(mask: np.ndarray, radius: float) -> np.ndarray:
     square = np.ones((2 * int(radius) + 1,) * 2, np.uint8)
     return np.stack([cv2.dilate(plane.view(np.uint8), square) for plane in mask]).view(bool)

@@ -18,6 +18,8 @@ _PLANES = 12
 _PIXELS_AT_ONCE = 1 << 18
 # The extremes are the values of this rank, so that a few stray pixels do not set them.
 _EXTREME_RANK = 6
+# One pixel in so many is clipped at each end of the range.
+_CLIPPED = 1000
 
 
 class ImagePart(NamedTuple):
@@ -72,6 +74,27 @@ def find_extremes(scan: Scan) -> np.ndarray:
         return np.zeros((2, len(candidates)))
     rank = min(_EXTREME_RANK, (candidates.shape[1] - 1) // 2)
     return candidates[:, [rank, -1 - rank]].T.astype(np.float64)
+
+
+def pixel_noise(values: np.ndarray, medians: np.ndarray, known: np.ndarray) -> float:
+    """Estimate the standard deviation of the pixel noise, without the largest deviations."""
+    every = np.count_nonzero(known) // 8192 + 1
+    deviations = np.sort(np.abs(values[known][::every] - medians[known][::every]))
+    usual = deviations[: len(deviations) - len(deviations) // 30]
+    with np.errstate(over="ignore"):
+        return 1.2 * float(np.sqrt(np.mean(usual**2)))
+
+
+def percentile_range(ordered: np.ndarray) -> tuple[float, float]:
+    """Return the least and the greatest of the sorted values, after clipping both ends."""
+    kept = without_ends(ordered)
+    return float(kept[0]), float(kept[-1])
+
+
+def without_ends(ordered: np.ndarray) -> np.ndarray:
+    """Drop the lowest and the highest thousandth of the sorted values."""
+    clipped = len(ordered) // _CLIPPED
+    return ordered[clipped : len(ordered) - clipped]
 
 
 def _sample_part(lattice: Sequence[np.ndarray], part: ImagePart) -> tuple[Box, Thumbnail]:
@@ -134,5 +157,5 @@ def _with_neighbours(at: np.ndarray, size: int) -> list[np.ndarray]:
 
 
 def _median_of_three(first: np.ndarray, second: np.ndarray, third: np.ndarray) -> np.ndarray:
-    """A NaN is passed over."""
+    """Return the elementwise median, ignoring NaN."""
     return np.fmax(np.fmin(first, second), np.fmin(np.fmax(first, second), third))
