@@ -13,8 +13,9 @@ from napari_gnnseg.segmentation.methods import by_pixels
 from napari_gnnseg.segmentation.pixel_stage import cut_of_logits
 from napari_gnnseg.segmentation.scale import resize
 from napari_gnnseg.tracking.linking import link, steps_of
-from napari_gnnseg.video.foreground import input_shape, shots
-from napari_gnnseg.video.keyframes import watch
+from napari_gnnseg.video.foreground import input_shape
+from napari_gnnseg.video.keyframes import predict_frames
+from napari_gnnseg.video.motion import shots
 
 # The stage of the pixel MPGNN, the radius of the lifting, and the published J&F.
 ROWS = {"multicut": (0, 0, 0.229), "lifted, radius 3": (0, 3, 0.254), "MPGNN": (-1, 0, 0.436)}
@@ -22,15 +23,15 @@ PRIORS = (0.5, 0.8, 0.93)
 
 
 def problems(model, movie):
-    """Per row and frame: the multicut problem, and which of the cells move."""
+    """Per row and frame: the multicut problem, and which of the grid pixels move."""
     stages, found, size = [], defaultdict(list), input_shape(movie.shape[1:3], model.config)
     hook = model.pixels.gnn.register_forward_hook(lambda _, __, scores: stages.append(scores.logits))
     pictures = (resize(picture, size) for picture, _ in Source(movie, "TYXC", None).rgb8_frames(range(len(movie))))
-    for seen in (seen for shot in shots(pictures) for seen in watch(model, shot, 2)):
+    for seen in (seen for shot in shots(pictures) for seen in predict_frames(model, shot)):
         for name, (stage, radius, _) in ROWS.items():
             cut = cut_of_logits(stages[-1][stage].clone(), seen.moving.shape)
             found[name].append(
-                (by_pixels(cut, None, seen.moment.colours, lambda *_: None, lift=radius), seen.moving > 0)
+                (by_pixels(cut, None, seen.motion.colours, lambda *_: None, lift=radius), seen.moving > 0)
             )
     hook.remove()
     return found
@@ -44,7 +45,7 @@ def score(frames, prior, truths):
         objects.append(labels * (2 * np.bincount(labels.ravel(), moving.ravel()) > np.bincount(labels.ravel()))[labels])
     seconds = (time.perf_counter() - start) / len(frames)
     y, x = (
-        ((np.arange(n) + 0.5) * cells / n).astype(int) for n, cells in zip(truths.shape[1:], labels.shape, strict=True)
+        ((np.arange(n) + 0.5) * side / n).astype(int) for n, side in zip(truths.shape[1:], labels.shape, strict=True)
     )
     tables = link(steps_of(objects), labels.shape, (1, 1))
     return j_and_f([table[frame][y][:, x] for table, frame in zip(tables, objects, strict=True)], truths), seconds

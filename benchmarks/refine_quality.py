@@ -15,7 +15,7 @@ from graph_ops import fuse_masks, spectral_filter
 from napari_gnnseg.core.flow import optical_flow
 from napari_gnnseg.metrics.masks import jaccard
 from napari_gnnseg.refinement import stream
-from napari_gnnseg.refinement.video_evidence import VideoEvidence
+from napari_gnnseg.refinement.model_evidence import VideoEvidence
 
 METHODS = ["pdb", "lvo", "fseg", "onavos", "osvoss", "premvos"]
 INPUTS = [*METHODS, "truth", "corrupted"]

@@ -1,27 +1,61 @@
 """J of the model `video` on DAVIS 2016 with each stage left out, and J&F and ids on clips with several objects."""
 
 import argparse
+from contextlib import nullcontext
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
+import torch
 from composed import KINDS, compose, read
 
 import napari_gnnseg as gs
 from napari_gnnseg.benchmarking.davis import score_labels
-from napari_gnnseg.core.progress import silent
-from napari_gnnseg.io.source import Source
 from napari_gnnseg.metrics.masks import jaccard
-from napari_gnnseg.video.foreground import Stages
-from napari_gnnseg.video.graph import movie_graph
+from napari_gnnseg.video import foreground, keyframes
 
 TUNING = ("blackswan", "car-shadow", "drift-chicane", "horsejump-high", "libby")
+
+
+def without_messages(model):
+    """Keep the affinities from before the region MPGNN's first round, and leave the foreground as it is."""
+    judge = model.regions.judge
+
+    def first_round(problem):
+        logits, change = judge(problem)
+        return logits[:1], torch.zeros_like(change)
+
+    return patch.object(model.regions, "judge", first_round)
+
+
+def without_edges_in_time(model):
+    """Pass messages within frames only. The edges in time keep their affinities from before the first round."""
+    judge = model.regions.judge
+
+    def within_frames(problem):
+        # The edges in time come last, and their first feature is 1.
+        count = int((problem.edges[:, 0] == 0).sum())
+        pairs, edges, weights = problem.pairs[:, :count], problem.edges[:count], problem.weights[:count]
+        logits, change = judge(type(problem)(pairs, count, problem.nodes, edges, weights))
+        return torch.cat([logits, model.regions(problem)[:1, count:].expand(len(logits), -1)], dim=1), change
+
+    return patch.object(model.regions, "judge", within_frames)
+
+
+def without_stage(name):
+    """Replace a stage of `foreground` with one that passes its frames on unchanged."""
+    return patch.object(foreground, name, lambda window, core: window[core])
+
+
+# Each gives a context in which one part of the pipeline is changed.
 WAYS = {
-    "default": Stages(),
-    "every-frame": Stages(key_gap=1),
-    "no-mpgnn": Stages(messages=False),
-    "no-time": Stages(edges_in_time=False),
-    "no-votes": Stages(adaptation=False),
-    "no-spectral": Stages(spectral=False),
+    "default": lambda model: nullcontext(),
+    "every-frame": lambda model: patch.object(keyframes, "KEY_GAP", 1),
+    "no-mpgnn": without_messages,
+    "no-time": without_edges_in_time,
+    "no-votes": lambda model: without_stage("vote_by_appearance"),
+    "no-holding": lambda model: patch.object(foreground, "hold_still_objects", lambda frames, backward=False: frames),
+    "no-spectral": lambda model: without_stage("smooth"),
 }
 
 
@@ -39,7 +73,10 @@ def remembering(model):
 
 def segmented(model, movie, ways):
     forget = remembering(model)
-    found = [movie_graph(Source(movie, "TYXC", None), model, "", None, silent, WAYS[way]).cut() for way in ways]
+    found = []
+    for way in ways:
+        with WAYS[way](model):
+            found.append(gs.segment(movie, axes="TYXC", model=model, progress=False))
     forget()
     del model.encoder.forward
     return found

@@ -7,6 +7,7 @@ import numpy as np
 
 
 def numbers(array: Any, name: str = "image") -> np.ndarray:
+    """Convert ``array`` to a numpy array of real numbers. Masked values become NaN."""
     if (torch := sys.modules.get("torch")) and isinstance(array, torch.Tensor):
         array = (array.float() if array.dtype == torch.bfloat16 else array).numpy(force=True)
     elif np.ma.is_masked(array):
@@ -18,7 +19,7 @@ def numbers(array: Any, name: str = "image") -> np.ndarray:
 
 
 def check_ids(ids: np.ndarray, name: str) -> np.ndarray:
-    """``ids`` as integers."""
+    """Return ``ids`` as integers, after checking that they are whole and not negative."""
     if ids.dtype.kind in "bf":
         if not np.array_equal(ids, whole := np.where(np.isfinite(ids), ids, 0).astype(np.int64)):
             raise ValueError(f"{name} has values that are not whole numbers. Pass one id per object.")

@@ -7,14 +7,14 @@ _LETTERS = "XYZTCI"
 
 
 def default_axes(shape: Sequence[int]) -> str | None:
-    """The reading of a shape that has only one: grey, RGB or RGBA."""
+    """Return the axes of a grey, RGB or RGBA image, or None if the shape is ambiguous."""
     if len(shape) == 2:
         return "YX"
     return "YXC" if len(shape) == 3 and shape[-1] in (3, 4) else None
 
 
 def check_axes(shape: tuple[int, ...], axes: str | None) -> str:
-    """``axes`` in capitals, or the default, once it is known to fit this shape."""
+    """Return ``axes`` in capitals, or the default axes, after checking that they fit ``shape``."""
     if len(shape) < 2 or 0 in shape:
         raise ValueError(f"image has shape {shape}. Pass an array with at least two axes, none of them empty.")
     if axes is None and (axes := default_axes(shape)) is None:
@@ -32,7 +32,7 @@ def check_axes(shape: tuple[int, ...], axes: str | None) -> str:
 
 
 def check_mask_axes(shape: tuple[int, ...], axes: str | None, name: str = "masks") -> str:
-    """The same for masks or labels, which are a movie by default. A ``C`` is kept: it places an image's channels."""
+    """Check the axes of masks or labels, which are a movie by default. A ``C`` places an image's channels."""
     if not 2 <= len(shape) <= (4 if axes is None else 5) or 0 in shape:
         raise ValueError(f"{name} has shape {shape}. Pass an array as TYX or TZYX, with no empty axis.")
     axes = ("YX", "TYX", "TZYX")[len(shape) - 2] if axes is None else _letters(axes)
@@ -42,7 +42,7 @@ def check_mask_axes(shape: tuple[int, ...], axes: str | None, name: str = "masks
 
 
 def axes_of_image(shape: tuple[int, ...], masks_shape: tuple[int, ...], axes: str) -> str:
-    """The axes of an image that fits the masks. Its channels are last, unless ``axes`` has them elsewhere."""
+    """Return the axes of an image that fits the masks. Its channels are last, unless ``axes`` has a ``C``."""
     axes = axes.replace("C", "") if len(shape) == len(masks_shape) else axes if "C" in axes else axes + "C"
     if len(shape) != len(axes) or masks_shape != tuple(n for n, a in zip(shape, axes, strict=True) if a != "C"):
         raise ValueError(
@@ -53,7 +53,7 @@ def axes_of_image(shape: tuple[int, ...], masks_shape: tuple[int, ...], axes: st
 
 
 def with_channels(axes: str, own: str | None) -> str:
-    """The labels' ``axes`` with a C where their image's ``own`` axes have one, unless they place it already."""
+    """Insert a C into the labels' ``axes`` where their image's ``own`` axes have one, unless there is one already."""
     place = -1 if "C" in axes else (own or "").find("C")
     return axes if place < 0 else axes[:place] + "C" + axes[place:]
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from napari_gnnseg.core.boxes import Box, grown, whole_box, within
 
-# In cells: the longest core, and the halo. Both are multiples of the alignment, so that every block meets the
+# In grid pixels: the longest core, and the halo. Both are multiples of the alignment, so that every block meets the
 # encoder's strides as the whole image does. With half these halos, microscopy's objects change near a seam.
 SCENE, FLAT, VOLUME = (384, 48), (1024, 64), (256, 32)
 ALIGNMENT = 16
@@ -52,20 +52,22 @@ class Tiling:
         return Block(core, grown(core, self.halos, self.shape))
 
     def touching(self, box: Box) -> list[int]:
-        """The blocks whose cores have a part of ``box``."""
+        """Return the numbers of the blocks whose cores overlap ``box``."""
         spans = (range(s.start // side, (s.stop - 1) // side + 1) for s, side in zip(box, self.sides, strict=True))
         return [int(np.ravel_multi_index(place, self.counts)) for place in itertools.product(*spans)]
 
     def after(self, number: int, axis: int) -> int:
+        """Return the number of the next block along ``axis``."""
         return number + math.prod(self.counts[axis + 1 :])
 
 
 def whole(shape: Sequence[int]) -> Block:
+    """Return one block that covers the whole grid."""
     return Block(whole_box(shape), whole_box(shape))
 
 
 def split(shape: Sequence[int], *, scene: bool = False, layered: bool = False) -> Tiling:
-    """Into blocks of about equal size."""
+    """Divide a grid of ``shape`` into blocks of about equal size."""
     usual = FLAT if len(shape) == 2 else VOLUME
     longest, halos = zip(
         *([SCENE] * 2 if scene else [(16, 1), FLAT, FLAT] if layered else [usual] * len(shape)), strict=True
@@ -75,7 +77,7 @@ def split(shape: Sequence[int], *, scene: bool = False, layered: bool = False) -
 
 
 def halves(shape: Sequence[int], halo: int, error: Exception) -> tuple[int, Tiling]:
-    """The longest axis, and two blocks along it. Raises the ``error`` of too little memory if that would not help."""
+    """Return the longest axis and two blocks along it, or raise `MemoryError` if they would be no smaller."""
     axis = int(np.argmax(shape))
     side = math.ceil(shape[axis] / 2 / ALIGNMENT) * ALIGNMENT
     if side + halo >= shape[axis]:

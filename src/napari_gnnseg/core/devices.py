@@ -6,7 +6,7 @@ import torch
 
 
 def resolve_device(device: str | torch.device) -> torch.device:
-    """The named device. ``"auto"`` takes CUDA, then MPS, then the CPU."""
+    """Return the named device. ``"auto"`` takes CUDA, then MPS, then the CPU."""
     available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
     usable = [kind for kind, present in available.items() if present]
     advice = f'Pass "auto" or one of {", ".join(usable)}.'
@@ -21,7 +21,7 @@ def resolve_device(device: str | torch.device) -> torch.device:
 
 @cache
 def fast_dtype(device: torch.device) -> torch.dtype:
-    """bfloat16 where the hardware computes in it, for it is many times slower elsewhere; or float32."""
+    """Return bfloat16 if the hardware computes in it, and otherwise float32, which is then many times faster."""
     if device.type == "cuda":
         native = torch.cuda.get_device_capability(device)[0] >= 8
     else:
@@ -30,6 +30,6 @@ def fast_dtype(device: torch.device) -> torch.dtype:
 
 
 def fast_precision(device: torch.device) -> torch.autocast:
-    """A context in which convolutions run in `fast_dtype`."""
+    """Return a context in which convolutions run in `fast_dtype`."""
     kind = "cuda" if device.type == "cuda" else "cpu"
     return torch.autocast(kind, torch.bfloat16, enabled=fast_dtype(device) == torch.bfloat16)

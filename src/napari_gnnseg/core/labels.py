@@ -1,15 +1,17 @@
-"""The objects of one frame of labels, as a table."""
+"""The sizes and centroids of the objects in a label image, and the overlap of two label images."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from napari_gnnseg.core.boxes import Box
 
 
 class Runs:
-    """A frame's labels as runs of one id along X, which are far fewer than its pixels."""
+    """Labels as runs of one id along X, which are far fewer than the pixels."""
 
     def __init__(self, labels: np.ndarray) -> None:
         self.shape = labels.shape
@@ -21,11 +23,17 @@ class Runs:
         """The ids that occur, 0 included, and each run's index among them."""
 
     def total(self, values: np.ndarray) -> np.ndarray:
-        """The sum of a value per run, for each id but 0."""
+        """Sum a value per run over each id but 0."""
         return np.bincount(self.rows, values)[self.ids != 0]
+
+    def ids_at(self, pixels: np.ndarray) -> np.ndarray:
+        """Return the ids at these flat indices."""
+        return self.ids[self.rows[np.searchsorted(self.starts, pixels, "right") - 1]]
 
 
 class Objects(NamedTuple):
+    """The objects of one frame, one to a row."""
+
     ids: np.ndarray
     sizes: np.ndarray
     """Areas or volumes, in the unit of the spacing."""
@@ -33,7 +41,7 @@ class Objects(NamedTuple):
 
     @property
     def diameters(self) -> np.ndarray:
-        """Those of discs or balls of the same size."""
+        """The diameters of discs or balls of the same sizes."""
         ndim = self.centres.shape[1]
         return (self.sizes * {2: 4, 3: 6}[ndim] / np.pi) ** (1 / ndim)
 
@@ -45,6 +53,11 @@ class Sums(NamedTuple):
     values: np.ndarray
     """A row for each key."""
 
+    @property
+    def pairs(self) -> tuple[np.ndarray, np.ndarray]:
+        """The two ids in each key, for the result of `overlaps`."""
+        return self.keys >> 32, self.keys & 0xFFFFFFFF
+
     @staticmethod
     def of(parts: Sequence["Sums"]) -> "Sums":
         if len(parts) == 1:
@@ -55,7 +68,7 @@ class Sums(NamedTuple):
 
 
 def moments(runs: Runs, box: Box | None = None) -> Sums:
-    """By id: the pixels and the sums of their coordinates, if the runs are those of a ``box`` of the frame."""
+    """Return each id's number of pixels and sums of coordinates. Pass the ``box`` if the runs cover only that."""
     *rows, first = np.unravel_index(runs.starts, runs.shape)
     pixels = runs.total(runs.lengths)
     sums = np.column_stack([runs.total(at * runs.lengths) for at in (*rows, first + (runs.lengths - 1) / 2)])
@@ -64,16 +77,31 @@ def moments(runs: Runs, box: Box | None = None) -> Sums:
 
 
 def objects_of(found: Sums, spacing: Sequence[float]) -> Objects:
-    """From the `moments` of a whole frame."""
+    """Compute sizes and centroids from the `moments` of a whole frame."""
     pixels, sums = found.values[:, 0], found.values[:, 1 : 1 + len(spacing)]
     return Objects(found.keys, pixels * np.prod(spacing), sums / pixels[:, None] * spacing)
 
 
-def overlaps(first: Runs, second: Runs) -> Sums:
-    """The number of pixels that two objects share, by ``first id << 32 | second id``."""
-    starts = np.union1d(first.starts, second.starts)
-    lengths = np.diff(starts, append=np.prod(first.shape))
-    u, v = (runs.ids[runs.rows[np.searchsorted(runs.starts, starts, "right") - 1]] for runs in (first, second))
+def overlaps(first: Runs, second: Runs, *, lag: int = 0) -> Sums:
+    """Count the pixels that each two objects share. The keys are ``first id << 32 | second id``.
+
+    With a ``lag``, ``first`` is compared with what ``second`` has so many steps later along the first axis.
+    """
+    offset = lag * math.prod(first.shape[1:])
+    end = math.prod(first.shape) - offset
+    starts = np.sort(np.concatenate([first.starts, second.starts - offset]), kind="stable")
+    starts = starts[(starts >= 0) & (starts < end)]
+    u, v = first.ids_at(starts), second.ids_at(starts + offset)
     both = (u > 0) & (v > 0)
     keys, which = np.unique(u[both].astype(np.int64) << 32 | v[both].astype(np.int64), return_inverse=True)
-    return Sums(keys, np.bincount(which, lengths[both], len(keys))[:, None])
+    return Sums(keys, np.bincount(which, np.diff(starts, append=end)[both], len(keys))[:, None])
+
+
+def contingency_table(first: np.ndarray, second: np.ndarray, weights: np.ndarray | None = None) -> sparse.coo_array:
+    """Count the elements with each pair of ids, 0 included, or sum their ``weights``. ``first`` gives the rows."""
+    columns = int(second.max(initial=0)) + 1
+    keys = first.astype(np.int64) * columns + second.astype(np.int64)
+    pairs, sums = np.unique(keys, return_counts=True)
+    if weights is not None:
+        sums = np.bincount(np.searchsorted(pairs, keys), weights)
+    return sparse.coo_array((sums.astype(float), np.divmod(pairs, columns)), (int(first.max(initial=0)) + 1, columns))

@@ -17,7 +17,7 @@ class Layout:
     shape: tuple[int, ...]
     axes: str
     orientation: int = 1
-    """The EXIF orientation of a flat picture. Its frame is upright, while the labels keep the stored order."""
+    """The EXIF orientation of a flat image. Its frame is upright, while the labels keep the stored order."""
 
     @property
     def space(self) -> str:
@@ -40,7 +40,7 @@ class Layout:
         return self._size("I") * self.length
 
     def frames_of(self, array: np.ndarray) -> list[np.ndarray]:
-        """Views of each image or volume of ``array``, clip by clip. Any axes after those of the layout come along."""
+        """Return views of each image or volume of ``array``, clip by clip. Any further axes stay last."""
         order = [self.axes.index(letter) for letter in "ITZYX" if letter in self.axes]
         moved = np.moveaxis(array, order, range(len(order)))
         return [
@@ -48,7 +48,7 @@ class Layout:
         ]
 
     def points(self, index: int, places: np.ndarray) -> np.ndarray:
-        """``places`` (..., ndim) in the image or volume ``index``, as coordinates of the labels."""
+        """Convert ``places`` (..., ndim) in the image or volume ``index`` to coordinates of the labels."""
         places = self._flipped(places)[..., :: -1 if self.orientation in TRANSPOSED else 1]
         along = dict(zip("ITZ", (*divmod(index, self.length), 0), strict=True))
         along |= dict(zip(self.space, np.moveaxis(places, -1, 0), strict=True))
@@ -59,28 +59,32 @@ class Layout:
         return self._flipped(places[..., :: -1 if self.orientation in TRANSPOSED else 1])
 
     def boxes(self) -> list[Box]:
-        """The parts in which a frame is read or written, if it may be too large to hold."""
+        """Return the parts in which a frame is read or written, if it may be too large to hold."""
         return boxes(self.space_shape, self.space)
 
     def place(self, index: int, frame: np.ndarray, box: Box | None = None) -> tuple[tuple[Any, ...], np.ndarray]:
-        """Where the image or volume ``index``, or a ``box`` of it, lies in the labels; and ``frame`` in their order."""
+        """Return the index of a frame or its ``box`` in the labels, and ``frame`` with its axes in their order."""
         order = [self.space.index(letter) for letter in self.axes if letter in self.space]
-        return self._at(self.axes, index, box), upright(frame, self.orientation, undo=True).transpose(order)
+        return self.index_of(index, box), upright(frame, self.orientation, undo=True).transpose(order)
 
     def read(self, array: Any, index: int, box: Box | None = None, axes: str | None = None) -> np.ndarray:
-        """The reverse of `place`, for an array that may be lazy. If its ``axes`` have a C, that comes last."""
-        axes = axes or self.axes
-        part = array[self._at(axes, index, box)]
+        """Read a frame or its ``box`` from an array that may be lazy. If its ``axes`` have a C, that comes last."""
+        part = array[self.index_of(index, box, axes)]
         if hasattr(part, "__dask_graph__"):  # This may be within a task already.
             part = part.compute(scheduler="synchronous")
-        left = [letter for letter in axes if letter in self.space + "C"]
-        order = [left.index(letter) for letter in self.space + "C" if letter in left]
-        return upright(numbers(part).transpose(order), self.orientation)
+        return self.as_frame(numbers(part), axes)
 
-    def _at(self, axes: str, index: int, box: Box | None) -> tuple[Any, ...]:
+    def as_frame(self, part: np.ndarray, axes: str | None = None) -> np.ndarray:
+        """Turn ``array[index_of(...)]`` upright, with its axes in the order of `space` and any C last."""
+        left = [letter for letter in axes or self.axes if letter in self.space + "C"]
+        order = [left.index(letter) for letter in self.space + "C" if letter in left]
+        return upright(part.transpose(order), self.orientation)
+
+    def index_of(self, index: int, box: Box | None = None, axes: str | None = None) -> tuple[Any, ...]:
+        """Return the index of one frame, or of a ``box`` of it, in an array with these ``axes``."""
         places: dict[str, Any] = dict(zip("ITZ", (*divmod(index, self.length), 0), strict=True))
         places |= dict(zip(self.space, self._stored(box) if box else [slice(None)] * len(self.space), strict=True))
-        return tuple(places.get(letter, slice(None)) for letter in axes)
+        return tuple(places.get(letter, slice(None)) for letter in axes or self.axes)
 
     def _stored(self, box: Box) -> Box:
         """Return where a ``box`` of the upright frame is stored."""

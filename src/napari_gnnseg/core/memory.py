@@ -1,4 +1,4 @@
-"""What work in memory would need, and what the machine has."""
+"""Estimating the memory that a segmentation needs, and refusing what the machine cannot hold."""
 
 import math
 from contextlib import suppress
@@ -22,7 +22,7 @@ class TooLarge(ValueError):
 
 
 def machine_memory() -> int:
-    """In bytes: that of the machine, or the limit of the container or the cluster's job that this runs in."""
+    """Return the machine's memory in bytes, or the limit of the container or cluster job that this runs in."""
     limits = [psutil.virtual_memory().total]
     with suppress(OSError):
         for _, kind, group in (line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines()):
@@ -33,9 +33,10 @@ def machine_memory() -> int:
 
 
 def check_memory(layout: Layout, keeps: str = "all", advice: str = STREAM, *, to_read: int = 0) -> None:
-    """Of the frames that are done, the work ``keeps`` "all", only the "labels", or "nothing".
+    """Raise `TooLarge` if the work would not fit in memory.
 
-    Each pixel of the input that is not in memory yet has so many bytes ``to_read``.
+    ``keeps`` says what is held of finished frames: "all", only the "labels", or "nothing". ``to_read`` is the number
+    of bytes per pixel of an input that is not in memory yet.
     """
     frame, total = math.prod(layout.space_shape), math.prod(layout.shape)
     each, most = {"all": (_KEPT, MAX_TOTAL), "labels": (_LABELS, MAX_RESULT), "nothing": (0, math.inf)}[keeps]

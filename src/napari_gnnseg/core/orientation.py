@@ -8,8 +8,8 @@ FLIPPED_AXES: dict[int, tuple[int, ...]] = {2: (1,), 3: (0, 1), 4: (0,), 6: (1,)
 """By EXIF orientation: the axes that are reversed after any swap."""
 
 
-def upright(picture: np.ndarray, orientation: int, *, undo: bool = False) -> np.ndarray:
-    """A view of ``picture`` (Y, X, ...) as its EXIF ``orientation`` says to show it, or the reverse of that."""
+def upright(image: np.ndarray, orientation: int, *, undo: bool = False) -> np.ndarray:
+    """Return a view of ``image`` (Y, X, ...) turned as its EXIF ``orientation`` says, or turned back."""
     flipped = FLIPPED_AXES.get(orientation, ())
     order = (1, 0) if orientation in TRANSPOSED else (0, 0)
-    return np.flip(picture, flipped).swapaxes(*order) if undo else np.flip(picture.swapaxes(*order), flipped)
+    return np.flip(image, flipped).swapaxes(*order) if undo else np.flip(image.swapaxes(*order), flipped)

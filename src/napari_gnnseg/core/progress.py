@@ -19,7 +19,7 @@ def silent(stage: str, done: int, total: int) -> None:
 
 @contextmanager
 def reporting(progress: bool | Report) -> Iterator[Report]:
-    """``progress`` as a callable. True gives a bar, which appears if the work lasts more than a second."""
+    """Turn ``progress`` into a callable. True gives a bar, which appears if the work lasts more than a second."""
     if callable(progress):
         yield progress
     elif progress is False:
@@ -51,7 +51,7 @@ def _bar_class() -> Any:
 
 
 def ticking(items: Iterable[T], tick: Callable[[], None] | None) -> Iterator[T]:
-    """``items``, with a ``tick`` before each."""
+    """Yield ``items``, and call ``tick`` before each."""
     for item in items:
         if tick is not None:
             tick()

@@ -24,13 +24,14 @@ _blas_before: list[tuple[Any, int]] = []
 
 
 def thread_count(tasks: int, bytes_each: int) -> int:
+    """Return how many tasks can run at once, given the cores and the memory."""
     room = (machine_memory() * 9 // 10 - LIBRARIES) // bytes_each
     return max(min(_torch_threads(), tasks, room, _MOST), 1)
 
 
 @contextmanager
 def pool_of(threads: int) -> Iterator[tuple[ThreadPoolExecutor, Tick]]:
-    """Threads that share torch's cores, and the tick of their tasks, which raises once the block is left."""
+    """Provide threads that share torch's cores, and a tick for their tasks that raises once the block is left."""
     share = max(_torch_threads() // threads, 1)
     stop = threading.Event()
 
@@ -50,7 +51,7 @@ def pool_of(threads: int) -> Iterator[tuple[ThreadPoolExecutor, Tick]]:
 
 @contextmanager
 def helpers() -> Iterator[ThreadPoolExecutor]:
-    """Two threads for a caller that goes on with work of its own. Each of the three has half of torch's cores."""
+    """Provide two threads for a caller that keeps working too. Each of the three has half of torch's cores."""
     cores = _torch_threads()
     with pool_of(min(cores, 2)) as (pool, _), using_cores(max(cores // 2, 1)):
         yield pool
@@ -58,7 +59,7 @@ def helpers() -> Iterator[ThreadPoolExecutor]:
 
 @contextmanager
 def using_cores(share: int) -> Iterator[None]:
-    """Limits torch in this thread, and numpy in all."""
+    """Limit the cores that torch uses in this thread, and that numpy uses in all threads."""
     cores = _torch_threads()
     try:
         _set_torch_threads(share)
@@ -115,6 +116,7 @@ def _apply_blas_limits() -> None:
 
 
 def wait_for(future: Future[T], waiting: Callable[[], None]) -> T:
+    """Return the result of ``future``, and call ``waiting`` ten times a second until it is there."""
     while wait([future], _POLL_SECONDS).not_done:
         waiting()
     return future.result()
@@ -123,7 +125,7 @@ def wait_for(future: Future[T], waiting: Callable[[], None]) -> T:
 def in_order(
     work: Callable[[Any, Tick], T], items: Iterable[Any], threads: int, waiting: Tick
 ) -> Generator[T, None, None]:
-    """``work(item, tick)`` for each item, a few ahead of the reader. Only the reader's thread calls ``waiting``."""
+    """Yield ``work(item, tick)`` for each item, working a few ahead. Only the caller's thread calls ``waiting``."""
     with pool_of(threads) as (pool, tick):
         started: deque[Future[T]] = deque()
         for item in items:

@@ -7,17 +7,20 @@ from typing import TypeVar
 T = TypeVar("T")
 
 
-def windows(frames: Iterator[T], core: int, before: int, after: int) -> Iterator[tuple[list[T], slice]]:
-    """Each window, and its part that is not just context. Those parts hold every frame once."""
+def windows(frames: Iterator[T], core: int, before: int, after: int, extra: int = 0) -> Iterator[tuple[list[T], slice]]:
+    """Yield each window, and the slice of it that is its core. Every frame is in exactly one core.
+
+    A window has ``core`` frames, with up to ``before`` and ``after`` frames of context around them. The first core
+    has ``extra`` frames more, and the last one reaches to the end of the stream.
+    """
     held: list[T] = []
-    first = 0
+    start, stop = 0, core + extra
     while True:
-        size = first + core + after
-        held += islice(frames, size + 1 - len(held))
-        if len(held) <= size:
-            if held:
-                yield held, slice(first, len(held))
-            return
-        yield held[:size], slice(first, first + core)
-        dropped = max(first + core - before, 0)
-        held, first = held[dropped:], first + core - dropped
+        held += islice(frames, stop + after + 1 - len(held))
+        if len(held) <= stop + after:
+            break
+        yield held[: stop + after], slice(start, stop)
+        start = min(before, stop)
+        held, stop = held[stop - start :], start + core
+    if held:
+        yield held, slice(start, len(held))

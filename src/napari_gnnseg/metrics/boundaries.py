@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 from scipy.spatial import KDTree
 from skimage.morphology import thin
+
+from napari_gnnseg.core.id_matching import optimal_matching
 
 TOLERANCE = 0.0075
 """The farthest that a matched pixel may be from its partner, as a share of the image's diagonal."""
@@ -51,26 +52,22 @@ def boundary_counts(labels: np.ndarray, true_boundaries: np.ndarray) -> Boundary
 
 
 def pool_counts(images: Iterable[BoundaryCounts]) -> BoundaryCounts:
-    """The counts of a data set."""
+    """Add up the counts of the images of a data set."""
     return BoundaryCounts(*map(sum, zip(*images, strict=True)))
 
 
 def boundary_map(labels: np.ndarray) -> np.ndarray:
-    """The pixels at whose lower right corner two labels meet."""
+    """Mark the pixels at whose lower right corner two labels meet."""
     padded = np.pad(labels, ((0, 1), (0, 1)), mode="edge")
     return (labels != padded[:-1, 1:]) | (labels != padded[1:, :-1]) | (labels != padded[1:, 1:])
 
 
 def _matched(found: KDTree, true: KDTree, radius: float) -> np.ndarray:
-    """The found pixels that have a partner in the matching of least total distance."""
+    """Return the found pixels that have a partner in the matching of least total distance."""
     near = found.sparse_distance_matrix(true, radius, output_type="ndarray")
     candidates, rows = np.unique(near["i"], return_inverse=True)
     if len(candidates) == 0:
         return candidates
-    # Each candidate has a column of its own that stands for "no partner". Whole-number costs, like the official
-    # matcher's, keep scipy's solver from crawling, and the 1 keeps a distance of 0 from being a missing edge.
-    own = np.arange(len(candidates))
-    costs = 1 + np.round(100 * np.concatenate([near["v"], np.full(len(own), 2 * _UNMATCHED * radius)]))
-    table = sparse.csr_array((costs, (np.concatenate([rows, own]), np.concatenate([near["j"], true.n + own]))))
-    chosen, partners = min_weight_full_bipartite_matching(table)
-    return candidates[chosen[partners < true.n]]
+    # Whole costs, like the official matcher's, keep scipy's solver fast. The 1 keeps a distance of 0 in the matrix.
+    costs = sparse.csr_array((1 + np.round(100 * near["v"]), (rows, near["j"])), (len(candidates), true.n))
+    return candidates[optimal_matching(costs, 1 + np.round(100 * (2 * _UNMATCHED * radius)))[0]]

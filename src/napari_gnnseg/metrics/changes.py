@@ -8,7 +8,7 @@ REMOVED, ADDED, RENAMED = 1, 2, 3
 
 
 def changes(before: Any, after: np.ndarray, time: int) -> tuple[np.ndarray, np.ndarray]:
-    """What happened to each pixel, or 0; and per frame along the axis ``time``, the share of the masks that changed."""
+    """Return what happened to each pixel, and the share of the masks that changed in each frame along ``time``."""
     marks, shares = np.zeros(after.shape, np.uint8), np.zeros(after.shape[time])
     soft = after.dtype.kind == "f" and np.nanmax(after) <= 1
     for t in range(len(shares)):

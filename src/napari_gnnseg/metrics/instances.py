@@ -1,13 +1,13 @@
-"""Scores of objects against true ones."""
+"""Matching objects to true ones, and the average precision of the match."""
 
 import numpy as np
-from scipy import sparse
+
+from napari_gnnseg.core.labels import contingency_table
 
 
 def matches(labels: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The ids of the pairs of objects whose IoU is at least a half. 0 is the background."""
-    table = sparse.coo_array((np.ones(labels.size), (labels.ravel(), truth.ravel())))
-    table.sum_duplicates()
+    """Return the ids of the found and the true objects that have an IoU of at least a half. 0 is the background."""
+    table = contingency_table(labels.ravel(), truth.ravel())
     (found, true), shared = table.coords, table.data
     good = (3 * shared >= table.sum(1)[found] + table.sum(0)[true]) & (found > 0) & (true > 0)
     found, true = found[good], true[good]

@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from napari_gnnseg.core.labels import contingency_table
+
 
 class RegionScores(NamedTuple):
     covering: float
@@ -18,24 +20,16 @@ class RegionScores(NamedTuple):
 
 def region_scores(labels: np.ndarray, truths: np.ndarray) -> RegionScores:
     """Scores of one image's ``labels`` against ``truths`` (annotators, Y, X), averaged over annotators."""
-    covering, rand, information = np.mean(
-        [_scores(contingency_table(labels, truth)) for truth in truths], axis=0
-    ).tolist()
+    scores = [_scores(contingency_table(labels, truth)) for truth in truths]
+    covering, rand, information = np.mean(scores, axis=0).tolist()
     return RegionScores(covering, rand, information, truths.size)
 
 
 def pool_scores(images: Iterable[RegionScores]) -> RegionScores:
-    """The scores of a data set."""
+    """Combine the scores of the images of a data set."""
     covering, rand, information, weight = np.array(list(images)).T
     pooled = float(np.average(covering, weights=weight))
     return RegionScores(pooled, float(rand.mean()), float(information.mean()), int(weight.sum()))
-
-
-def contingency_table(labels: np.ndarray, truth: np.ndarray) -> sparse.coo_array:
-    """The number of pixels with each pair of ids, as (labels, true labels)."""
-    columns = int(truth.max()) + 1
-    keys, counts = np.unique(labels.astype(np.int64) * columns + truth, return_counts=True)
-    return sparse.coo_array((counts.astype(float), np.divmod(keys, columns)))
 
 
 def _scores(table: sparse.coo_array) -> tuple[float, float, float]:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from itertools import chain, islice
 from numbers import Integral
 from os import PathLike
@@ -23,7 +22,7 @@ from napari_gnnseg.io.layers import is_layer, layer_axes, layer_data, layer_file
 from napari_gnnseg.io.outputs.provenance import refine_inputs
 from napari_gnnseg.io.source import labels_like
 from napari_gnnseg.models.model import Model, ready_model
-from napari_gnnseg.refinement.frames import frame_index, from_volume, read_frames, slices
+from napari_gnnseg.refinement.frames import read_frames
 from napari_gnnseg.refinement.stream import LEAST_WINDOW, Settings, refine_frames
 
 MAX_FRAME = 1 << 27
@@ -79,7 +78,16 @@ def refine(
     Returns
     -------
     array
-        Masks of the same kind, shape and dtype, with the same ids.
+        Masks of the same kind, shape and dtype, with the same ids. With ``out``, it is that array or file.
+
+    Raises
+    ------
+    ValueError
+        If the shapes or axes do not fit together, or a frame or the result is too large for memory.
+
+    See Also
+    --------
+    refine_stream : The same for frames that come one at a time.
 
     Examples
     --------
@@ -114,25 +122,26 @@ def refine(
             f"masks has {math.prod(shape):,} pixels, and the limit in memory is {MAX_RESULT:,}. "
             'Pass out="clean.zarr", or use refine_stream.'
         )
-    clips, length = (shape[axes.index(letter)] if letter in axes else 1 for letter in "IT")
-    _check_size(math.prod(shape) // clips // length)
+    layout = Layout(shape, axes)
+    _check_size(math.prod(layout.space_shape))
     settings = _settings(window, trust, kind, model, device)
+
+    def clip(first: int, array: Any, name: str, own_axes: str = axes) -> Iterator[np.ndarray]:
+        for index in range(first, first + layout.length):
+            yield layout.as_frame(numbers(array[layout.index_of(index, axes=own_axes)], name), own_axes)
 
     def fill(out: Any) -> Any:
         with reporting(progress) as report:
-            for clip in range(clips):
-                frames = read_frames(
-                    [slices(one, axes, clip, length) for one in (masks, *others)],
-                    None if image is None else slices(image, image_axes, clip, length),
-                    image_axes,
-                )
-                done = partial(_report_frames, report, clip * length, clips * length)
-                for t, frame in enumerate(refine_frames(frames, settings, done)):
+            for first in range(0, layout.count, layout.length):
+                tools = [clip(first, masks, "masks"), *(clip(first, one, "also") for one in others)]
+                frames = read_frames(tools, None if image is None else clip(first, image, "image", image_axes))
+                for index, frame in enumerate(refine_frames(frames, settings, report, first, layout.count), first):
                     out = np.empty(shape, frame.dtype) if out is None else out
                     if not np.can_cast(frame.dtype, out.dtype):
                         raise TypeError(f"out has dtype {out.dtype}, which cannot hold the {frame.dtype} of masks.")
-                    out[frame_index(axes, clip, t)] = from_volume(frame, axes)
-            report("refine", clips * length, clips * length)
+                    at, values = layout.place(index, frame.reshape(layout.space_shape))
+                    out[at] = values
+            report("refine", layout.count, layout.count)
         return out
 
     if not to_file:
@@ -140,7 +149,7 @@ def refine(
     from napari_gnnseg.io.outputs.destination import Destination
 
     dtype = numbers(masks[(slice(1),) * len(shape)], "masks").dtype.newbyteorder("=")
-    destination = Destination(out, Layout(shape, axes), dtype, overwrite, list(inputs.values()), "refine")
+    destination = Destination(out, layout, dtype, overwrite, list(inputs.values()), "refine")
     record = destination.record(inputs, model, {"axes": axes, "trust": trust, "kind": kind, "window": int(window)})
     metadata = (
         origin if isinstance(origin, ImageFile) else layer_file(origin, axes) if is_layer(origin) else ImageFile(None)
@@ -162,11 +171,42 @@ def refine_stream(
     device: str = "auto",
     progress: bool | Report = False,
 ) -> Iterator[np.ndarray]:
-    """`refine` for frames that come one at a time, in memory that does not grow with their number.
+    """Clean masks that come one frame at a time, in memory that does not grow with their number.
 
-    ``mask_frames``, ``image`` and each of ``also`` yield (Y, X) or (Z, Y, X) frames; an image may have channels last.
-    The other parameters are those of `refine`, and so is the result. It lags by at most ``window`` frames.
-    The total that ``progress`` gets is 0.
+    Parameters
+    ----------
+    mask_frames : iterable of arrays
+        The masks, as (Y, X) or (Z, Y, X) frames of booleans, ids or probabilities.
+    image : iterable of arrays, optional
+        The frames of the movie, in the shape of the masks or with channels last. With it, outlines are redrawn too.
+    also : list of iterables of arrays
+        Other tools' masks of the same frames. They vote on what is foreground.
+    window : int
+        The number of frames that are worked on together, 8 or more. The result lags by at most this many.
+    model : str, folder or Model, optional
+        A model whose superpixels and features add to the evidence, as for `refine`.
+    trust : float, optional
+        From 0 (redraw the outlines) to 1 (keep them). By default it follows how consistent each object's masks are.
+    kind : {"labels", "probabilities"}, optional
+        Needed only for probabilities that are saved as 8-bit or 16-bit integers.
+    device : str
+        ``"auto"`` takes CUDA, then MPS, then the CPU.
+    progress : bool or callable
+        A callable gets ``(stage, done, 0)``, since the total is unknown, and cancels the work by raising.
+
+    Returns
+    -------
+    iterator of arrays
+        The frames that `refine` would give, each of the same kind, shape and dtype as its input.
+
+    Raises
+    ------
+    ValueError
+        During iteration, if a frame changes shape or one of the inputs ends before the others.
+
+    See Also
+    --------
+    refine : The same for a whole array or file.
 
     Examples
     --------
@@ -182,14 +222,13 @@ def refine_stream(
     def refined(source: Iterator[Any]) -> Iterator[np.ndarray]:
         if not (head := [array_like(frame, "masks") for frame in islice(source, 1)]):
             return
-        if (ndim := len(head[0].shape)) not in (2, 3) or 0 in head[0].shape:
+        if len(head[0].shape) not in (2, 3) or 0 in head[0].shape:
             raise ValueError(f"mask_frames has a frame of shape {tuple(head[0].shape)}. Pass (Y, X) or (Z, Y, X).")
         _check_size(math.prod(head[0].shape))
-        axes = "ZYX"[-ndim:]
         with reporting(progress) as report:
-            frames = read_frames([chain(head, source), *others], images, axes)
-            for frame in refine_frames(frames, settings, partial(_report_frames, report, 0, 0)):
-                yield from_volume(frame, axes)
+            frames = read_frames([chain(head, source), *others], images)
+            for frame in refine_frames(frames, settings, report):
+                yield frame.reshape(head[0].shape)
 
     return refined(iter(first))
 
@@ -208,7 +247,7 @@ def _settings(window: int, trust: float | None, kind: str | None, model: Any, de
         raise ValueError(f"kind is {kind!r}. Pass one of {', '.join(KINDS)}.")
     place = resolve_device(device)
     network = None if model is None else ready_model(model, place)
-    if network is not None and network.config.head == "maps":
+    if network is not None and not network.config.has_descriptors:
         raise ValueError("model has no features to add. Pass a model for photographs or movies, or leave it out.")
     return Settings(int(window), None if trust is None else check_trust(trust), kind, network, place)
 
@@ -216,7 +255,3 @@ def _settings(window: int, trust: float | None, kind: str | None, model: Any, de
 def _check_size(pixels: int) -> None:
     if pixels > MAX_FRAME:
         raise ValueError(f"masks has frames of {pixels:,} pixels, and the limit is {MAX_FRAME:,}. Pass a part of them.")
-
-
-def _report_frames(report: Report, before: int, total: int, done: int) -> None:
-    report("refine", before + done, total)

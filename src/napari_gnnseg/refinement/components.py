@@ -7,11 +7,12 @@ numbers them anew in each.
 from dataclasses import dataclass
 
 import cv2
-import numba
 import numpy as np
 from scipy import sparse
 from scipy.spatial import KDTree
 from skimage.measure import label
+
+from napari_gnnseg.core.labels import Runs, moments, overlaps
 
 MAX_GAP = 2
 """An object may be missing from this many frames in a row."""
@@ -40,6 +41,8 @@ class Pieces:
 
 @dataclass(frozen=True)
 class Groups:
+    """The pieces of a window, grouped into objects."""
+
     pieces: Pieces
     group: np.ndarray
     """Each piece's object. 0 is the background, and any piece that is part of no lasting object."""
@@ -49,12 +52,12 @@ class Groups:
     """The pieces that have a partner both before and after them."""
 
     def members(self) -> list[np.ndarray]:
-        """Each object's pieces, in the order of time."""
+        """Return each object's pieces, in the order of time."""
         order = np.argsort(self.group, kind="stable")
         return np.split(order, np.flatnonzero(np.diff(self.group[order])) + 1)[1:]
 
     def beside_their_object(self) -> np.ndarray:
-        """The specks close to a lasting piece of their id. They may be parts that peep out from behind something."""
+        """Find the specks close to a lasting piece of their id. They may be parts of a partly hidden object."""
         pieces, beside = self.pieces, np.zeros_like(self.speck)
         for t in np.unique(pieces.frame[self.speck]):
             specks, hosts = (np.flatnonzero((pieces.frame == t) & kind) for kind in (self.speck, self.group > 0))
@@ -66,8 +69,11 @@ class Groups:
 
 
 def find_groups(labels: np.ndarray) -> Groups:
-    pieces = _find_pieces(labels)
-    links = _Links(pieces)
+    """Link the connected pieces of ``labels`` through time, and tell lasting objects from specks."""
+    numbers = _number_pieces(labels)
+    runs = Runs(numbers)
+    pieces = _measure(numbers, runs, labels)
+    links = _Links(pieces, runs)
     for lag in range(1, MAX_GAP + 2):
         links.by_overlap(lag)
         links.by_distance(lag)
@@ -92,26 +98,26 @@ def _stands_alone(pieces: Pieces, lasting: np.ndarray) -> np.ndarray:
 
 
 class _Links:
-    def __init__(self, pieces: Pieces) -> None:
-        self._pieces, self._pairs = pieces, [np.zeros((2, 0), int)]
+    """The links between pieces in different frames. ``forward`` and ``backward`` mark the pieces that have one."""
+
+    def __init__(self, pieces: Pieces, runs: Runs) -> None:
+        self._pieces, self._runs, self._pairs = pieces, runs, [np.zeros((2, 0), int)]
         self._ids = np.unique(pieces.id, return_inverse=True)[1]
         self._renumbered = False
         self.forward, self.backward = np.zeros((2, len(pieces.id)), bool)
 
     def by_overlap(self, lag: int) -> None:
         """Link pieces that are mostly the same pixels, whatever their ids, and then any of one id that overlap."""
-        pieces, count = self._pieces, len(self._pieces.id)
-        first, second, runs = _overlaps(pieces.numbers, lag)
-        table = sparse.coo_array((runs, (first, second)), shape=(count, count))
-        table.sum_duplicates()
-        (u, v), shared = table.coords, table.data
+        pieces, overlap = self._pieces, overlaps(self._runs, self._runs, lag=lag)
+        (u, v), shared = overlap.pairs, overlap.values[:, 0]
         free = ~self.forward[u] & ~self.backward[v]
         same = pieces.id[u] == pieces.id[v]
-        renamed = free & ~same & (3 * shared > pieces.area[u] + pieces.area[v])
+        clear = 3 * shared > pieces.area[u] + pieces.area[v]
+        renamed = free & ~same & clear
         if lag == 1:
-            self._renumbered = renamed.sum() > _RENUMBERED * (3 * shared > pieces.area[u] + pieces.area[v]).sum()
+            self._renumbered = renamed.sum() > _RENUMBERED * clear.sum()
         if self._renumbered:  # Ids say nothing, so only two pieces that overlap each other most belong together.
-            most = np.zeros((2, count), int)
+            most = np.zeros((2, len(pieces.id)))
             for row, ends in zip(most, (u, v), strict=True):
                 np.maximum.at(row, ends, shared)
             same = (shared == most[0, u]) & (shared == most[1, v])
@@ -141,7 +147,7 @@ class _Links:
         self._add(u[chosen], v[chosen])
 
     def groups(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each piece's group, and the number of frames in which that group occurs."""
+        """Return each piece's group, and the number of frames in which that group occurs."""
         u, v = np.hstack(self._pairs)
         graph = sparse.coo_array((np.ones(len(u), bool), (u, v)), shape=(len(self.forward),) * 2)
         group = sparse.csgraph.connected_components(graph, directed=False)[1].astype(int)
@@ -153,7 +159,8 @@ class _Links:
         self.forward[u] = self.backward[v] = True
 
 
-def _find_pieces(labels: np.ndarray) -> Pieces:
+def _number_pieces(labels: np.ndarray) -> np.ndarray:
+    """Label the connected components of each frame, in one sequence through all frames."""
     numbers, count = np.zeros(labels.shape, np.int32), 0
     for frame, out in zip(labels, numbers, strict=True):
         if len(frame) == 1 and not ((frame != frame.max()) & (frame != 0)).any():  # OpenCV is faster, but only binary.
@@ -163,37 +170,18 @@ def _find_pieces(labels: np.ndarray) -> Pieces:
             found, more = label(frame, return_num=True)
         np.add(found, count, out=out, where=frame != 0, casting="unsafe")
         count += more
-    return Pieces(numbers, *_measure(numbers, labels, count + 1))
+    return numbers
 
 
-@numba.njit(cache=True, nogil=True)
-def _measure(numbers: np.ndarray, labels: np.ndarray, count: int) -> tuple[np.ndarray, ...]:
-    frame, ids, area = np.zeros(count, np.int64), np.zeros(count, labels.dtype), np.zeros(count, np.int64)
-    centre, start, stop = np.zeros((count, 3)), np.full((count, 3), 1 << 40), np.zeros((count, 3), np.int64)
-    for t, z, y in np.ndindex(numbers.shape[:3]):
-        for x in range(numbers.shape[3]):
-            piece = numbers[t, z, y, x]
-            if piece:
-                frame[piece], ids[piece] = t, labels[t, z, y, x]
-                area[piece] += 1
-                for axis, at in enumerate((z, y, x)):
-                    centre[piece, axis] += at
-                    start[piece, axis] = min(start[piece, axis], at)
-                    stop[piece, axis] = max(stop[piece, axis], at + 1)
-    return frame, ids, area, centre / np.maximum(area, 1).reshape(-1, 1), start, stop
-
-
-@numba.njit(cache=True, nogil=True)
-def _overlaps(numbers: np.ndarray, lag: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Runs of pixels that are in one piece and, ``lag`` frames later, in another: both pieces and the length."""
-    flat, step = numbers.ravel(), lag * numbers[0].size
-    first, second, runs = [0], [0], [0]
-    for at in range(len(flat) - step):
-        u, v = flat[at], flat[at + step]
-        if u and v:
-            if u != first[-1] or v != second[-1]:
-                first.append(int(u))
-                second.append(int(v))
-                runs.append(0)
-            runs[-1] += 1
-    return np.array(first)[1:], np.array(second)[1:], np.array(runs)[1:]
+def _measure(numbers: np.ndarray, runs: Runs, labels: np.ndarray) -> Pieces:
+    sums = np.pad(moments(runs).values, ((1, 0), (0, 0)))
+    means = sums[:, 1:] / np.maximum(sums[:, :1], 1)
+    inside = runs.ids[runs.rows] > 0
+    piece, first = runs.ids[runs.rows[inside]], np.unravel_index(runs.starts[inside], runs.shape)
+    ids = np.zeros(len(sums), labels.dtype)
+    ids[piece] = labels[first]
+    start, stop = np.full((len(sums), 3), 1 << 40), np.zeros((len(sums), 3), np.int64)
+    for axis, length in enumerate((1, 1, runs.lengths[inside])):
+        np.minimum.at(start[:, axis], piece, first[axis + 1])
+        np.maximum.at(stop[:, axis], piece, first[axis + 1] + length)
+    return Pieces(numbers, means[:, 0].astype(np.int64), ids, sums[:, 0].astype(np.int64), means[:, 1:], start, stop)

@@ -1,4 +1,4 @@
-"""Reading the caller's arrays one frame at a time, whatever the order of their axes."""
+"""Checking and copying the masks and the movie, one frame at a time."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import zip_longest
@@ -18,17 +18,8 @@ class Frame(NamedTuple):
     """(Z, Y, X, C)"""
 
 
-def frame_index(axes: str, clip: int, t: int) -> tuple[int | slice, ...]:
-    return tuple({"I": clip, "T": t}.get(letter, slice(None)) for letter in axes)
-
-
-def slices(array: Any, axes: str, clip: int, length: int) -> Iterator[Any]:
-    return (array[frame_index(axes, clip, t)] for t in range(length))
-
-
-def read_frames(masks: Sequence[Iterable[Any]], image: Iterable[Any] | None, axes: str) -> Iterator[Frame]:
-    """Copies of the frames, for a camera or a decoder may fill the same buffer again."""
-    axes = axes.replace("T", "").replace("I", "")
+def read_frames(masks: Sequence[Iterable[Any]], image: Iterable[Any] | None) -> Iterator[Frame]:
+    """Yield copies of (Y, X) or (Z, Y, X) frames, because a camera or a decoder may reuse its buffer."""
     sources, first = [*masks, *([] if image is None else [image])], None
     for t, frames in enumerate(zip_longest(*sources)):
         if any(frame is None for frame in frames):
@@ -39,22 +30,12 @@ def read_frames(masks: Sequence[Iterable[Any]], image: Iterable[Any] | None, axe
         for name, array, shape in zip(names, arrays, [first[0]] * len(masks) + [first[-1]], strict=False):
             if array.shape != shape:
                 raise ValueError(f"{name} has a frame of shape {array.shape} at index {t}, and not of {shape}.")
-        volumes = [_to_volume(array, axes.replace("C", ""))[..., 0] for array in arrays[: len(masks)]]
-        if image is None:
-            yield Frame(volumes, None)
-        else:
-            yield Frame(volumes, _to_volume(arrays[-1], axes_of_image(first[-1], first[0], axes)))
+        if image is not None:
+            axes_of_image(first[-1], first[0], "ZYX"[-len(first[0]) :])
+        volumes = [_to_volume(array, first[0]) for array in arrays]
+        yield Frame([volume[..., 0] for volume in volumes[: len(masks)]], None if image is None else volumes[-1])
 
 
-def from_volume(volume: np.ndarray, axes: str) -> np.ndarray:
-    """A (Z, Y, X) frame with its axes in the order that they have in ``axes``."""
-    order = ["ZYX".index(letter) for letter in axes if letter in "ZYX"]
-    return volume.transpose(order) if "Z" in axes else volume.transpose(0, *order)[0]
-
-
-def _to_volume(frame: np.ndarray, axes: str) -> np.ndarray:
-    """A copy as (Z, Y, X, C)."""
-    absent = [letter for letter in "ZYXC" if letter not in axes]
-    order = [[*axes, *absent].index(letter) for letter in "ZYXC"]
-    volume = frame.reshape(*frame.shape, *[1] * len(absent)).transpose(order)
-    return np.array(volume, volume.dtype.newbyteorder("="), order="C")
+def _to_volume(frame: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """Copy a frame of spatial ``shape`` as (Z, Y, X, C)."""
+    return np.array(frame, frame.dtype.newbyteorder("="), order="C").reshape(*(1, *shape)[-3:], -1)

@@ -1,4 +1,4 @@
-"""Between the masks that callers have, of any kind, and the int32 labels that are refined."""
+"""Converting masks of any kind to the int32 labels that are refined, and back."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -15,7 +15,7 @@ _NOISE = 0.02
 
 
 class Masks:
-    """A window of ``masks``, joined by the votes of those of other tools."""
+    """A window of ``masks`` as labels, after any ``others`` from other tools have voted on the foreground."""
 
     def __init__(self, masks: np.ndarray, others: Sequence[np.ndarray], kind: str | None) -> None:
         self._dtype = masks.dtype
@@ -43,7 +43,7 @@ class Masks:
             self.certainty = np.clip(margin / max(usual, 1e-3), 0.25, 1).astype(np.float16)
 
     def like_input(self, labels: np.ndarray, frames: slice) -> np.ndarray:
-        """The ``frames`` of the refined ``labels``, in the kind and dtype that came in."""
+        """Convert some ``frames`` of the refined ``labels`` to the kind and dtype of the input."""
         if self._probability is None:
             return labels[frames].astype(self._dtype) if self._ids is None else self._ids[labels[frames]]
         was, now = self._probability > 0.5, labels[frames] > 0
@@ -66,12 +66,12 @@ class Masks:
 
 
 def _probability(masks: np.ndarray, kind: str | None, name: str) -> np.ndarray | None:
-    """``masks`` from 0 to 1, or None if they hold ids."""
+    """Return ``masks`` as values from 0 to 1, or None if they hold ids."""
     if masks.dtype.kind != "f":
         if kind is None and masks.dtype.kind == "u" and _shaded(masks):
             raise ValueError(
                 f"{name} has many values that change from pixel to pixel, so it may be probabilities saved as "
-                'integers, or a compressed picture of a mask. Set kind to "probabilities" or "labels".'
+                'integers, or a compressed image of a mask. Set kind to "probabilities" or "labels".'
             )
         soft = kind == "probabilities" and masks.dtype != bool
         return (masks / np.float32(_full_scale(masks.dtype))).clip(0, 1) if soft else None
@@ -122,10 +122,10 @@ def _fuse(shares: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def _extend(labels: np.ndarray, share: np.ndarray) -> np.ndarray:
-    """``labels`` on the pixels whose ``share`` is over a half. With several ids, each new pixel takes the nearest."""
-    inside, name = share > 0.5, int(labels.max())
-    if name in (0, 1, 255) and name == labels.min(where=labels > 0, initial=name):
-        return np.where(inside, np.int32(max(name, 1)), np.int32(0))
+    """Fit ``labels`` to the pixels whose ``share`` is over a half. Each new pixel takes the nearest id."""
+    inside, largest = share > 0.5, int(labels.max())
+    if largest in (0, 1, 255) and largest == labels.min(where=labels > 0, initial=largest):
+        return np.where(inside, np.int32(max(largest, 1)), np.int32(0))
     grown = np.stack([watershed(~mask, ids, mask=mask) for ids, mask in zip(labels, inside, strict=True)])
     # An object that only the other tools have in some frame takes its id from the frame before, or after.
     for order in (range(len(grown)), range(len(grown))[::-1]):

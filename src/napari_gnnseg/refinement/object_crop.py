@@ -1,25 +1,26 @@
-"""A box that travels with one object, so that the object stands still in it and costs no more than its size."""
+"""A box that follows one object, so that the object stands still in it and the work depends only on its size."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable
 
 import cv2
 import numpy as np
 from scipy import ndimage
 from scipy.interpolate import make_interp_spline
 
+from napari_gnnseg.core.boxes import Box
 from napari_gnnseg.refinement.components import Groups
 from napari_gnnseg.refinement.trajectory import estimate_trajectory
+from napari_gnnseg.segmentation.scale import resize
 
-# A large box is looked at in coarser steps: about so many to a plane, but at least so many across the object.
+# A large box is sampled in coarser steps: about so many to a plane, but at least so many across the object.
 _PLANE, _STEPS_ACROSS = 40_000, 8
 _MARGIN, _LEAST_MARGIN = 0.15, 4
 _ODD_AREA = 0.25
-Box = tuple[slice, ...]
 
 
 class ObjectCrop:
-    """The object made of the ``members`` of ``groups``, from its first frame to its last."""
+    """The box around the object made of the pieces ``members``, from its first frame to its last."""
 
     def __init__(self, groups: Groups, members: np.ndarray) -> None:
         pieces = groups.pieces
@@ -28,10 +29,8 @@ class ObjectCrop:
         self._space = pieces.numbers.shape[1:]
         seen, firsts = np.unique(pieces.frame[members], return_index=True)
         self.present = np.isin(self.frames, seen)
-        start, stop = (
-            np.minimum.reduceat(pieces.start[members], firsts),
-            np.maximum.reduceat(pieces.stop[members], firsts),
-        )
+        start = np.minimum.reduceat(pieces.start[members], firsts)
+        stop = np.maximum.reduceat(pieces.stop[members], firsts)
         # A mask that has lost or gained much would fit the others in the wrong place.
         areas = np.add.reduceat(pieces.area[members], firsts)
         usual = ndimage.median_filter(areas, 5, mode="mirror")
@@ -52,33 +51,30 @@ class ObjectCrop:
         """(Z, Y, X), in steps."""
         self._extent = tuple((steps * self.shape).tolist())
         corners = low + route
-        inner = np.clip(corners, 0, self._space), np.clip(corners + self._extent, 0, self._space)
-        self.boxes: list[tuple[Box, Box]] = [
-            (tuple(map(slice, a, b)), tuple(map(slice, c, d)))
-            for a, b, c, d in zip(*(x.tolist() for x in (*inner, inner[0] - corners, inner[1] - corners)), strict=True)
-        ]
-        """Per frame, the part of the box that is in the picture: in the picture's coordinates, and in its own."""
+        starts, stops = (np.clip(x, 0, self._space) for x in (corners, corners + self._extent))
+        self.boxes = list(zip(_boxes(starts, stops), _boxes(starts - corners, stops - corners), strict=True))
+        """Per frame, the part of the box that is in the image: in the image's coordinates, and in its own."""
         self.mask = self.gather(map(self.own, range(len(self.frames))))
 
-    def crop(self, window: np.ndarray, index: int) -> np.ndarray:
-        """A view of the part of ``window`` that is in the box in the tube's frame ``index``."""
+    def view(self, window: np.ndarray, index: int) -> np.ndarray:
+        """Return a view of the part of ``window`` that is inside the box in the crop's frame ``index``."""
         return window[self.frames[index]][self.boxes[index][0]]
 
     def own(self, index: int) -> np.ndarray:
-        """The object's pixels in that `crop`."""
+        """Return the object's pixels in that `view`."""
         group = self._groups.group
-        return group[self.crop(self._groups.pieces.numbers, index)] == group[self._members[0]]
+        return group[self.view(self._groups.pieces.numbers, index)] == group[self._members[0]]
 
     def passers(self, index: int) -> np.ndarray:
-        """The pixels in that `crop` of pieces that go their own way, having touched the object at some time."""
+        """Return the pixels in that `view` of separate objects that have touched this one at some time."""
         pieces, here = self._groups.pieces, self._pieces_at(index)
         minor = here[pieces.area[here] < pieces.area[here].max(initial=0)]
-        return np.isin(self.crop(pieces.numbers, index), minor[self._groups.passing[minor]])
+        return np.isin(self.view(pieces.numbers, index), minor[self._groups.passing[minor]])
 
     def at_contacts(self, labels: np.ndarray, index: int) -> np.ndarray:
-        """Its pixels that are nearer to another id than to the background. To give them up would open a crack."""
+        """Return the object's pixels that are nearer to another id than to the background, and would leave a crack."""
         near = self.own(index)
-        for ids, mine in zip(self.crop(labels, index), near, strict=True):
+        for ids, mine in zip(self.view(labels, index), near, strict=True):
             others = (ids > 0) & ~np.isin(ids, ids[mine])
             mine &= others.any() and np.less(
                 *(cv2.distanceTransform((~x).view(np.uint8), cv2.DIST_L1, 3) for x in (others, ids == 0))
@@ -86,7 +82,7 @@ class ObjectCrop:
         return near
 
     def id_at(self, index: int) -> int:
-        """The object's id in a frame; or 0, if it is missing there and its last id has gone to another object."""
+        """Return the object's id in a frame, or 0 if it is missing there and another object has taken its id."""
         pieces, seen = self._groups.pieces, np.flatnonzero(self.present)
         nearest = [self._pieces_at(at) for at in (seen[seen <= index][-1], seen[seen >= index][0])]
         before, after = (int(pieces.id[some[pieces.area[some].argmax()]]) for some in nearest)
@@ -96,32 +92,26 @@ class ObjectCrop:
         return self._members[self._groups.pieces.frame[self._members] == self.frames[index]]
 
     def gather(self, crops: Iterable[np.ndarray]) -> np.ndarray:
-        """``crops`` as float32 (T, Z, Y, X, ...), in steps. Past the picture's border they repeat."""
+        """Stack ``crops`` as float32 (T, Z, Y, X, ...) at the crop's `shape`, repeating the image's border."""
         frames = []
         for crop, (_, here) in zip(crops, self.boxes, strict=True):
             if crop.shape[:3] != self._extent:
                 padding = [(span.start, size - span.stop) for span, size in zip(here, self._extent, strict=True)]
                 crop = np.pad(crop, padding + [(0, 0)] * (crop.ndim - 3), mode="edge")
-            frames.append(resized(crop.astype(np.float32), self.shape[1:], cv2.INTER_AREA))
+            frames.append(resize(crop.astype(np.float32), self.shape))
         return np.stack(frames)
 
-    def in_picture(self) -> np.ndarray:
+    def in_image(self) -> np.ndarray:
+        """Return the mask (T, Z, Y, X) of the part of the box that is inside the image."""
         inside = np.zeros((len(self.frames), *self.shape), bool)
         for frame, (_, (z, *plane)) in zip(inside, self.boxes, strict=True):
             frame[z, *(slice(span.start // self.step, math.ceil(span.stop / self.step)) for span in plane)] = True
         return inside
 
     def spread(self, frame: np.ndarray, index: int) -> np.ndarray:
-        """The reverse of `gather`, for the tube's frame ``index``."""
-        return resized(np.asarray(frame, np.float32), self._extent[1:], cv2.INTER_LINEAR)[self.boxes[index][1]]
+        """Undo `gather` for the crop's frame ``index``."""
+        return resize(np.asarray(frame, np.float32), self._extent)[self.boxes[index][1]]
 
 
-def object_crops(groups: Groups) -> Iterator[ObjectCrop]:
-    return (ObjectCrop(groups, members) for members in groups.members())
-
-
-def resized(planes: np.ndarray, shape: Sequence[int], interpolation: int) -> np.ndarray:
-    if planes.shape[1:3] == tuple(shape):
-        return planes
-    stack = np.stack([cv2.resize(plane, shape[::-1], interpolation=interpolation) for plane in planes])
-    return stack.reshape(len(planes), *shape, *planes.shape[3:])
+def _boxes(starts: np.ndarray, stops: np.ndarray) -> list[Box]:
+    return [tuple(map(slice, start, stop)) for start, stop in zip(starts.tolist(), stops.tolist(), strict=True)]

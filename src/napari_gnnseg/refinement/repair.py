@@ -11,7 +11,7 @@ import numpy as np
 from scipy import ndimage
 
 from napari_gnnseg.refinement.components import find_groups
-from napari_gnnseg.refinement.object_crop import ObjectCrop, object_crops
+from napari_gnnseg.refinement.object_crop import ObjectCrop
 
 # The votes of the frames from 3 before to 3 after a frame, for one side.
 _LATER = np.array([0, 0, 0, 0, 1, 0.5, 0.25], np.float32)
@@ -22,7 +22,7 @@ _COMPACT = 0.3
 
 
 def repair(labels: np.ndarray, tick: Callable[[], None]) -> np.ndarray:
-    """A mended copy of ``labels``. Calls ``tick`` for each object."""
+    """Return a mended copy of ``labels``. ``tick`` is called for each object."""
     mended, faults = _mend(labels, tick, bold=False)
     if np.percentile(faults, 25) <= _DAMAGED:
         return mended
@@ -31,37 +31,39 @@ def repair(labels: np.ndarray, tick: Callable[[], None]) -> np.ndarray:
 
 
 def _mend(labels: np.ndarray, tick: Callable[[], None], *, bold: bool) -> tuple[np.ndarray, np.ndarray]:
-    """The mended labels, and each frame's specks, holes and lumps as a share of its objects' area."""
+    """Return the mended labels, and the area of each frame's faults as a share of its objects' area."""
     groups = find_groups(labels)
     pieces, mended, claims, offers = groups.pieces, labels.copy(), [], []
     specks = groups.speck if bold else groups.speck & ~groups.beside_their_object()
     for t in np.unique(pieces.frame[specks]):
         mended[t][specks[pieces.numbers[t]]] = 0
     faults, areas = (np.bincount(pieces.frame, pieces.area * some, len(labels)) for some in (specks, ~specks))
-    for tube in object_crops(groups):
+    for members in groups.members():
         tick()
-        target = _mended_mask(tube, bold)
-        overruled = target != tube.mask
-        faults[tube.frames] += np.abs(target - tube.mask).sum((1, 2, 3)) * tube.present * tube.step**2
+        crop = ObjectCrop(groups, members)
+        target = _mended_mask(crop, bold)
+        overruled = target != crop.mask
+        faults[crop.frames] += np.abs(target - crop.mask).sum((1, 2, 3)) * crop.present * crop.step**2
         for index in np.flatnonzero(overruled.any((1, 2, 3))).tolist():
-            zone, inside = tube.spread(overruled[index], index) > 0, tube.spread(target[index], index) > 0.5
-            crop = tube.crop(mended, index)
-            if (lumps := zone & ~inside & tube.own(index) & ~tube.passers(index)).any():
-                crop[lumps] = 0
-                offers.append((crop, lumps & tube.at_contacts(labels, index), tube.id_at(index), True))
-            claims.append((crop, zone & inside, tube.id_at(index), tube.present[index]))
+            zone, inside = crop.spread(overruled[index], index) > 0, crop.spread(target[index], index) > 0.5
+            region = crop.view(mended, index)
+            if (lumps := zone & ~inside & crop.own(index) & ~crop.passers(index)).any():
+                region[lumps] = 0
+                offers.append((region, lumps & crop.at_contacts(labels, index), crop.id_at(index), True))
+            claims.append((region, zone & inside, crop.id_at(index), crop.present[index]))
     # Last, so that an object can take back what a neighbour has just given up. What none takes there stays.
-    for crop, claimed, name, present in claims + offers:
-        free = claimed & (crop == 0)
+    for region, claimed, label, present in claims + offers:
+        free = claimed & (region == 0)
         # If its place is taken, an object was not lost, but has another id there.
         if present or 2 * np.count_nonzero(free) > np.count_nonzero(claimed):
-            crop[free] = name
+            region[free] = label
     return mended, faults / np.maximum(areas, 1)
 
 
-def _mended_mask(tube: ObjectCrop, bold: bool) -> np.ndarray:
-    mask, known = tube.mask, tube.in_picture()
-    known[~tube.present] = False
+def _mended_mask(crop: ObjectCrop, bold: bool) -> np.ndarray:
+    """Return the crop's mask with its holes filled, its lumps removed and its lost frames restored."""
+    mask, known = crop.mask, crop.in_image()
+    known[~crop.present] = False
     (before, seen_before), (after, seen_after) = (
         [_along_time(x, taps) for x in (mask * known, known.astype(np.float32))] for taps in (_LATER[::-1], _LATER)
     )
@@ -74,16 +76,16 @@ def _mended_mask(tube: ObjectCrop, bold: bool) -> np.ndarray:
     if bold:
         holes |= _patches(lacking & (share > 0.45), _stray(inside, share > 0.5, known))
     else:
-        dip, bump = _jumps(np.count_nonzero(inside & known, axis=(1, 2, 3)), tube.present)
+        dip, bump = _jumps(np.count_nonzero(inside & known, axis=(1, 2, 3)), crop.present)
         if dip.any() or bump.any():
             stray = _stray(inside, share > 0.5, known)
             holes |= _explaining(dip, _patches(lacking & (share > 0.5), 2 * stray))
             lumps = _explaining(bump, _patches(known & inside & (share < 0.25), 2 * stray))
     target = np.where(holes, 1, np.where(lumps, 0, mask))
-    if tube.step > 1:  # A step on a patch's rim is only partly wrong.
+    if crop.step > 1:  # A step on a patch's rim is only partly wrong.
         for patches, choose in ((holes, np.maximum), (lumps, np.minimum)):
             choose(target, share, out=target, where=ndimage.maximum_filter(patches, (1, 1, 3, 3)) & ~patches)
-    return _bridge(target, tube.present)
+    return _bridge(target, crop.present)
 
 
 def _bridge(masks: np.ndarray, present: np.ndarray) -> np.ndarray:
@@ -99,7 +101,7 @@ def _bridge(masks: np.ndarray, present: np.ndarray) -> np.ndarray:
 
 
 def _jumps(areas: np.ndarray, present: np.ndarray) -> np.ndarray:
-    """How far each frame's area is below, and above, the frames around it, where that is out of the ordinary."""
+    """Return how far each frame's area is below, and above, that of the frames around it, where that is unusual."""
     own = areas[present]
     around = ndimage.median_filter(own, 5, mode="mirror") - own
     usual = np.percentile(np.abs(np.diff(own)), 25) if len(own) > 2 else np.inf
@@ -110,7 +112,7 @@ def _jumps(areas: np.ndarray, present: np.ndarray) -> np.ndarray:
 
 
 def _explaining(jumps: np.ndarray, patches: np.ndarray) -> np.ndarray:
-    """The ``patches`` of the frames whose area jumps by about as much. A limb that moves leaves the area alone."""
+    """Keep the ``patches`` of frames whose area jumps by about as much. A limb that moves leaves the area alone."""
     patches[jumps < 0.7 * patches.sum((1, 2, 3))] = False
     return patches
 
@@ -120,7 +122,7 @@ def _along_time(x: np.ndarray, taps: np.ndarray) -> np.ndarray:
 
 
 def _stray(inside: np.ndarray, agreed: np.ndarray, known: np.ndarray) -> float:
-    """How far the outline that the other frames have ``agreed`` on usually is from a frame's own, in steps."""
+    """Return the usual distance between a frame's outline and the one that the other frames have ``agreed`` on."""
     own, other = _sheet(inside), _sheet(agreed)
     outline = (cv2.morphologyEx(other, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)) & _sheet(known)).view(bool)
     depth = cv2.dilate(cv2.distanceTransform(own ^ other, cv2.DIST_C, 3), np.ones((7, 7), np.uint8))
@@ -128,7 +130,7 @@ def _stray(inside: np.ndarray, agreed: np.ndarray, known: np.ndarray) -> float:
 
 
 def _patches(wrong: np.ndarray, width: float) -> np.ndarray:
-    """The parts of ``wrong`` that are compact, and thicker than ``width``."""
+    """Return the parts of ``wrong`` that are compact, and thicker than ``width``."""
     side = int(width) + 2
     cores = ndimage.minimum_filter(wrong, (1, min(wrong.shape[1], 2), side, side))
     if not cores.any():
@@ -140,7 +142,7 @@ def _patches(wrong: np.ndarray, width: float) -> np.ndarray:
 
 
 def _enclosed(inside: np.ndarray, lacking: np.ndarray) -> np.ndarray:
-    """The holes that ``inside`` surrounds within a plane, and that are mostly ``lacking``."""
+    """Return the holes that ``inside`` surrounds within a plane, and that are mostly ``lacking``."""
     count, parts = cv2.connectedComponents(1 - _sheet(inside), connectivity=4)
     if count <= 2:
         return np.zeros_like(inside)
@@ -152,7 +154,7 @@ def _enclosed(inside: np.ndarray, lacking: np.ndarray) -> np.ndarray:
 
 
 def _sheet(masks: np.ndarray) -> np.ndarray:
-    """All planes, each in a blank frame, as one image for OpenCV."""
+    """Lay all planes out as one image for OpenCV, each with an empty border."""
     *rest, rows, columns = masks.shape
     sheet = np.zeros((*rest, rows + 2, columns + 2), np.uint8)
     sheet[..., 1:-1, 1:-1] = masks
@@ -160,4 +162,5 @@ def _sheet(masks: np.ndarray) -> np.ndarray:
 
 
 def _planes(sheet: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """Undo `_sheet`."""
     return sheet.reshape(*shape[:2], shape[2] + 2, shape[3] + 2)[..., 1:-1, 1:-1]

@@ -8,7 +8,7 @@ _SOME, _MANY = 2e-4, 3e-3
 
 
 def despeckle(labels: np.ndarray) -> tuple[np.ndarray, bool]:
-    """``labels`` without their speckle, and whether they had much. Clean labels are returned as they are."""
+    """Return ``labels`` without their speckle, and whether they had much. Clean labels are not copied."""
     if len(labels) < 3:
         return labels, False
     clean = _outvote(labels, 8)

@@ -1,22 +1,23 @@
 """Refining a stream of frames in overlapping windows."""
 
-import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from itertools import islice
+from itertools import chain
 
 import numpy as np
 import torch
 
 from napari_gnnseg.core.options import PHOTO_MODEL
+from napari_gnnseg.core.progress import Report
+from napari_gnnseg.core.windows import windows
 from napari_gnnseg.models.model import Model, ready_model
 from napari_gnnseg.refinement.boundaries import BoundaryRefiner
 from napari_gnnseg.refinement.frames import Frame
 from napari_gnnseg.refinement.masks import Masks
+from napari_gnnseg.refinement.model_evidence import VideoEvidence
 from napari_gnnseg.refinement.repair import repair
 from napari_gnnseg.refinement.speckle import despeckle, restore_lost_ids
-from napari_gnnseg.refinement.video_evidence import VideoEvidence
 
 LEAST_WINDOW = 8
 # Large frames get a shorter window, of about this many pixels.
@@ -28,6 +29,8 @@ _MENDED = 0.3
 
 @dataclass(frozen=True)
 class Settings:
+    """The checked options of `refine`."""
+
     window: int
     trust: float | None
     kind: str | None
@@ -35,48 +38,44 @@ class Settings:
     device: torch.device
 
 
-def refine_frames(frames: Iterator[Frame], settings: Settings, report: Callable[[int], None]) -> Iterator[np.ndarray]:
-    """Each refined mask. Calls ``report`` often, with the number of those that are done."""
-    held = list(islice(frames, 1))
-    if not held:
+def refine_frames(
+    frames: Iterator[Frame], settings: Settings, report: Report, done: int = 0, total: int = 0
+) -> Iterator[np.ndarray]:
+    """Yield each refined mask. Progress is counted on from ``done`` frames of a ``total``."""
+    if (first := next(frames, None)) is None:
         return
-    window = max(min(settings.window, _WINDOW_PIXELS // math.prod(held[0].masks[0].shape)), LEAST_WINDOW)
+    window = max(min(settings.window, _WINDOW_PIXELS // first.masks[0].size), LEAST_WINDOW)
     # A window's first and last frames only give context: its neighbours have them in their middle.
-    context, first, done = min(_CONTEXT, (window - 2) // 2), 0, 0
-    polisher = BoundaryRefiner(settings.trust, settings.model, settings.device, lambda: report(done))
-    while True:
-        held += islice(frames, window + 1 - len(held))
-        ends = len(held) <= window
-        wanted = slice(first, len(held) if ends else window - context)
-        yield from _refine_window(held[:window], wanted, settings.kind, polisher)
-        done += wanted.stop - wanted.start
-        if ends:
-            return
-        held, first = held[window - 2 * context :], context
+    context = min(_CONTEXT, (window - 2) // 2)
+    refiner = BoundaryRefiner(settings.trust, settings.model, settings.device, lambda: report("refine", done, total))
+    for held, core in windows(chain([first], frames), window - 2 * context, context, context, extra=context):
+        yield from _refine_window(held, core, settings.kind, refiner)
+        done += core.stop - core.start
 
 
-def _refine_window(frames: list[Frame], wanted: slice, kind: str | None, polisher: BoundaryRefiner) -> np.ndarray:
-    polisher.tick()
+def _refine_window(frames: list[Frame], wanted: slice, kind: str | None, refiner: BoundaryRefiner) -> np.ndarray:
+    """Remove speckle, mend gross faults and redraw the outlines. Return the ``wanted`` frames."""
+    refiner.tick()
     given, *others = map(np.stack, zip(*(frame.masks for frame in frames), strict=True))
     masks = Masks(given, others, kind)
     clean, noisy = despeckle(masks.labels)
-    labels, certainty, movie = repair(clean, polisher.tick), masks.certainty, None
+    labels, certainty, movie = repair(clean, refiner.tick), masks.certainty, None
     if images := [frame.image for frame in frames if frame.image is not None]:
         movie = np.stack(images)
         if movie.shape[-1] == 4 and movie[..., 3].min() == movie[..., 3].max():  # Opaque RGBA.
             movie = movie[..., :3]
-        if polisher.model is not None and polisher.model.config.head == "motion":
-            watched = cache(partial(VideoEvidence, polisher.model, movie[:, 0], polisher.tick))
-            polisher = replace(polisher, model=None, watched=watched if movie.shape[1] == 1 else None)
-        if polisher.model is None and _in_colour(movie):
-            polisher = replace(polisher, model=ready_model(PHOTO_MODEL, polisher.device))
+        if refiner.model is not None and refiner.model.config.needs_time:
+            video_evidence = cache(partial(VideoEvidence, refiner.model, movie[:, 0], refiner.tick))
+            refiner = replace(refiner, model=None, video_evidence=video_evidence if movie.shape[1] == 1 else None)
+        if refiner.model is None and _in_colour(movie):
+            refiner = replace(refiner, model=ready_model(PHOTO_MODEL, refiner.device))
         certainty = np.ones(labels.shape, np.float16) if certainty is None else certainty
         certainty[labels != clean] = _MENDED
     del clean, masks.labels
-    polished = polisher(labels, certainty, movie, noisy=noisy or masks.noisy)
-    for before, after in zip(labels[wanted], polished[wanted], strict=True):
+    redrawn = refiner(labels, certainty, movie, noisy=noisy or masks.noisy)
+    for before, after in zip(labels[wanted], redrawn[wanted], strict=True):
         restore_lost_ids(before, after)
-    return masks.like_input(polished, wanted)
+    return masks.like_input(redrawn, wanted)
 
 
 def _in_colour(movie: np.ndarray) -> bool:

@@ -1,4 +1,4 @@
-"""How an object moves, found from its masks alone."""
+"""Estimating how an object moves from its masks alone."""
 
 import numba
 import numpy as np
@@ -10,7 +10,7 @@ _POINTS = 1500
 def estimate_trajectory(
     numbers: np.ndarray, group: np.ndarray, own: int, seen: np.ndarray, start: np.ndarray, stop: np.ndarray
 ) -> tuple[np.ndarray, float]:
-    """How far the group ``own`` has moved in each frame in which it is ``seen``, and its mean chord along X."""
+    """Return the displacement of the group ``own`` in each frame of ``seen``, and its mean chord along X."""
     count, chords = len(seen), 0
     points, areas, centres = np.empty((count, _POINTS, 3), np.int64), np.zeros(count, np.int64), np.zeros((count, 3))
     for index in range(count):
@@ -61,7 +61,7 @@ def estimate_trajectory(
 
 @numba.njit(nogil=True)
 def _median(values: np.ndarray) -> float:
-    """Of a few values. numba takes seconds to compile numpy's."""
+    """Return the median of a few values. numba takes seconds to compile numpy's."""
     best, least = 0.0, np.inf
     for value in values:
         spread = 0.0
@@ -74,7 +74,7 @@ def _median(values: np.ndarray) -> float:
 
 @numba.njit(nogil=True)
 def _climb(frame: np.ndarray, group: np.ndarray, own: int, points: np.ndarray, shift: np.ndarray) -> int:
-    """Move ``shift`` to the best `_fit` nearby, and return that."""
+    """Move ``shift`` in place to the best `_fit` nearby, and return that fit."""
     most = _fit(frame, group, own, points, shift)
     for stride in (4, 2, 1):
         moved = True
@@ -93,7 +93,7 @@ def _climb(frame: np.ndarray, group: np.ndarray, own: int, points: np.ndarray, s
 
 @numba.njit(nogil=True)
 def _fit(frame: np.ndarray, group: np.ndarray, own: int, points: np.ndarray, shift: np.ndarray) -> int:
-    """The shifted ``points`` that land on the object, less those that land beside it."""
+    """Count the shifted ``points`` that land on the object, less those that land beside it."""
     total = 0
     for k in range(len(points)):
         z, y, x = points[k, 0] + shift[0], points[k, 1] + shift[1], points[k, 2] + shift[2]

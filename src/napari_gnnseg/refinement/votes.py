@@ -1,10 +1,9 @@
-"""What the other frames say about each pixel, carried along the motion for as long as its colour stays the same."""
+"""The other frames' votes on each pixel, which follow the motion for as long as the colour stays the same."""
 
 import numpy as np
 import torch
 
-from graph_ops import Flow
-from graph_ops.warping import warps_around
+from graph_ops import Flow, warps_around
 
 # The change of colour, in 8-bit steps of Lab, at which a pixel is no longer taken to be the same one.
 _TOLERANCE = 15
@@ -13,12 +12,12 @@ _ABSTENTION = 0.3
 
 
 class Motion:
-    """How the pixels of a tube move: by ``flow``, or not at all, for the tube itself travels with its object.
+    """The motion within an object's crop, whose ``colours`` are (T, C, Z, Y, X).
 
-    ``colours`` is (T, C, Z, Y, X).
+    Without a ``flow`` the pixels stand still, which is a fair guess because the crop follows its object.
     """
 
-    def __init__(self, colours: np.ndarray, in_picture: np.ndarray, flow: Flow | None) -> None:
+    def __init__(self, colours: np.ndarray, in_image: np.ndarray, flow: Flow | None) -> None:
         count = len(colours)
         self._warps = None if flow is None else [warps_around(flow, t, 1) for t in range(count)]
         self._steps = [(t, t - 1) for t in range(1, count)], [(t, t + 1) for t in reversed(range(count - 1))]
@@ -29,13 +28,13 @@ class Motion:
         # In a noisy movie, all colours change.
         tolerance = max(_TOLERANCE**2, 2 * float(np.median(change.ravel()[:: change.size // 10_000 | 1])))
         gates = np.exp(np.divide(change, np.float32(-2 * tolerance), out=change), out=change)
-        gates *= in_picture[here]
+        gates *= in_image[here]
         self._gates = gates.reshape(2, count - 1, *gates.shape[1:])
 
     def votes(self, signed: np.ndarray, memory: float) -> np.ndarray:
-        """The mean of the other frames' ``signed`` masks, each step away weighing ``memory`` times the last.
+        """Average the other frames' ``signed`` masks, with weights that fall by ``memory`` for each frame away.
 
-        It tends to 0 where few can be followed.
+        The result tends to 0 where few frames can be followed.
         """
         own = np.full((len(signed), 2, *signed.shape[1:]), 1 - memory, np.float32)
         own[:, 0] *= signed

@@ -1,6 +1,5 @@
 """The public functions that turn labels into tables."""
 
-import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -28,14 +27,14 @@ def measure(
     spacing: Sequence[float] | None = None,
     series: int | None = None,
 ) -> "pd.DataFrame":
-    """A table with one row for each object in each frame.
+    """Measure the position, size and brightness of each object in each frame.
 
     Parameters
     ----------
     labels : array, napari layer or path
-        It is read part by part, so it may be larger than memory.
+        Ids, with 0 for the background. It is read part by part, so it may be larger than memory.
     image : array, napari layer or path, optional
-        In the shape of ``labels``, or with channels last or where ``axes`` has a ``C``.
+        The intensities, in the shape of ``labels``, or with channels last or where ``axes`` has a ``C``.
     axes : str, optional
         As for `segment`. It may be left out for a flat image, or a layer whose axes have names.
     spacing : sequence of float, optional
@@ -47,6 +46,7 @@ def measure(
     Returns
     -------
     DataFrame
+        One row for each object in each frame, with these columns:
         ``label``; ``i`` and ``t`` where there are such axes; the centroid ``z``, ``y``, ``x``; ``area`` or ``volume``;
         ``diameter``, of a disc or ball of that size; and with an image, ``mean_intensity``, or one
         ``mean_intensity_0`` and so on for each channel.
@@ -62,13 +62,10 @@ def measure(
 
     if image is None:
         labels = file_of(labels, ids=True, series=series) or labels
-    ids, axes, steps = _read(labels, axes, spacing, movie=False)
-    layout = Layout(tuple(ids.shape), axes.replace("C", ""))
+    ids, axes, layout, steps = _read(labels, axes, spacing, movie=False)
     file = None if image is None else file_of(image, series=series)
-    values, axes = (
-        None if image is None else array_like(file or image),
-        with_channels(axes, file.axes if file else None),
-    )
+    values = None if image is None else array_like(file or image)
+    axes = with_channels(axes, file.axes if file else None)
     letters = axes if values is None else axes_of_image(tuple(values.shape), layout.shape, axes)
 
     def sums_in(index: int, box: Box) -> Sums:
@@ -102,16 +99,16 @@ def measure(
 def tracks(
     labels: Any, *, axes: str | None = None, spacing: Sequence[float] | None = None
 ) -> tuple[np.ndarray, dict[int, list[int]]]:
-    """The objects' paths and their parents, for ``viewer.add_tracks(points, graph=parents)``.
+    """Return the objects' paths and their parents, for ``viewer.add_tracks(points, graph=parents)``.
 
     Parameters
     ----------
-    labels : array or napari layer
-        Whose ids persist over time, as those of `segment` do.
+    labels : array, napari layer or path
+        A movie of labels in which each object keeps its id, as in the result of `segment`.
     axes : str, optional
         ``"TYX"`` or ``"TZYX"`` by default.
     spacing : sequence of float, optional
-        That of `segment`. It helps to tell divisions in an anisotropic stack.
+        A pixel's size along each spatial axis. It helps to detect divisions in an anisotropic stack.
 
     Returns
     -------
@@ -120,15 +117,18 @@ def tracks(
     parents : dict
         For each daughter's id, a list with its parent's. An object has divided if it ends where two like ones begin.
 
+    See Also
+    --------
+    measure : A table of each object's size and brightness.
+
     Examples
     --------
     >>> import napari_gnnseg as gs
     >>> gs.tracks([[[0, 1, 1, 0]], [[0, 2, 3, 0]]])[1]
     {2: [1], 3: [1]}
     """
-    ids, axes, steps = _read(labels, axes, spacing, movie=True)
-    layout = Layout(tuple(ids.shape), axes.replace("C", ""))
-    if "T" not in axes or math.prod(ids.shape) > layout.length * math.prod(layout.space_shape):
+    ids, axes, layout, steps = _read(labels, axes, spacing, movie=True)
+    if "T" not in axes or layout.count > layout.length:
         raise ValueError(f"axes is {axes!r}. Pass the labels of one movie, with a T and no I.")
     frames = [
         objects_of(Sums.of([moments(_runs(ids, layout, t, box), box) for box in layout.boxes()]), steps)
@@ -147,7 +147,7 @@ def _runs(ids: Any, layout: Layout, index: int, box: Box) -> Runs:
 
 def _read(
     labels: Any, axes: str | None, spacing: Sequence[float] | None, *, movie: bool
-) -> tuple[Any, str, tuple[float, ...]]:
+) -> tuple[Any, str, Layout, tuple[float, ...]]:
     layer, file = labels if is_layer(labels) else None, file_of(labels, ids=True)
     ids = array_like(file or labels, "labels")
     if axes is None:
@@ -162,4 +162,4 @@ def _read(
     if spacing is None and metadata is not None:
         warn_of_unknown_depth(metadata, layout)
         spacing = metadata.steps(layout.axes)
-    return ids, axes, space_spacing(spacing, layout)
+    return ids, axes, layout, space_spacing(spacing, layout)

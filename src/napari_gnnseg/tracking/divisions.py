@@ -1,4 +1,4 @@
-"""Which objects divided. Linking and `tracks` use the same rule, so the labels alone say who the parents are."""
+"""Detecting divisions. Linking and `tracks` use the same rule, so the labels alone determine the parents."""
 
 from collections.abc import Iterator, Sequence
 from itertools import combinations
@@ -18,7 +18,7 @@ _LASTING = 2
 
 
 class Detections:
-    """Every object of every frame, one to a row, in the order of time. A frame measures ``extent``."""
+    """A table with a row for each object in each frame, in the order of time. ``extent`` is a frame's size."""
 
     def __init__(self, frames: Sequence[Objects], extent: np.ndarray) -> None:
         self._all, self._length = Objects(*map(np.concatenate, zip(*frames, strict=True))), len(frames)
@@ -29,15 +29,15 @@ class Detections:
         self.previous = np.full(len(order), -1)
         """The row at which the same object was last seen."""
         self.previous[order[1:][same]] = order[:-1][same]
-        names = np.unique(self.ids, return_inverse=True)[1]
-        ends = np.zeros(names.max(initial=0) + 1, int)
-        np.maximum.at(ends, names, self.t)
-        self._end = ends[names]
+        track = np.unique(self.ids, return_inverse=True)[1]
+        ends = np.zeros(track.max(initial=0) + 1, int)
+        np.maximum.at(ends, track, self.t)
+        self._end = ends[track]
         room = np.minimum(self._all.centres, extent - self._all.centres)[:, -2:].min(1, initial=np.inf)
         self._at_border = room < 0.45 * self._diameters
 
     def heirs(self) -> list[int]:
-        """The rows at which an object goes on under its parent's id, though it has a sister with a new one."""
+        """Return the rows at which a daughter still has its parent's id, while its sister has a new one."""
         lasting = self._end >= np.minimum(self.t + _LASTING, self._length - 1)
         sisters, found = np.flatnonzero((self.previous < 0) & lasting), set()
         for sister, near in self._nearby(sisters, np.flatnonzero((self.previous >= 0) & lasting), range(1)):
@@ -49,7 +49,7 @@ class Detections:
         return sorted(found)
 
     def parents(self) -> dict[int, list[int]]:
-        """For each daughter's id, that of the object that ended where she and her sister began."""
+        """Map each daughter's id to that of the object that ended where the two daughters began."""
         ends, starts = np.flatnonzero(self.t == self._end), np.flatnonzero(self.previous < 0)
         offers = [
             (self._cost(parent, *pair), parent, *pair)
@@ -66,7 +66,7 @@ class Detections:
         return dict(sorted(found.items()))
 
     def _nearby(self, rows: np.ndarray, among: np.ndarray, lags: range) -> Iterator[tuple[int, list[int]]]:
-        """For each of ``rows``, the nearest few of ``among`` that are any of ``lags`` frames later."""
+        """Yield each of ``rows`` with the nearest few of ``among`` that are any of ``lags`` frames later."""
         for t in np.unique(self.t[rows]):
             here, there = rows[self.t[rows] == t], among[np.isin(self.t[among] - t, lags)]
             if len(there):
@@ -75,7 +75,7 @@ class Detections:
                 yield from zip(here.tolist(), there[nearest].tolist(), strict=True)
 
     def _cost(self, parent: int, first: int, second: int) -> float:
-        """How far the middle of two like objects is from the parent, in its diameters; infinite if they do not fit."""
+        """Return the distance from the parent to two daughters' centre, in diameters, or infinity if they misfit."""
         pair, (_, all_sizes, centres) = [first, second], self._all
         sizes, size = all_sizes[pair], all_sizes[parent]
         whole = sizes > 0.8 * size

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 from scipy.spatial import KDTree
 
 from napari_gnnseg.core.boxes import Box
+from napari_gnnseg.core.id_matching import optimal_matching
 from napari_gnnseg.core.labels import Objects, Runs, Sums, moments, objects_of, overlaps
 from napari_gnnseg.tracking.divisions import MAX_GAP, Detections
 
@@ -28,6 +28,7 @@ LinkStep = tuple[Sums, Sums | None]
 
 
 def steps_of(frames: Iterable[np.ndarray], box: Box | None = None) -> Iterator[LinkStep]:
+    """Yield what `link` needs to know of each frame, or of the same ``box`` of each."""
     before = None
     for runs in map(Runs, frames):
         yield moments(runs, box), None if before is None else overlaps(before, runs)
@@ -35,13 +36,13 @@ def steps_of(frames: Iterable[np.ndarray], box: Box | None = None) -> Iterator[L
 
 
 def link(steps: Iterable[LinkStep], shape: Sequence[int], spacing: Sequence[float]) -> list[np.ndarray]:
-    """For each frame, the table that gives each of its labels its lasting id."""
+    """Return for each frame a look-up table from its labels to ids that last through time."""
     linker, labels = _Linker(), list[np.ndarray]()
     for own, shared in steps:
         touching = None
         if shared is not None:
-            ends = (labels[-1], shared.keys >> 32), (own.keys, shared.keys & 0xFFFFFFFF)
-            touching = np.searchsorted(*ends[0]), np.searchsorted(*ends[1]), shared.values[:, 0] * np.prod(spacing)
+            before, after = map(np.searchsorted, (labels[-1], own.keys), shared.pairs)
+            touching = before, after, shared.values[:, 0] * np.prod(spacing)
         linker.add(objects_of(own, spacing), touching)
         labels.append(own.keys)
     seen = Detections(linker.frames, np.multiply(np.subtract(shape, 1), spacing))
@@ -58,6 +59,8 @@ def link(steps: Iterable[LinkStep], shape: Sequence[int], spacing: Sequence[floa
 
 
 class _Linker:
+    """Extends the tracks one frame at a time."""
+
     def __init__(self) -> None:
         self.frames: list[Objects] = []
         """With the number of its track as each object's id."""
@@ -89,7 +92,7 @@ class _Linker:
         self.frames.append(now._replace(ids=ids))
 
     def _assign(self, now: Objects, touching: _Touching | None) -> tuple[np.ndarray, np.ndarray]:
-        """The open tracks that go on, and their objects."""
+        """Return the open tracks that continue, and the objects that continue them."""
         tracks, last, centres, speeds, sizes = self._open
         if not len(tracks) or not len(now.ids) or touching is None:
             return np.zeros(0, int), np.zeros(0, int)
@@ -108,35 +111,24 @@ class _Linker:
         iou = sparse.csr_array((shared / (sizes[before] + now.sizes[after] - shared), (before, after)), shape)
         near = np.arange(len(tracks)).repeat(nearest.shape[1]) * shape[1] + nearest.ravel()
         u, v = np.divmod(np.union1d(near, before * shape[1] + after), shape[1])
-        apart = np.linalg.norm(expected.centres[u] - now.centres[v], axis=1) / np.maximum(
-            expected.diameters[u], now.diameters[v]
-        )
+        diameters = np.maximum(expected.diameters[u], now.diameters[v])
+        apart = np.linalg.norm(expected.centres[u] - now.centres[v], axis=1) / diameters
         growth = np.abs(np.log(expected.diameters[u] / now.diameters[v]))
         # Overlap says little about an object that is expected to have left its place.
         stays = np.linalg.norm(expected.centres - centres + shift, axis=1) < 0.4 * expected.diameters
-        costs = (
-            1.01
-            - np.where(stays[u], iou[u, v], np.maximum(1 - 2 * apart, 0))
-            + apart
-            + 1.5 * growth
-            + _GAP_COST * (waited[u] - 1)
-        )
+        agreement = np.where(stays[u], iou[u, v], np.maximum(1 - 2 * apart, 0))
+        costs = 1.01 - agreement + apart + 1.5 * growth + _GAP_COST * (waited[u] - 1)
         # A track that has only just begun may be a piece that was cut off by mistake.
         costs += _GAP_COST * (tracks[u] > self._settled)
         fits = (apart < _REACH) & (costs < _UNLINKED)
-        # Each track may also take a column of its own, which is to end.
-        table = sparse.hstack(
-            [
-                sparse.csr_array((costs[fits] ** 0.5, (u[fits], v[fits])), shape),
-                _UNLINKED**0.5 * sparse.eye_array(shape[0]),
-            ]
-        )
-        old, new = min_weight_full_bipartite_matching(table.tocsr())
-        return old[new < shape[1]], new[new < shape[1]]
+        return optimal_matching(sparse.csr_array((costs[fits] ** 0.5, (u[fits], v[fits])), shape), _UNLINKED**0.5)
 
 
 def _shared_shift(expected: Objects, offsets: np.ndarray) -> np.ndarray:
-    """A move that most objects share, as when the stage jumps; or 0. ``offsets`` lead to the nearest few of each."""
+    """Return a displacement that most objects share, as when the stage jumps, or zeros if there is none.
+
+    ``offsets`` lead from each expected object to the nearest few that were found.
+    """
     moves, none = offsets[:: len(offsets) // _VOTERS + 1].reshape(-1, offsets.shape[2]), np.zeros(offsets.shape[2])
     tree, radius = KDTree(moves), 0.2 * np.median(expected.diameters)
     votes, still = (tree.query_ball_point(x, radius, return_length=True) for x in (moves, none))

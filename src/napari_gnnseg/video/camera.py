@@ -1,4 +1,4 @@
-"""The part of the optical flow that is the camera's motion."""
+"""Estimating the part of the optical flow that is the camera's motion."""
 
 from functools import lru_cache
 
@@ -6,12 +6,12 @@ import numpy as np
 
 _SAMPLES = 800
 _ROUNDS = 10
-# In cells: the flow's own error, below which a residual says nothing.
+# In grid pixels: the flow's own error, below which a residual says nothing.
 _NOISE = 0.05
 
 
 def camera_flow(flow: np.ndarray) -> np.ndarray:
-    """The motion of one plane that best explains most of ``flow`` (2, Y, X), and above all its border."""
+    """Fit the motion of a plane to ``flow`` (2, Y, X) by robust least squares, favouring the image's border."""
     terms, prior = _terms(*flow.shape[1:])
     step = max(round((flow[0].size / _SAMPLES) ** 0.5), 1)
     at = np.s_[..., :: min(step, flow.shape[1] // 4 + 1), :: min(step, flow.shape[2] // 4 + 1)]
@@ -28,7 +28,7 @@ def camera_flow(flow: np.ndarray) -> np.ndarray:
 
 @lru_cache(2)
 def _terms(height: int, width: int) -> tuple[np.ndarray, np.ndarray]:
-    """The eight fields (8, 2, Y, X) whose sums are a plane's small motions, and each cell's weight in the fit."""
+    """Return the eight basis fields (8, 2, Y, X) of a plane's motion, and each grid pixel's weight in the fit."""
     y, x = np.meshgrid(*(np.linspace(-1, 1, side, dtype=np.float32) for side in (height, width)), indexing="ij")
     prior = 0.3 + np.maximum(y * y, x * x)
     y, x, one, zero = y * (height / max(height, width)), x * (width / max(height, width)), y * 0 + 1, y * 0

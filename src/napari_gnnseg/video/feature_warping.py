@@ -1,4 +1,4 @@
-"""Carrying the features of key frames to the frames between them, along the optical flow."""
+"""Warping the features of key frames to the frames between them, along the optical flow."""
 
 from collections.abc import Mapping, Sequence
 
@@ -7,8 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from graph_ops import Flow
-from graph_ops.warping import Warp, warps_around
+from graph_ops import Flow, Warp, warps_around
 from napari_gnnseg.video.motion import FrameMotion, flow_of
 
 # The change of colour, in 8-bit steps of Lab, at which a key frame's weight has fallen to about a half.
@@ -16,14 +15,14 @@ _TOLERANCE = 12.0
 _UNTRUSTED = 0.2
 
 
-class Carrier:
-    """For one frame of ``shot``: where each of its places is in the ``keys``, and how well it is seen there."""
+class FeatureWarper:
+    """Blends the features of the key frames ``keys`` for one frame of ``shot``, by how well each matches it."""
 
     def __init__(self, shot: Sequence[FrameMotion], frame: int, keys: Sequence[int]) -> None:
         self._frame, self._warps = frame, {}
         self.doubt = torch.zeros(1, 6, *shot[frame].colours.shape[:2])
-        """Maps of the cells, all 0 in a key frame: how badly the best key frame shows each; how its colour differs
-        from the carried one; 1; and the distance to the nearest key frame."""
+        """Six maps that tell the network how reliable the warp is, all 0 in a key frame: the best key frame's misfit,
+        the change in each of three colours, 1, and the distance to the nearest key frame."""
         if frame in keys:
             return
         flow, own = Flow(*(F.avg_pool2d(way, 2) / 2 for way in flow_of(shot))), _colours(shot[frame])
@@ -41,20 +40,20 @@ class Carrier:
         self.doubt[:, 4], self.doubt[:, 5] = 1, min(abs(key - frame) for key in keys) / 2
 
     def __call__(self, features: Mapping[int, Sequence[Tensor]]) -> list[Tensor]:
-        """The frame's own version of the key frames' ``features``, which are (1, C, Y, X) at strides of 4 or more."""
+        """Warp the key frames' ``features`` to this frame. They are (1, C, Y, X), at strides of 4 or more."""
         if not self._warps:
             return list(features[self._frame])
         pulled = [[_pull(level, warp) for level in features[key]] for key, warp in self._warps.items()]
-        return [
-            sum(rest, first).contiguous(memory_format=torch.channels_last) for first, *rest in zip(*pulled, strict=True)
-        ]
+        blended = (sum(rest, first) for first, *rest in zip(*pulled, strict=True))
+        return [level.contiguous(memory_format=torch.channels_last) for level in blended]
 
 
 def _pull(level: Tensor, warp: Tensor) -> Tensor:
+    """Resample one level of features by ``warp``, which holds two maps of positions and one of weights."""
     step = warp.shape[1] // level.shape[2]
     coarse = F.avg_pool2d(warp.to(level.device), step)
     return Warp((coarse[:2] + 0.5) / step - 0.5, coarse[2]).pull(level[0].float())[None].to(level.dtype)
 
 
-def _colours(moment: FrameMotion) -> Tensor:
-    return F.avg_pool2d(torch.from_numpy(moment.colours.astype(np.float32)).permute(2, 0, 1), 2)
+def _colours(motion: FrameMotion) -> Tensor:
+    return F.avg_pool2d(torch.from_numpy(motion.colours.astype(np.float32)).permute(2, 0, 1), 2)

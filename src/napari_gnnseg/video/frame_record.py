@@ -1,4 +1,4 @@
-"""All that is kept of a frame: its outline, and the part of the region graph inside it."""
+"""What is kept of a frame until the movie is cut: the foreground's outline, and the region graph inside it."""
 
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from graph_ops import EdgeList
+from napari_gnnseg.core.labels import contingency_table
 from napari_gnnseg.models.decoder import DESCRIPTOR
 from napari_gnnseg.segmentation.problem import Edges, MulticutProblem
 from napari_gnnseg.segmentation.upsample import upsample
@@ -21,7 +22,7 @@ _SURE = 5.0
 
 
 class Packed:
-    """An array that is mostly runs of one value, compressed."""
+    """A compressed array. Call it to get the array back."""
 
     def __init__(self, array: np.ndarray) -> None:
         self._bytes, self._shape, self._dtype = zlib.compress(array.tobytes(), 1), array.shape, array.dtype
@@ -32,43 +33,43 @@ class Packed:
 
 @dataclass(frozen=True)
 class FrameRecord:
-    """Lengths are in cells. Its N nodes are the superpixels in the foreground."""
+    """One frame's foreground. Its N nodes are superpixels, and its lengths are in grid pixels."""
 
     outline: Packed
     nodes: Packed
-    """Each cell's nearest node."""
+    """Each grid pixel's nearest node."""
     sizes: np.ndarray
     centres: np.ndarray
-    """(N, 2), in a frame that moves with the scene."""
+    """(N, 2), in coordinates that move with the scene."""
     appearance: np.ndarray
-    """(N, C): the sketches, and the colour."""
+    """(N, C): the PCA features, and the colour."""
     speeds: np.ndarray
     certainty: np.ndarray
     within: Links
     back: Links
 
     def paint(self, ids: np.ndarray, shape: Sequence[int]) -> np.ndarray:
-        """The frame's labels at ``shape``, with ``ids`` for its nodes."""
+        """Draw the frame's labels at ``shape``, given the ``ids`` of its nodes."""
         if not ids.any():
             return np.zeros(shape, np.uint32)
         inside = cv2.resize(self.outline().astype(np.float32), shape[::-1]) > 0
         if ids.min() == ids.max():
             return inside * np.uint32(ids[0])
-        cells = ids.astype(np.int32)[self.nodes()]
-        if (np.array(shape) > cells.shape).all():
-            # On a blank picture this only rounds the steps between objects.
-            return upsample(cells, np.zeros((*shape, 3), np.uint8)).view(np.uint32) * inside
-        return cv2.resize(cells, shape[::-1], interpolation=cv2.INTER_NEAREST_EXACT).view(np.uint32) * inside
+        grid = ids.astype(np.int32)[self.nodes()]
+        if (np.array(shape) > grid.shape).all():
+            # On a blank image this only rounds the steps between objects.
+            return upsample(grid, np.zeros((*shape, 3), np.uint8)).view(np.uint32) * inside
+        return cv2.resize(grid, shape[::-1], interpolation=cv2.INTER_NEAREST_EXACT).view(np.uint32) * inside
 
     def repeated(self, *, blank: bool) -> "FrameRecord":
-        """That of a next frame which is the same, or in which the objects are there but cannot be seen."""
+        """Return the record of a next frame that repeats this one. A ``blank`` one links the objects but draws none."""
         nodes = np.arange(len(self.sizes), dtype=np.int16)
         sure = np.full(len(nodes), _SURE, np.float16)
         back = Links(np.stack([nodes, nodes]), sure, self.sizes.astype(np.float16), sure > 0)
         return replace(self, back=back, outline=Packed(np.zeros_like(self.outline())) if blank else self.outline)
 
     def scored(self, shape: Sequence[int]) -> MulticutProblem:
-        """The frame's graph by itself."""
+        """Return the multicut problem of this frame alone."""
         return MulticutProblem(edges_from(self.within, len(self.sizes)), None, lambda ids: self.paint(ids[:-1], shape))
 
 
@@ -78,6 +79,7 @@ def edges_from(links: Links, count: int) -> Edges:
 
 
 def frame_records(shot: Iterable[ScoredFrame]) -> Iterator[FrameRecord]:
+    """Reduce each frame of a shot to its foreground."""
     before, shift = (np.zeros(0, int), np.zeros(0), np.zeros(0, bool)), np.zeros(2)
     for frame in shot:
         inside, regions = frame.moving > 0, frame.regions
@@ -89,11 +91,11 @@ def frame_records(shot: Iterable[ScoredFrame]) -> Iterator[FrameRecord]:
         kept = shares > 0.5
         kept[_leading(frame.superpixels, inside)] = True
         now = np.where(kept, np.cumsum(kept) - 1, -1), shares, 2 * held > sizes
-        if (step := frame.moment.back) is not None:
+        if (step := frame.motion.back) is not None:
             shift = shift + step.camera.mean((1, 2))
         appearance = regions.appearance.numpy()[kept]
         yield FrameRecord(
-            Packed(outline(frame.moving, frame.moment.picture)),
+            Packed(outline(frame.moving, frame.motion.image)),
             Packed(_nearest(now[0][frame.superpixels], inside)),
             sizes[kept],
             regions.centres.numpy()[kept] + shift,
@@ -107,14 +109,15 @@ def frame_records(shot: Iterable[ScoredFrame]) -> Iterator[FrameRecord]:
 
 
 def _leading(superpixels: np.ndarray, inside: np.ndarray) -> np.ndarray:
-    """The superpixel that has the most of each piece of the foreground."""
+    """Return the superpixel that covers most of each connected component of the foreground."""
     pieces = cv2.connectedComponents(inside.view(np.uint8))[1]
-    keys, counts = np.unique(pieces[inside].astype(np.int64) << 32 | superpixels[inside], return_counts=True)
-    keys = keys[np.argsort(-counts, kind="stable")]
-    return keys[np.unique(keys >> 32, return_index=True)[1]] & 0xFFFFFFFF
+    table = contingency_table(pieces[inside], superpixels[inside])
+    order = np.argsort(-table.data, kind="stable")
+    return table.col[order][np.unique(table.row[order], return_index=True)[1]]
 
 
 def _nearest(nodes: np.ndarray, inside: np.ndarray) -> np.ndarray:
+    """Give every grid pixel the node of the nearest pixel that is in the foreground and has one."""
     known = (nodes >= 0) & inside
     if not known.any():
         return np.zeros(nodes.shape, np.int16)
@@ -123,7 +126,11 @@ def _nearest(nodes: np.ndarray, inside: np.ndarray) -> np.ndarray:
 
 
 def _among(links: Links, first: tuple[np.ndarray, ...], second: tuple[np.ndarray, ...]) -> Links:
-    """The links between nodes. Each end has its superpixels' nodes, shares in the foreground and being held."""
+    """Keep the links whose ends are both nodes of the foreground.
+
+    ``first`` and ``second`` describe the frames at the two ends. For each superpixel they give its node or -1, its
+    share in the foreground, and whether it is there only as part of a still object.
+    """
     nodes, shares, held = (np.stack([a[links.pairs[0]], b[links.pairs[1]]]) for a, b in zip(first, second, strict=True))
     affinity, weights, standing = links.affinity, links.weights * shares.prod(0), held.any(0)
     if first is second:

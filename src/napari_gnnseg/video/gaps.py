@@ -1,4 +1,4 @@
-"""Joining the tracks of one object across the frames in which it is hidden, and dropping those of no object."""
+"""Joining the tracks of an object that is hidden for a while, and dropping tracks that are no moving object."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,18 +12,20 @@ from napari_gnnseg.video.frame_record import FrameRecord
 MAX_GAP = 50
 """An object may be hidden for this many frames."""
 _LEAST_FRAMES, _LEAST_NODES = 3, 10
-# In cells per frame. A track that is never this fast is a part of the scene.
+# In grid pixels per frame. A track that is never this fast is a part of the scene.
 _LEAST_SPEED = 0.04
 # Of a track's mean logit. Smoke, spray and screens move too, but the network is far less sure of them.
 _LEAST_CERTAINTY, _SHARE_OF_BEST = 2.0, 0.45
-# The most that a link may cost, and the weights of colour, and of distance in widths, beside that of the sketches.
+# The most that a link may cost, and the weights of colour, and of distance in widths, beside that of the PCA features.
 _LIMIT, _COLOUR, _DISTANCE = 0.6, 0.3, 0.1
 _RECENT = 8
 
 
 @dataclass(frozen=True)
 class _Track:
-    names: list[int]
+    """One or more tracks that are taken to be the same object."""
+
+    track_ids: list[int]
     rows: np.ndarray
     """One per frame in which it is seen: the frame, its size, and the sums of its nodes' `_values`."""
 
@@ -40,7 +42,7 @@ class _Track:
         return self.rows[:, 2:] / self.rows[:, 1:2]
 
     def near(self, frame: float) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
-        """Its place at ``frame`` and its velocity, if it keeps on; and its looks and width around then."""
+        """Estimate the object's position, velocity, appearance and width at ``frame``, from the frames near it."""
         apart = np.abs(self.frames - frame)
         # A partly hidden object misleads, so frames count by how much of it they show.
         weights = self.sizes**2 * np.exp((apart.min() - apart) / _RECENT)
@@ -50,7 +52,7 @@ class _Track:
         return mean[:2] + velocity * (frame - weights @ self.frames), velocity, mean[4:], (weights @ self.sizes) ** 0.5
 
     def joined(self, other: "_Track") -> "_Track":
-        return _Track(self.names + other.names, _by_frame(np.vstack([self.rows, other.rows])))
+        return _Track(self.track_ids + other.track_ids, _by_frame(np.vstack([self.rows, other.rows])))
 
     @cached_property
     def certainty(self) -> float:
@@ -62,13 +64,18 @@ class _Track:
 
 
 def bridge_gaps(shot: Sequence[FrameRecord], tracks: Sequence[np.ndarray], count: int) -> np.ndarray:
-    """The object of each of ``count`` tracks, from 1 as they appear, or 0. ``tracks`` has each node's track."""
+    """Return the object of each of ``count`` tracks, numbered from 1 in order of appearance, or 0 for none.
+
+    ``tracks`` gives the track of each node of each frame.
+    """
     rows: list[list[np.ndarray]] = [[] for _ in range(count)]
-    for t, (frame, names) in enumerate(zip(shot, tracks, strict=True)):
+    for t, (frame, track_ids) in enumerate(zip(shot, tracks, strict=True)):
         values = frame.sizes[:, None] * _values(frame)
-        for name in np.unique(names):
-            rows[name].append(np.append(t, values[names == name].sum(0)))
-    found = sorted((_Track([name], np.array(own)) for name, own in enumerate(rows) if own), key=lambda x: x.frames[0])
+        for number in np.unique(track_ids):
+            rows[number].append(np.append(t, values[track_ids == number].sum(0)))
+    found = sorted(
+        (_Track([number], np.array(own)) for number, own in enumerate(rows) if own), key=lambda x: x.frames[0]
+    )
     ids, done, open_ = np.zeros(count, np.uint32), list[_Track](), list[_Track]()
     for track in found:
         done += [old for old in open_ if old.frames[-1] + MAX_GAP + 1 < track.frames[0]]
@@ -80,8 +87,8 @@ def bridge_gaps(shot: Sequence[FrameRecord], tracks: Sequence[np.ndarray], count
     lasting = [track for track in done + open_ if track.lasts_and_moves(len(shot))]
     least = max(_LEAST_CERTAINTY, _SHARE_OF_BEST * max((track.certainty for track in lasting), default=0))
     objects = sorted((track for track in lasting if track.certainty > least), key=lambda x: x.frames[0])
-    for name, track in enumerate(objects, 1):
-        ids[track.names] = name
+    for number, track in enumerate(objects, 1):
+        ids[track.track_ids] = number
     return ids
 
 
@@ -90,6 +97,7 @@ def _values(frame: FrameRecord) -> np.ndarray:
 
 
 def _by_frame(rows: np.ndarray) -> np.ndarray:
+    """Add up the rows that belong to the same frame."""
     frames, which = np.unique(rows[:, 0], return_inverse=True)
     sums = np.zeros((len(frames), rows.shape[1]))
     np.add.at(sums, which, rows)
@@ -98,17 +106,17 @@ def _by_frame(rows: np.ndarray) -> np.ndarray:
 
 
 def _cost(old: _Track, new: _Track) -> float:
-    """Of taking ``new``, which begins no earlier, for more of ``old``."""
+    """Return the cost of continuing ``old`` with ``new``, which begins no earlier."""
     _, mine, yours = np.intersect1d(old.frames, new.frames, return_indices=True)
     last = old.frames[old.frames <= new.frames[0]][-1]
     middle = (last + new.frames[0]) / 2
-    (here, velocity, looks, width), (there, _, other, breadth) = old.near(middle), new.near(middle)
+    (here, velocity, appearance, width), (there, _, other, breadth) = old.near(middle), new.near(middle)
     width = max(width, breadth)
     # Both at once: only as the two ends of an object that passes behind something.
     if len(mine) and (len(mine) > _RECENT or np.median(old.sizes[mine] + new.sizes[yours]) > 1.1 * width**2):
         return np.inf
-    a, b = (x[:-3].reshape(-1, DESCRIPTOR) for x in (looks, other))
+    a, b = (x[:-3].reshape(-1, DESCRIPTOR) for x in (appearance, other))
     cosines = (a * b).sum(1) / (np.linalg.norm(a, axis=1) * np.linalg.norm(b, axis=1) + 1e-9)
     reach = width + 0.25 * np.hypot(*velocity) * (new.frames[0] - last)
-    unlike = 1 - cosines.mean() + _COLOUR * np.linalg.norm(looks[-3:] - other[-3:])
+    unlike = 1 - cosines.mean() + _COLOUR * np.linalg.norm(appearance[-3:] - other[-3:])
     return float(unlike + _DISTANCE * np.hypot(*(here - there)) / reach)

@@ -13,19 +13,22 @@ from napari_gnnseg.core.progress import Preview, Report
 from napari_gnnseg.io.lazy import Frames
 from napari_gnnseg.io.source import Source
 from napari_gnnseg.models.model import Model
-from napari_gnnseg.segmentation.corrections.constraints import NO_EDGES, Solution, enforce
+from napari_gnnseg.segmentation.corrections.constraints import enforce
 from napari_gnnseg.segmentation.corrections.strokes import Strokes
 from napari_gnnseg.segmentation.graph import FrameTick, SegmentationGraph, prior_at
-from napari_gnnseg.segmentation.problem import MulticutProblem
+from napari_gnnseg.segmentation.problem import NO_EDGES, MulticutProblem, Solution
 from napari_gnnseg.segmentation.scale import resize
-from napari_gnnseg.video.foreground import DEFAULT, Stages, encoding_pool, foreground, input_shape, shots
+from napari_gnnseg.video.foreground import encoding_pool, foreground, input_shape
 from napari_gnnseg.video.frame_record import FrameRecord, Packed, frame_records
-from napari_gnnseg.video.repeats import Thinned
-from napari_gnnseg.video.splits import part
+from napari_gnnseg.video.motion import shots
+from napari_gnnseg.video.repeats import DistinctFrames
+from napari_gnnseg.video.splits import propagate_splits
 from napari_gnnseg.video.tracks import costs_of, follow_objects
 
 
 class MovieGraph(SegmentationGraph):
+    """The graph of a movie, in which one multicut over space and time gives the objects and their tracks."""
+
     def __init__(
         self,
         layout: Layout,
@@ -36,41 +39,42 @@ class MovieGraph(SegmentationGraph):
     ) -> None:
         super().__init__(layout, (), (), prior, model)
         self._shots, self._missing = shots, missing
-        self._seen = [frame for shot in shots for frame in shot]
+        self._records = [frame for shot in shots for frame in shot]
 
     def frames(self, *, detail: float = 0.5) -> Iterator[np.ndarray]:
         return iter(self.lazy_cut(detail)[0])
 
     def lazy_cut(self, detail: float) -> tuple[Frames, int]:
-        """`frames` as an array whose frames are drawn when they are asked for, and the largest id."""
+        """Return the labels as an array whose frames are drawn on demand, and the largest id."""
         ids, shape = self._ids(prior_at(check_detail(detail), self._prior), None), self._layout.space_shape
 
         def read(start: int) -> Iterator[np.ndarray]:
-            return (self._whole(t, self._seen[t].paint(ids[t], shape)) for t in range(start, len(ids)))
+            return (self._without_missing(t, self._records[t].paint(ids[t], shape)) for t in range(start, len(ids)))
 
         return Frames((len(ids), *shape), np.uint32, read), max(int(own.max(initial=0)) for own in ids)
 
     def _scored(self) -> Iterator[MulticutProblem]:
-        return (frame.scored(self._layout.space_shape) for frame in self._seen)
+        return (frame.scored(self._layout.space_shape) for frame in self._records)
 
     def _fill(self, outs: Sequence[np.ndarray], prior: float, strokes: Strokes, tick: FrameTick) -> None:
         ids, shape, solved = self._ids(prior, tick), self._layout.space_shape, None
         if len(strokes.frames):
             starts = np.cumsum([0, *map(len, ids)])
-            nodes = {t: self._seen[t].scored(shape).nodes() for t in np.unique(strokes.frames).tolist()}
+            nodes = {t: self._records[t].scored(shape).nodes() for t in np.unique(strokes.frames).tolist()}
             maps = {t: np.where(own < 0, -1, own + starts[t]) for t, own in nodes.items()}
-            solved = Solution(costs_of(self._seen, prior), NO_EDGES, np.concatenate(ids).astype(int), maps)
-            part(solved, self._seen, starts, strokes, tick and partial(tick, 0))
+            solved = Solution(costs_of(self._records, prior), NO_EDGES, np.concatenate(ids).astype(int), maps)
+            propagate_splits(solved, self._records, starts, strokes, tick and partial(tick, 0))
             enforce(solved, strokes, tick and partial(tick, 0))
             solved.ids = np.unique(np.append(0, solved.ids), return_inverse=True)[1][1:]
             ids = np.split(solved.ids, starts[1:])
-        for t, (frame, out) in enumerate(zip(self._seen, outs, strict=True)):
+        for t, (frame, out) in enumerate(zip(self._records, outs, strict=True)):
             if tick is not None:
                 tick(t)
-            out[...] = self._whole(t, solved.paint(t) if solved and t in solved.maps else frame.paint(ids[t], shape))
+            labels = solved.paint(t) if solved and t in solved.maps else frame.paint(ids[t], shape)
+            out[...] = self._without_missing(t, labels)
 
     def _ids(self, prior: float, tick: FrameTick) -> list[np.ndarray]:
-        """Per frame, each node's object. Every shot has ids of its own."""
+        """Return the object of each node of each frame. Every shot has ids of its own."""
         found, used = list[np.ndarray](), 0
         for shot in self._shots:
             own = follow_objects(shot, prior, tick and partial(tick, len(found)))
@@ -78,19 +82,14 @@ class MovieGraph(SegmentationGraph):
             used += max(int(ids.max(initial=0)) for ids in own)
         return found
 
-    def _whole(self, frame: int, labels: np.ndarray) -> np.ndarray:
-        return labels if (holes := self._missing[frame]) is None else labels * ~holes()
+    def _without_missing(self, frame: int, labels: np.ndarray) -> np.ndarray:
+        return labels if (missing_pixels := self._missing[frame]) is None else labels * ~missing_pixels()
 
 
 def movie_graph(
-    source: Source,
-    model: Model,
-    name: str,
-    diameter: float | None,
-    report: Report,
-    stages: Stages = DEFAULT,
-    preview: Preview | None = None,
+    source: Source, model: Model, name: str, diameter: float | None, report: Report, preview: Preview | None = None
 ) -> MovieGraph:
+    """Run a model for movies over every shot of ``source``."""
     layout = source.layout
     if "T" not in layout.axes or "Z" in layout.space:
         raise ValueError(
@@ -103,23 +102,25 @@ def movie_graph(
     def tick() -> None:
         report("segment", max(len(missing) - 1, 0), layout.count)
 
-    def pictures(frames: range) -> Iterator[np.ndarray]:
-        for picture, holes in source.rgb8_frames(frames):
-            missing.append(None if holes is None else Packed(holes))
+    def images(frames: range) -> Iterator[np.ndarray]:
+        for image, missing_pixels in source.rgb8_frames(frames):
+            missing.append(None if missing_pixels is None else Packed(missing_pixels))
             tick()
-            yield resize(picture, size)
+            yield resize(image, size)
 
     def clip(first: int, pool: Executor | None) -> Iterator[list[FrameRecord]]:
-        thinned, given = Thinned(pictures(range(first, first + layout.length))), count()
+        distinct, given = DistinctFrames(images(range(first, first + layout.length))), count()
 
-        def glimpse(logits: np.ndarray) -> None:
+        def show(logits: np.ndarray) -> None:
             if preview is not None:
                 rough = (resize(logits, layout.space_shape) > 1).astype(np.uint32)
-                preview(*layout.place(first + thinned.numbers[next(given)], rough))
+                preview(*layout.place(first + distinct.numbers[next(given)], rough))
 
-        for shot in shots(thinned):
-            seen = frame_records(foreground(model, shot, stages, pool, tick, glimpse))
-            yield [x for one in seen for x in (one, *(one.repeated(blank=blank) for blank in thinned.skipped()))]
+        for shot in shots(distinct):
+            records = []
+            for record in frame_records(foreground(model, shot, pool, tick, show)):
+                records += [record, *(record.repeated(blank=blank) for blank in distinct.skipped())]
+            yield records
 
     with encoding_pool(model) as pool:
         found = [shot for first in range(0, layout.count, layout.length) for shot in clip(first, pool)]

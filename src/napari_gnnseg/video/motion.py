@@ -1,63 +1,64 @@
-"""How each frame moves: its optical flow, what is left of that without the camera's motion, and scene cuts."""
+"""Optical flow between frames, the objects' motion relative to the camera, and the division into shots."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import lru_cache
+from itertools import chain
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 import torch
 
-from graph_ops import Flow
-from graph_ops.warping import warps_around
-from napari_gnnseg.core.flow import optical_flow
+from graph_ops import Flow, warps_around
+from napari_gnnseg.core.flow import optical_flow, warp_by_flow
 from napari_gnnseg.models.heads.pixel_net import STRIDE
 from napari_gnnseg.segmentation.scale import resize
 from napari_gnnseg.video.camera import camera_flow
 
-# In cells per frame: about the flow's own error.
+# In grid pixels per frame: about the flow's own error.
 _SLOW = 0.1
 _EXPLAINED = 85
 # At a cut, even along the flow, colours differ by this many 8-bit steps, and their details correlate less than this.
-# The second correlation holds where the flow there and back returns less than that share of the cells.
+# The second correlation holds where the flow there and back returns less than that share of the grid pixels.
 _CUT_CHANGE, _CUT_CORRELATION, _CUT_RETURNED = 10.0, (0.45, 0.7), 0.25
-# The share of a frame that a picture between bars has at least.
+# The share of a frame that a image between bars has at least.
 _LEAST_PICTURE = 0.2
 
 
 class FlowStep(NamedTuple):
-    """From a frame to the one before or after it."""
+    """The motion from a frame to the one before or after it."""
 
     flow: np.ndarray
-    """(2, Y, X), in cells."""
+    """(2, Y, X), in grid pixels."""
     camera: np.ndarray
     """The camera's part of ``flow``."""
     change: np.ndarray
-    """(2, Y, X): how much each cell's colour changes, in 8-bit steps, along ``flow`` and along ``camera``."""
+    """(2, Y, X): how much each grid pixel's colour changes, in 8-bit steps, along ``flow`` and along ``camera``."""
 
 
 class FrameMotion(NamedTuple):
-    picture: np.ndarray
+    """A frame, with its motion to the frames before and after it."""
+
+    image: np.ndarray
     """RGB, at the model's scale."""
     colours: np.ndarray
-    """(Y, X, 3): the cells in 8-bit Lab."""
+    """(Y, X, 3): the grid pixels in 8-bit Lab."""
     back: FlowStep | None
     ahead: FlowStep | None
     """None at the ends of a shot."""
 
     def velocity(self) -> np.ndarray:
-        """(2, Y, X): the cells' own motion, without the camera's."""
+        """Return the motion (2, Y, X) that is left after subtracting the camera's."""
         own = [sign * (step.flow - step.camera) for sign, step in ((-1, self.back), (1, self.ahead)) if step]
         return np.mean(own, axis=0) if own else np.zeros((2, *self.colours.shape[:2]), np.float32)
 
 
-def frame_motions(pictures: Iterable[np.ndarray]) -> Iterator[FrameMotion]:
-    """Each picture with its motion. A shot ends where the next picture shows another scene."""
+def frame_motions(images: Iterable[np.ndarray]) -> Iterator[FrameMotion]:
+    """Yield each image with its motion. No motion is given across a scene cut."""
     last = None
-    for picture in pictures:
-        now = _still(picture)
+    for image in images:
+        now = _still(image)
         if last is not None:
-            ahead, back = (way[0].numpy() for way in grid_flow([last.picture, picture]))
+            ahead, back = (way[0].numpy() for way in grid_flow([last.image, image]))
             if not _is_cut(last.colours, now.colours, ahead, back):
                 last, now = _joined(last, now, ahead, back)
             yield last
@@ -66,39 +67,46 @@ def frame_motions(pictures: Iterable[np.ndarray]) -> Iterator[FrameMotion]:
         yield last
 
 
-def shot_of(pictures: Iterable[np.ndarray], flow: Flow) -> list[FrameMotion]:
-    """The `frame_motions` of one shot whose `grid_flow` is known."""
-    found = [_still(picture) for picture in pictures]
+def shots(images: Iterable[np.ndarray]) -> Iterator[Iterator[FrameMotion]]:
+    """Split a movie at its scene cuts. Each shot must be read to its end before the next."""
+    stream = frame_motions(images)
+
+    def rest(motion: FrameMotion) -> Iterator[FrameMotion]:
+        while motion.ahead is not None:
+            yield (motion := next(stream))
+
+    return (chain([first], rest(first)) for first in stream)
+
+
+def shot_of(images: Iterable[np.ndarray], flow: Flow) -> list[FrameMotion]:
+    """Return the `frame_motions` of one shot whose `grid_flow` is already known."""
+    found = [_still(image) for image in images]
     for t, (ahead, back) in enumerate(zip(flow.forward.numpy(), flow.backward.numpy(), strict=True)):
         found[t : t + 2] = _joined(found[t], found[t + 1], ahead, back)
     return found
 
 
 def flow_of(shot: Sequence[FrameMotion]) -> Flow:
-    """The flow within ``shot``, which has two frames or more."""
+    """Collect the flow of a ``shot`` of two frames or more."""
     ahead, back = [x.ahead.flow for x in shot[:-1] if x.ahead], [x.back.flow for x in shot[1:] if x.back]
     return Flow(torch.from_numpy(np.stack(ahead)), torch.from_numpy(np.stack(back)))
 
 
-def grid_flow(pictures: Iterable[np.ndarray]) -> Flow:
-    return optical_flow(np.stack([cv2.cvtColor(_cells(x), cv2.COLOR_RGB2GRAY) for x in pictures]), fine=True)
-
-
-def warp_by_flow(image: np.ndarray, flow: np.ndarray, interpolation: int = cv2.INTER_LINEAR) -> np.ndarray:
-    """The other frame's ``image`` (Y, X, ...) at the places to which ``flow`` leads."""
-    y, x = _places(*flow.shape[1:]) + flow
-    return cv2.remap(image, x, y, interpolation, borderMode=cv2.BORDER_REPLICATE)
+def grid_flow(images: Iterable[np.ndarray]) -> Flow:
+    """Compute the optical flow between RGB ``images``, at the resolution of the pixel grid."""
+    return optical_flow(np.stack([cv2.cvtColor(_at_grid_scale(x), cv2.COLOR_RGB2GRAY) for x in images]), fine=True)
 
 
 def make_step(here: FrameMotion, there: FrameMotion, flow: np.ndarray, camera: np.ndarray) -> FlowStep:
+    """Measure how the colours change from ``here`` to ``there``, along the flow and along the camera's motion."""
     apart = (cv2.absdiff(here.colours, warp_by_flow(there.colours, way)).astype(np.float32) for way in (flow, camera))
     return FlowStep(flow, camera, np.stack([cv2.transform(x, np.ones((1, 3))) for x in apart]))
 
 
-def motion_maps(moment: FrameMotion) -> np.ndarray:
-    """(18, Y, X): what the motion stream sees. A missing step is stood in for by the reverse of the other."""
-    steps = [(sign, step) for sign, step in ((-1, moment.back), (1, moment.ahead)) if step]
-    maps = np.zeros((2, 9, *moment.colours.shape[:2]), np.float32)
+def motion_maps(motion: FrameMotion) -> np.ndarray:
+    """Return the input (18, Y, X) of the motion stream. At the end of a shot, the one step there is counts twice."""
+    steps = [(sign, step) for sign, step in ((-1, motion.back), (1, motion.ahead)) if step]
+    maps = np.zeros((2, 9, *motion.colours.shape[:2]), np.float32)
     for out, (sign, step) in zip(maps, steps * 2, strict=False):
         own = sign * (step.flow - step.camera)
         speed = cv2.magnitude(*own)
@@ -129,7 +137,7 @@ def _is_cut(first: np.ndarray, second: np.ndarray, ahead: np.ndarray, back: np.n
 
 
 def _within_bars(first: np.ndarray, second: np.ndarray) -> tuple[slice, slice]:
-    """The picture between any bars of one colour, which are alike in all scenes."""
+    """Return the rows and columns between any letterbox bars, which would make different scenes look alike."""
     shown = (cv2.absdiff(first[..., 0], int(first[0, 0, 0])) | cv2.absdiff(second[..., 0], int(first[0, 0, 0]))) > 3
     x, y, width, height = cv2.boundingRect(shown.view(np.uint8))
     # Objects on a blank ground do not fill their box.
@@ -138,13 +146,15 @@ def _within_bars(first: np.ndarray, second: np.ndarray) -> tuple[slice, slice]:
     return slice(None), slice(None)
 
 
-def _still(picture: np.ndarray) -> FrameMotion:
-    return FrameMotion(picture, cv2.cvtColor(_cells(picture), cv2.COLOR_RGB2Lab), None, None)
+def _still(image: np.ndarray) -> FrameMotion:
+    return FrameMotion(image, cv2.cvtColor(_at_grid_scale(image), cv2.COLOR_RGB2Lab), None, None)
 
 
 def _joined(
     first: FrameMotion, second: FrameMotion, ahead: np.ndarray, back: np.ndarray
 ) -> tuple[FrameMotion, FrameMotion]:
+    """Return two consecutive frames with the steps between them filled in."""
+
     def step(here: FrameMotion, there: FrameMotion, flow: np.ndarray) -> FlowStep:
         camera = camera_flow(flow)
         # On a blank ground the flow is noise, or is that of the objects. So the camera must show that it moves.
@@ -155,10 +165,5 @@ def _joined(
     return first._replace(ahead=step(first, second, ahead)), second._replace(back=step(second, first, back))
 
 
-def _cells(picture: np.ndarray) -> np.ndarray:
-    return resize(picture, [side // STRIDE for side in picture.shape[:2]])
-
-
-@lru_cache(2)
-def _places(height: int, width: int) -> np.ndarray:
-    return np.indices((height, width), np.float32)
+def _at_grid_scale(image: np.ndarray) -> np.ndarray:
+    return resize(image, [side // STRIDE for side in image.shape[:2]])

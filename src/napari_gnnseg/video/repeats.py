@@ -1,4 +1,4 @@
-"""Passing over the frames that show nothing new: repeats, as in a movie saved at a higher rate, and blanks."""
+"""Skipping frames that show nothing new: blank ones, and the repeats in a movie saved at a higher frame rate."""
 
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -11,36 +11,36 @@ _SAME, _SIDE = 10, 8
 _BLANK = 3
 
 
-class Thinned:
-    """Iterates over the pictures that differ from the last one that it gave."""
+class DistinctFrames:
+    """Iterates over the images that are neither blank nor a repeat of the last one that it yielded."""
 
-    def __init__(self, pictures: Iterable[np.ndarray]) -> None:
-        self._pictures = pictures
+    def __init__(self, images: Iterable[np.ndarray]) -> None:
+        self._pictures = images
         self.numbers: list[int] = []
-        """Of those that it has given."""
+        """The frame numbers of the images that it has yielded."""
         self._skipped: deque[list[bool]] = deque()
 
     def __iter__(self) -> Iterator[np.ndarray]:
         last = None
-        for number, picture in enumerate(self._pictures):
-            if last is not None and ((blank := _is_blank(picture)) or _is_same(picture, last)):
+        for number, image in enumerate(self._pictures):
+            if last is not None and ((blank := _is_blank(image)) or _is_same(image, last)):
                 self._skipped[-1].append(blank)
             else:
                 self._skipped.append([])
                 self.numbers.append(number)
-                yield (last := picture)
+                yield (last := image)
 
     def skipped(self) -> list[bool]:
-        """For each frame that was passed over after the next given one, whether it is blank.
+        """Say for each frame that was skipped after a yielded one whether it is blank.
 
-        Call it once for each that was given, after the one that follows has been read.
+        Call it once for each yielded frame, in order, after the following one has been read.
         """
         return self._skipped.popleft()
 
 
-def _is_blank(picture: np.ndarray) -> bool:
-    return bool((np.ptp(picture[0], axis=0) <= _BLANK).all() and (np.ptp(picture, axis=(0, 1)) <= _BLANK).all())
+def _is_blank(image: np.ndarray) -> bool:
+    return bool((np.ptp(image[0], axis=0) <= _BLANK).all() and (np.ptp(image, axis=(0, 1)) <= _BLANK).all())
 
 
-def _is_same(picture: np.ndarray, other: np.ndarray) -> bool:
-    return bool(cv2.blur(cv2.absdiff(picture, other), (_SIDE, _SIDE)).max() <= _SAME)
+def _is_same(image: np.ndarray, other: np.ndarray) -> bool:
+    return bool(cv2.blur(cv2.absdiff(image, other), (_SIDE, _SIDE)).max() <= _SAME)

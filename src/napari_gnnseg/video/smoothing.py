@@ -1,4 +1,4 @@
-"""Making a window's foreground agree with itself: by how things look, and by the spectral filter."""
+"""Making the foreground consistent over a window of frames, by appearance and by the spectral filter."""
 
 from collections.abc import Sequence
 
@@ -15,31 +15,29 @@ from napari_gnnseg.video.motion import flow_of
 from napari_gnnseg.video.spacetime_graph import MOVING, ScoredFrame
 
 REACH = 24
-"""Every other frame within so many votes, but not the nearest, which share their mistakes."""
+"""Every second frame within this distance votes, except the nearest ones, which make the same mistakes."""
 _NEAREST = 2
 # In logits: what a unanimous vote adds, and what is taken off in any case.
 _WEIGHT, _BIAS = 2.0, 1.0
-# Of the colour beside the sketches, and of the softmax over likeness.
+# The weight of colour beside the PCA features, and the temperature of the softmax over similarity.
 _COLOUR, _TEMPERATURE = 0.5, 0.2
 
 
 def vote_by_appearance(window: Sequence[ScoredFrame], core: slice) -> list[ScoredFrame]:
-    """Add to each superpixel the votes of those that look most like it in the other frames."""
-    looks = [_appearance(frame) for frame in window]
+    """Adjust each superpixel's logit by the votes of the most similar superpixels in other frames."""
+    features = [_appearance(frame) for frame in window]
     votes = [frame.regions.appearance[:, MOVING] for frame in window]
     adapted = []
     for t in range(len(window))[core]:
         frame, others = window[t], [u for u in range(t % 2, len(window), 2) if _NEAREST < abs(u - t) <= REACH]
         change = torch.full_like(votes[t], -_BIAS)
         if others:
-            likeness, nearest = (
-                torch.stack(x) for x in zip(*((looks[t] @ looks[u].T).max(1) for u in others), strict=True)
-            )
-            said = torch.stack([votes[u][at] for u, at in zip(others, nearest, strict=True)])
-            change += _WEIGHT * ((likeness / _TEMPERATURE).softmax(0) * said).sum(0)
-        adapted.append(
-            frame._replace(moving=frame.moving + cv2.GaussianBlur(change.numpy()[frame.superpixels], (0, 0), 1))
-        )
+            best = [(features[t] @ features[u].T).max(1) for u in others]
+            similarity, nearest = map(torch.stack, zip(*best, strict=True))
+            their_votes = torch.stack([votes[u][at] for u, at in zip(others, nearest, strict=True)])
+            change += _WEIGHT * ((similarity / _TEMPERATURE).softmax(0) * their_votes).sum(0)
+        blurred = cv2.GaussianBlur(change.numpy()[frame.superpixels], (0, 0), 1)
+        adapted.append(frame._replace(moving=frame.moving + blurred))
     return adapted
 
 
@@ -50,12 +48,12 @@ def _appearance(frame: ScoredFrame) -> Tensor:
 
 
 def smooth(window: Sequence[ScoredFrame], core: slice) -> list[ScoredFrame]:
-    """The spectral filter along the flow, with colour as its pairwise channels."""
+    """Apply the spectral filter along the flow, with colour as its pairwise channels."""
     if len(window) < 2:
         return list(window)
     unary = torch.from_numpy(expit(np.stack([frame.moving for frame in window]).clip(-8, 8)))
-    colours = torch.from_numpy(np.stack([frame.moment.colours for frame in window])).permute(0, 3, 1, 2) / 255
-    flow = flow_of([frame.moment for frame in window])
+    colours = torch.from_numpy(np.stack([frame.motion.colours for frame in window])).permute(0, 3, 1, 2) / 255
+    flow = flow_of([frame.motion for frame in window])
     shares = spectral_vote(unary, colours, alpha=1, kernel=3, iterations=1, flow=flow)
     logits = shares.logit(1e-4).numpy()
     return [frame._replace(moving=own) for frame, own in zip(window[core], logits[core], strict=True)]

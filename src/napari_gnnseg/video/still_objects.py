@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from napari_gnnseg.video.motion import FlowStep, warp_by_flow
+from napari_gnnseg.core.flow import warp_by_flow
+from napari_gnnseg.video.motion import FlowStep
 from napari_gnnseg.video.spacetime_graph import ScoredFrame
 
-# In cells per frame. An object counts once it has been faster than this for so many frames.
+# In grid pixels per frame. An object counts once it has been faster than this for so many frames.
 _STILL, _PROOF = 0.15, 2
 _LEAST_NODES = 16
 # In 8-bit steps of Lab, summed over the three.
@@ -23,7 +24,7 @@ _MOST = 32
 
 @dataclass
 class _Memory:
-    """An object as it was when it last moved."""
+    """An object as it was in the last frame in which it moved."""
 
     logits: np.ndarray
     colours: np.ndarray
@@ -33,12 +34,12 @@ class _Memory:
     unseen: int = 0
 
 
-def hold(frames: Iterable[ScoredFrame], *, backward: bool = False) -> Iterator[ScoredFrame]:
-    """Mark objects that have moved wherever they stand unchanged, in ``frames``' order. It changes the frames."""
+def hold_still_objects(frames: Iterable[ScoredFrame], *, backward: bool = False) -> Iterator[ScoredFrame]:
+    """Mark objects that have moved in the later frames in which they stand still. The frames change in place."""
     memories: list[_Memory] = []
     history: np.ndarray = np.zeros(0, np.uint8)
     for frame in frames:
-        step = frame.moment.ahead if backward else frame.moment.back
+        step = frame.motion.ahead if backward else frame.motion.back
         own = np.where(frame.held, -1, frame.moving)
         if step is None or not history.size:
             history = np.zeros(own.shape, np.uint8)
@@ -46,12 +47,12 @@ def hold(frames: Iterable[ScoredFrame], *, backward: bool = False) -> Iterator[S
             speed = cv2.magnitude(*(step.flow - step.camera))
             memories = [memory for memory in memories if _recall(memory, frame, step, own > 0)][-_MOST:]
             history = warp_by_flow(history, step.flow, cv2.INTER_NEAREST)
-            memories += _remember(own, frame.moment.colours, speed, history)
+            memories += _remember(own, frame.motion.colours, speed, history)
         yield frame
 
 
 def _remember(logits: np.ndarray, colours: np.ndarray, speed: np.ndarray, history: np.ndarray) -> list[_Memory]:
-    """The pieces that have moved for long enough. Counts this frame into ``history``."""
+    """Return the components that have moved for long enough, and count this frame into ``history``."""
     count, pieces, table, _ = cv2.connectedComponentsWithStats((logits > 0).view(np.uint8))
     runs, found = np.zeros(count, np.uint8), []
     for piece in np.flatnonzero(table[1:, cv2.CC_STAT_AREA] >= _LEAST_NODES)[:_MOST] + 1:
@@ -66,7 +67,7 @@ def _remember(logits: np.ndarray, colours: np.ndarray, speed: np.ndarray, histor
 
 
 def _recall(memory: _Memory, frame: ScoredFrame, step: FlowStep, found: np.ndarray) -> bool:
-    """Draw the object into ``frame`` if it stands there. Returns whether it may do so later."""
+    """Draw the object into ``frame`` if it stands there. Return whether it is still worth remembering."""
     last = warp_by_flow(memory.logits, memory.origins) > 0
     if np.count_nonzero(last) < _LEAST_NODES:
         return False
@@ -78,7 +79,7 @@ def _recall(memory: _Memory, frame: ScoredFrame, step: FlowStep, found: np.ndarr
     way = step.camera + drift[:, None, None] * still
     memory.origins = np.stack([warp_by_flow(part, way) for part in memory.origins]) + way
     logits = warp_by_flow(memory.logits, memory.origins)
-    change = cv2.blur(cv2.absdiff(warp_by_flow(memory.colours, memory.origins), frame.moment.colours), (3, 3))
+    change = cv2.blur(cv2.absdiff(warp_by_flow(memory.colours, memory.origins), frame.motion.colours), (3, 3))
     same, inside = cv2.transform(change, np.ones((1, 3))) < _TOLERANCE, logits > 0
     if not still or not inside.any() or same[inside].mean() < _UNCHANGED:
         # One that has stood before may only be hidden by something that passes. One that has not has moved on.

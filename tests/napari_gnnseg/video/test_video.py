@@ -9,11 +9,12 @@ from PIL import Image
 
 import napari_gnnseg as gs
 from napari_gnnseg.cli import main
-from napari_gnnseg.io.movies import open_movie, write_video
+from napari_gnnseg.io.formats.video import write_video
+from napari_gnnseg.io.movies import open_movie
 from napari_gnnseg.metrics.masks import jaccard
 from napari_gnnseg.models.catalog import DINO, SAM
 from napari_gnnseg.plugin.samples import film
-from napari_gnnseg.video.foreground import shots
+from napari_gnnseg.video.motion import shots
 
 
 @pytest.fixture(scope="module", autouse=True)
