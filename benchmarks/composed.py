@@ -39,11 +39,11 @@ def compose(data, sequences, kind, seed):
         for name, sprite, clock, row, start, speed in zip(
             (2, 3), sprites, clocks, rows, (110, 740), (16, -13), strict=False
         ):
-            pose = abs((clock + 11) % 22 - 11)
+            frame = abs((clock + 11) % 22 - 11)
             centre = np.array([row + clock, start + speed * clock - pan * t], float)
-            paste(movie[t], labels[t], sprite, name, pose=pose, centre=centre, width=75 if name == 2 else 110)
+            paste(movie[t], labels[t], sprite, name, frame=frame, centre=centre, width=75 if name == 2 else 110)
             if kind == "hide" and name == 2:
-                seen = np.flatnonzero(sprite.poses[0][..., 3].any(0))
+                seen = np.flatnonzero(sprite.frames[0][..., 3].any(0))
                 width = min(round(np.ptp(seen) * 75 / sprite.width) + 5 * speed, wall.shape[1])
                 span = np.s_[:250, 280 - pan * t : 280 - pan * t + width]
                 movie[t][span], labels[t][span] = wall[:250, :width], 0

@@ -21,12 +21,12 @@ from napari_gnnseg.benchmarking.bsds import examples, read_truths
 from napari_gnnseg.core.devices import fast_precision
 from napari_gnnseg.core.intensity.normalisation import to_rgb8
 from napari_gnnseg.metrics import boundaries, regions
+from napari_gnnseg.models.heads.pixel_net import cut_of_logits
 from napari_gnnseg.segmentation.graph import prior_at
 from napari_gnnseg.segmentation.methods import by_pixels
-from napari_gnnseg.segmentation.pixel_stage import cut_of_logits
 from napari_gnnseg.segmentation.scale import at_model_scale, grid_shape
 from napari_gnnseg.training.loop import Run, fit
-from napari_gnnseg.training.published import balanced_loss
+from napari_gnnseg.training.pixels import balanced_loss
 from napari_gnnseg.training.recipes.calibration import merit
 
 ABLATIONS = {

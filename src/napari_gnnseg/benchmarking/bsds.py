@@ -24,7 +24,7 @@ class Example:
 
 
 def examples(folder: Path, split: str) -> list[Example]:
-    """The examples in ``folder/images/split``, in name order."""
+    """List the examples in ``folder/images/split``, in name order."""
     images = sorted((folder / "images" / split).glob("*.jpg"))
     found = [Example(path, folder / "groundTruth" / split / f"{path.stem}.mat") for path in images]
     if not found:
@@ -38,16 +38,16 @@ def examples(folder: Path, split: str) -> list[Example]:
 
 
 def read_truths(path: Path, field: str = "Segmentation") -> np.ndarray:
-    """Each annotator's ``Segmentation`` or ``Boundaries``, as (annotators, Y, X)."""
-    return np.stack([truth[field][0, 0] for truth in _cells(path, "groundTruth")])
+    """Read each annotator's ``Segmentation`` or ``Boundaries``, as (annotators, Y, X)."""
+    return np.stack([truth[field][0, 0] for truth in _matlab_array(path, "groundTruth")])
 
 
 def read_segmentations(path: Path) -> list[np.ndarray]:
-    """The label images, one per setting, of a result file in the official format."""
-    return list(_cells(path, "segs"))
+    """Read the label images, one per setting, of a result file in the official format."""
+    return list(_matlab_array(path, "segs"))
 
 
-def _cells(path: Path, name: str) -> np.ndarray:
+def _matlab_array(path: Path, name: str) -> np.ndarray:
     try:
         return loadmat(path)[name].ravel()
     except Exception as error:  # scipy raises many kinds on a damaged file.

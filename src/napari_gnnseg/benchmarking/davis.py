@@ -17,6 +17,8 @@ MAX_TRACKS = 20
 
 
 class ObjectScores(NamedTuple):
+    """One object's mean region similarity J and contour accuracy F, and how much each falls over the sequence."""
+
     j: float
     f: float
     j_decay: float
@@ -24,17 +26,19 @@ class ObjectScores(NamedTuple):
 
 
 def is_davis(data: Path) -> bool:
+    """Return whether ``data`` has a folder of annotations as DAVIS does."""
     return any(data.glob("Annotations*/"))
 
 
 def sequences(data: Path, split: str | None, *, unsupervised: bool) -> list[Path]:
-    """The folders of annotations: those that ImageSets lists for ``split``, or all."""
+    """List the folders of annotations: those that ImageSets lists for ``split``, or all."""
     kinds = ["Annotations_unsupervised", "Annotations"][:: 1 if unsupervised else -1]
     top = next((data / kind for kind in kinds if (data / kind).is_dir()), data / "Annotations") / "480p"
     folders = sorted(folder for folder in top.glob("[!.]*") if folder.is_dir())
     if split is not None and (lists := sorted(data.glob(f"ImageSets/*/{split}.txt"))):
         # Names of sequences, or in DAVIS 2016 the paths of their frames.
-        names = set(next((x for x in lists if x.parent.name == "2017"), lists[0]).read_text().replace("/", " ").split())
+        listing = next((path for path in lists if path.parent.name == "2017"), lists[0])
+        names = set(listing.read_text().replace("/", " ").split())
         folders = [folder for folder in folders if folder.name in names]
     if not folders:
         raise ValueError(f"{top} holds no annotated sequence.")
@@ -42,6 +46,7 @@ def sequences(data: Path, split: str | None, *, unsupervised: bool) -> list[Path
 
 
 def has_several_objects(annotations: Path) -> bool:
+    """Return whether a sequence has more than one object, judging by every eighth frame."""
     return len(_objects(read_label_image(path) for path in scored_frames(annotations, "unsupervised")[::8])) > 1
 
 
@@ -56,7 +61,7 @@ def scored_frames(annotations: Path, protocol: str) -> list[Path]:
 
 
 def score_sequence(annotations: Path, results: Sequence[np.ndarray], protocol: str) -> list[ObjectScores]:
-    """The scores of each annotated object. ``results`` are the labels of the `scored_frames`."""
+    """Score each annotated object of a sequence. ``results`` are the labels of the `scored_frames`."""
     paths = scored_frames(annotations, protocol)
     truths = [read_label_image(path) for path in paths]
     for path, truth, labels in zip(paths, truths, results, strict=True):
@@ -68,8 +73,21 @@ def score_sequence(annotations: Path, results: Sequence[np.ndarray], protocol: s
 
 
 def score_labels(results: Sequence[np.ndarray], truths: Sequence[np.ndarray], protocol: str) -> list[ObjectScores]:
-    """By the ``protocol`` "ids", objects must have the truth's ids, unless there is only one. By "foreground" all
-    are one. By "unsupervised", the `MAX_TRACKS` largest are matched one to one with the true ones, for the best J&F.
+    """Score a movie's labels against its ground truth.
+
+    Parameters
+    ----------
+    results, truths : sequence of (Y, X) arrays
+        The predicted and the true labels of each frame.
+    protocol : {"ids", "foreground", "unsupervised"}
+        With "ids", objects must have the truth's ids, unless there is only one. With "foreground", all objects
+        count as one. With "unsupervised", the `MAX_TRACKS` largest tracks are matched one to one with the true
+        objects, for the best J&F.
+
+    Returns
+    -------
+    list of ObjectScores
+        One per true object, in the order of their ids, or a single one for the foreground.
     """
     objects = _objects(truths)
     if protocol == "foreground" or (protocol == "ids" and len(objects) == 1):
@@ -79,22 +97,22 @@ def score_labels(results: Sequence[np.ndarray], truths: Sequence[np.ndarray], pr
     sizes: Counter[int] = Counter()
     for labels in results:
         sizes.update(dict(zip(*np.unique(labels[labels > 0], return_counts=True), strict=True)))
-    tracks = [name for name, _ in sizes.most_common(MAX_TRACKS)]
+    tracks = [label for label, _ in sizes.most_common(MAX_TRACKS)]
     # An object that is left over is scored against an empty track.
     tracks += [-1] * (len(objects) - len(tracks))
     known = [(truth != _VOID) | (_VOID in objects) for truth in truths]
-    table = [
-        [
-            _score(((x == name) & k for x, k in zip(results, known, strict=True)), (t == one for t in truths))
-            for name in tracks
-        ]
-        for one in objects
-    ]
+
+    def score_pair(track: int, one: int) -> ObjectScores:
+        masks = ((labels == track) & valid for labels, valid in zip(results, known, strict=True))
+        return _score(masks, (truth == one for truth in truths))
+
+    table = [[score_pair(track, one) for track in tracks] for one in objects]
     matches = linear_sum_assignment([[scores.j + scores.f for scores in row] for row in table], maximize=True)
     return [table[row][column] for row, column in zip(*matches, strict=True)]
 
 
 def read_label_image(path: Path) -> np.ndarray:
+    """Read a grey or palette image as a (Y, X) array of ids."""
     ids = read_image(path, ids=True).data
     if ids.ndim != 2:
         raise ValueError(f"{path} is a colour picture. Save masks as grey or palette PNG.")
@@ -102,6 +120,7 @@ def read_label_image(path: Path) -> np.ndarray:
 
 
 def _objects(truths: Iterable[np.ndarray]) -> list[int]:
+    """List the ids in ``truths``. The id 255 is an object only if there is no other, as in a binary mask."""
     ids = {int(one) for truth in truths for one in np.unique(truth[truth > 0])}
     return sorted(ids - {_VOID} or ids)
 

@@ -14,14 +14,14 @@ _SPLITS = {"train": "Trainingset", "val": "Trainingset", "test": "Testset"}
 
 
 def sequences(data: Path, split: str | None) -> list[Path]:
-    """The sequences in ``data``, or in its Testset or Trainingset. Empty if it is another data set."""
+    """List the sequences in ``data``, or in its Testset or Trainingset. The list is empty for another data set."""
     folders = (sorted(top.glob("*/GroundTruth")) for top in (data, data / _SPLITS[split or "test"]))
     # Some file systems ignore case, and BSDS500 has a groundTruth too.
     return [truth.parent for truth in next(filter(None, folders), []) if _annotations(truth.parent)]
 
 
 def score_sequence(sequence: Path, labels: Iterable[np.ndarray]) -> float:
-    """The mean J over the annotated frames, with all objects as foreground. ``labels`` has every frame."""
+    """Return the mean J over the annotated frames, with all objects as foreground. ``labels`` has every frame."""
     truths = {
         _number(path): np.asarray(Image.open(path).convert("RGB")) @ [1 << 16, 1 << 8, 1]
         for path in _annotations(sequence)
@@ -37,10 +37,11 @@ def score_sequence(sequence: Path, labels: Iterable[np.ndarray]) -> float:
 
 
 def _annotations(sequence: Path) -> list[Path]:
-    """PROB files hold the annotators' confidence."""
+    """List a sequence's ground truth images, without the PROB files, which hold the annotators' confidence."""
     files = sorted((sequence / "GroundTruth").glob("[!.]*[0-9]*"))
     return [path for path in files if path.suffix.lower() in (".pgm", ".ppm", ".png") and "PROB" not in path.name]
 
 
 def _number(path: Path) -> int:
+    """Return the last number in a file's name, or -1 if it has none."""
     return int((re.findall(r"\d+", path.stem) or [-1])[-1])

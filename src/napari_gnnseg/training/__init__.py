@@ -1,1 +1,1 @@
-"""Adapting a model to labelled images."""
+"""Training: `train` adapts a model to labelled images, and `recipes` trains the shipped models from scratch."""

@@ -28,7 +28,7 @@ from napari_gnnseg.training.labelled import UNKNOWN, Labelled, fill_walls
 from napari_gnnseg.training.loop import Run
 
 log = logging.getLogger(__name__)
-# Label 0 counts as the walls between objects, not as a background, if nearly all of it is this near to one.
+# Label 0 is the walls between objects, not a background, if nearly all of it lies within this many pixels of one.
 _WALL = 2.3
 
 
@@ -49,33 +49,56 @@ def train(
 ) -> Model:
     """Adapt a model to a few labelled images or volumes.
 
+    A copy of ``base`` goes on training on random crops of the images. Only its pixel stage changes. About a fifth
+    of the labelled objects are held out, to score the model before and after.
+
     Parameters
     ----------
-    images, labels : array or napari layer, or a list of them each
-        Labels are in their image's shape without ``C``, with one id per object. Each connected piece of an id
-        is an object. Every frame along ``T`` or ``I`` is an example; those with no label at all are skipped
-        if the array has others.
+    images : array or napari layer, or a list of them
+        The images to learn from. Every frame along ``T`` or ``I`` is one example. Frames with no label at all are
+        skipped if the same array has labelled frames.
+    labels : array or napari layer, or a list of them
+        One per image, in the image's shape without ``C``. Each connected piece of an id above 0 is an object, so a
+        binary mask will do if the objects do not touch.
     base : str, folder or Model, optional
-        It is never changed. The default is ``"nuclei"`` if the labels have a background or are sparse, and
-        otherwise ``"photo"`` for colour images and ``"membranes"`` for the rest.
-    axes, spacing
-        As for `segment`, and the same for every image.
+        The model to start from, which is never changed. The default is ``"nuclei"`` if the labels have a background
+        or are sparse, and otherwise ``"photo"`` for colour images and ``"membranes"`` for the rest.
+    axes : str, optional
+        The axes of every image, such as ``"ZYX"``, as for `segment`.
+    spacing : sequence of float, optional
+        The size of a pixel along each spatial axis of every image, as for `segment`.
     sparse : bool
-        Label 0 means unknown, not background. Each object that is painted must be painted whole in that plane.
+        If true, label 0 means unknown, not background. An object that is painted must be painted whole in that plane.
     steps : int
-        The default takes one to two minutes on two cores.
+        The number of optimisation steps. The default takes one to two minutes on two cores.
     seed : int
+        The seed of the random crops and of dropout.
     checkpoint : folder, optional
-        The run is saved there every minute. Called again with the same arguments, it goes on from there.
-    device, progress
-        As for `segment`.
+        The run is saved there every minute. Called again with the same arguments, it resumes from there.
+    device : str
+        Where to train, such as ``"cpu"`` or ``"cuda"``. ``"auto"`` takes CUDA, then MPS, then the CPU.
+    progress : bool or callable
+        Whether to show a progress bar, or a function of ``(stage, done, total)``. If it raises, training stops.
     on_loss : callable, optional
-        Gets the loss of each step.
+        Called with the loss of each step.
 
     Returns
     -------
     Model
-        For `segment`, or to ``save``. Its ``config.validation`` has its score and the base's on held-out objects.
+        The adapted model, to pass to `segment` or to ``save``. Its ``config.validation`` holds its score and the
+        base's, on the held-out objects or, if there were too few to hold any out, on the training objects.
+
+    Raises
+    ------
+    ValueError
+        If the labels hold no object or do not fit the images, if ``base`` is a model for movies, if ``checkpoint``
+        holds another run, or if training diverges.
+
+    Examples
+    --------
+    >>> model = gs.train(image, painted, sparse=True)  # doctest: +SKIP
+    >>> labels = gs.segment(other_image, model=model)  # doctest: +SKIP
+    >>> model.save("my-model")  # doctest: +SKIP
     """
     for name, value, least in (("steps", steps, 1), ("seed", seed, 0)):
         if not isinstance(value, Integral) or value < least:
@@ -85,24 +108,26 @@ def train(
         raise ValueError(
             f"images has {len(images)} entries and labels {len(labels)}. Pass one array of labels per image."
         )
-    place, sources = resolve_device(device), [Source(image, axes, spacing) for image in images]
+    place = resolve_device(device)
+    sources = [Source(image, axes, spacing) for image in images]
     for source in sources:
         check_memory(source.layout, advice="Label a crop")
     truths = [read_ids(one, "labels", source.layout.shape) for source, one in zip(sources, labels, strict=True)]
     if not any(truth.any() for truth in truths):
         raise ValueError("labels has no object. Paint some, each with an id above 0.")
     frames = [frame for source, truth in zip(sources, truths, strict=True) for frame in source.layout.frames_of(truth)]
-    filled = not sparse and all(_only_walls(frame) for frame in frames if frame.any())
+    labelled_frames = [frame for frame in frames if frame.any()]
+    filled = not sparse and all(_only_walls(frame) for frame in labelled_frames)
     if base is None:
         colour = all(source.is_photograph() for source in sources)
         base = MICROSCOPY_MODEL if not filled else PHOTO_MODEL if colour else PARTITION_MODEL
         log.info("Adapting %s", base)
     network = ready_model(base, place)
-    if network.config.head == "motion":
+    if network.config.needs_time:
         raise ValueError("base finds objects by their motion, which painted labels do not teach. Pass another model.")
     for source in sources:
         check_grid(network, source.layout.space_shape, source.spacing, None, "regions")
-    walls = filled and (not network.config.background or all(frame.all() for frame in frames if frame.any()))
+    walls = filled and (not network.config.background or all(frame.all() for frame in labelled_frames))
     background = network.config.background if sparse else not walls
     pairs = zip(sources, truths, strict=True)
     examples = [one for pair in pairs for one in _examples(*pair, sparse, network.config.channels)]
@@ -111,11 +136,8 @@ def train(
 
     folder = None if checkpoint is None else Path(checkpoint)
     if folder is not None:
-        digest = hashlib.sha256()
-        for array in (*(x for one in examples for x in (one.picture, one.labels)), *network.state_dict().values()):
-            digest.update(np.ascontiguousarray(array if isinstance(array, np.ndarray) else array.cpu()).data)
         settings = {"base": asdict(network.config), "steps": int(steps), "seed": int(seed), "sparse": bool(sparse)}
-        claim(folder, settings | {"data": digest.hexdigest(), "spacing": [one.spacing for one in examples]})
+        claim(folder, settings | {"data": _digest(examples, network), "spacing": [one.spacing for one in examples]})
     with reporting(progress) as report:
         run = Run(steps, seed, folder, report, on_loss)
         model = adapt(network, examples, run, sparse=sparse, background=background)
@@ -124,14 +146,27 @@ def train(
     return model
 
 
+def _digest(examples: Sequence[Labelled], base: Model) -> str:
+    """Hash the examples and the weights, so that a checkpoint is resumed only with the same ones."""
+    arrays = [array for example in examples for array in (example.picture, example.labels)]
+    digest = hashlib.sha256()
+    for array in (*arrays, *(weight.cpu() for weight in base.state_dict().values())):
+        digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()
+
+
 def _examples(source: Source, truth: np.ndarray, sparse: bool, channels: Channels) -> Iterator[Labelled]:
+    """Yield each labelled frame, normalised, with one id per connected object and `UNKNOWN` where none is known."""
     for (values, missing), ids in zip(source.frames(), source.layout.frames_of(truth), strict=True):
         if not ids.any() and (sparse or truth.any()):
             continue
         picture, missing = normalise(values, missing, channels)
         # One id on several pieces is a mask, or a brush whose colour was not changed.
-        objects = label(ids, connectivity=ids.ndim if ids.max() > ids[ids > 0].min(initial=ids.max()) else 1)
-        unknown = (objects == 0) & sparse if missing is None else ((objects == 0) & sparse) | missing
+        several_ids = ids.max() > ids[ids > 0].min(initial=ids.max())
+        objects = label(ids, connectivity=ids.ndim if several_ids else 1)
+        unknown = (objects == 0) & sparse
+        if missing is not None:
+            unknown |= missing
         painted = np.atleast_1d(ids.any((-2, -1)))
         if ids.ndim == 3 and not (painted[1:] & painted[:-1]).any() and ids.any():
             unknown[~painted] = True  # Only single planes were labelled.
@@ -141,6 +176,7 @@ def _examples(source: Source, truth: np.ndarray, sparse: bool, channels: Channel
 
 
 def _only_walls(ids: np.ndarray) -> bool:
+    """Return whether the objects fill the frame, apart from thin walls of label 0 between them."""
     zeros = ids == 0
     return not zeros.any() or (
         zeros.mean() < 0.3 and np.percentile(ndimage.distance_transform_edt(zeros)[zeros], 95) <= _WALL

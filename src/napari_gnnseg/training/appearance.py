@@ -1,11 +1,11 @@
-"""Changing how a crop looks, and not what is in it."""
+"""Random changes to the brightness, colour and noise of a crop, which leave its labels valid."""
 
 import cv2
 import numpy as np
 
 
 def vary(rng: np.random.Generator, picture: np.ndarray) -> np.ndarray:
-    """As another image from the same microscope might be."""
+    """Change exposure and noise slightly, as between two images from one microscope."""
     x = _expose(rng, picture.astype(np.float32) / 255, 0.25)
     if rng.random() < 0.3:
         x += _grain(rng, x.shape) * rng.uniform(0, 0.04)
@@ -13,7 +13,7 @@ def vary(rng: np.random.Generator, picture: np.ndarray) -> np.ndarray:
 
 
 def restain(rng: np.random.Generator, picture: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """As another stain and microscope might show it."""
+    """Change colour, blur, exposure, noise and polarity strongly, to imitate another stain and microscope."""
     x, grey = picture.astype(np.float32) / 255, bool((picture[..., 0] == picture[..., 2]).all())
     if not grey:
         x = x[..., rng.permutation(3)] if rng.random() < 0.2 else x
@@ -32,7 +32,7 @@ def restain(rng: np.random.Generator, picture: np.ndarray, labels: np.ndarray) -
         level = max(contrast, 0.02) * np.exp(rng.uniform(np.log(0.05), np.log(0.6)))
         x += _grain(rng, x.shape) * level * np.sqrt(1 + rng.uniform(0, 3) * x.clip(0))
     if rng.random() < 0.2:
-        # Where objects are rare, the stretch follows the noise of the ground, and they saturate.
+        # Where objects are rare, the stretch follows the noise of the background, and the objects saturate.
         ground = x[labels <= 0] if rng.random() < 0.25 and (labels <= 0).mean() > 0.8 else x
         low, high = np.percentile(ground.ravel()[::7], [0.1, 99.9])
         x = (x - low) / max(high - low, 0.02)
@@ -40,7 +40,7 @@ def restain(rng: np.random.Generator, picture: np.ndarray, labels: np.ndarray) -
 
 
 def _colour(rng: np.random.Generator, x: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """The grey ``x`` in one hue, often beside a second stain that lies around the objects or nowhere special."""
+    """Tint the grey image ``x``, and often add a second stain, either around the objects or everywhere."""
     first, second = rng.permutation(np.eye(3, dtype=np.float32))[:2] + rng.uniform(0, 0.5, (2, 3)) ** 2
     x = x * first.astype(np.float32)
     if rng.random() < 0.7 and (labels == 0).any():
@@ -58,6 +58,7 @@ def _expose(rng: np.random.Generator, x: np.ndarray, strength: float) -> np.ndar
 
 
 def _field(rng: np.random.Generator, shape: tuple[int, ...], points: int) -> np.ndarray:
+    """Draw a smooth random field (Y, X, 1) from ``points`` values along each axis."""
     coarse = rng.standard_normal((points, points), np.float32)
     return cv2.resize(coarse, shape[1::-1], interpolation=cv2.INTER_CUBIC)[..., None]
 

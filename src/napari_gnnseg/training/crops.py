@@ -8,7 +8,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from napari_gnnseg.segmentation.orthoplanes import MAX_ANISOTROPY
+from napari_gnnseg.models.heads.orthoplanes import MAX_ANISOTROPY
 from napari_gnnseg.training.appearance import restain, vary
 from napari_gnnseg.training.labelled import UNKNOWN, Labelled
 

@@ -20,6 +20,7 @@ from napari_gnnseg.training.muon import Muon
 
 log = logging.getLogger(__name__)
 _SECONDS_BETWEEN_CHECKPOINTS = 60
+# The rate rises from zero during this share of the steps.
 _WARM_UP = 0.03
 _FEW_CHANNELS = 5
 
@@ -64,7 +65,8 @@ def fit(
     for step in range(start, steps):
         run.report(stage, step, steps)
         rng = np.random.default_rng([run.seed, 2, step])
-        share = min((step + 1) / (_WARM_UP * steps), 1) * (1 + math.cos(math.pi * step / steps)) / 2
+        warm_up = min((step + 1) / (_WARM_UP * steps), 1)
+        share = warm_up * (1 + math.cos(math.pi * step / steps)) / 2
         for group in optimiser.param_groups:
             group["lr"] = share * group["peak"]
         optimiser.zero_grad()
@@ -99,7 +101,11 @@ def _write_checkpoint(path: Path, state: dict[str, Any]) -> None:
 
 
 def rate_groups(module: nn.Module, *, rate: float, decay: float) -> list[dict[str, Any]]:
-    """Groups for `fit`, in which all layers but those that take a picture or give a few maps step orthogonally."""
+    """Split the trainable parameters into two groups for `fit`.
+
+    Inner layers take orthogonal steps, with weight decay. Biases, and layers with few input or output channels
+    (the first and the last), take plain Adam steps.
+    """
     free = [weight for weight in module.parameters() if weight.requires_grad]
     inner = [weight for weight in free if weight.ndim > 1 and min(weight.shape[:2]) > _FEW_CHANNELS]
     rest = [weight for weight in free if not any(weight is other for other in inner)]

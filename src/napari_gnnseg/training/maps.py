@@ -1,7 +1,6 @@
-"""Training the pixel stage of a model that draws maps."""
+"""Training the pixel stage of a microscopy model, which predicts maps of boundaries, foreground, depth and size."""
 
 import math
-from collections.abc import Sequence
 
 import cv2
 import numpy as np
@@ -19,17 +18,21 @@ from napari_gnnseg.training.loop import Run, fit, rate_groups
 _BATCH = 6
 # The weights of a cut beside the background, and of one between two objects where there is a background.
 _OUTLINE, _CONTACT = 2.0, 8.0
-# Where labels are sparse: the weight of the rim around a painted object, and of what the base model saw elsewhere.
+# Where labels are sparse: the weight of the rim around a painted object, and of the teacher's maps elsewhere.
 _RIM, _TAUGHT = 0.5, 0.3
 
 
 def train_maps(model: Model, crops: Crops, run: Run, *, rate: float, teacher: Model | None = None) -> None:
-    """Fit the encoder and the decoder. With a ``teacher``, labels are sparse, and its maps stand in for the rest."""
+    """Fit the encoder and the decoder to random crops.
+
+    Pass a ``teacher`` if the labels are sparse. Its predictions are then the targets wherever nothing is labelled.
+    """
 
     def loss_at(step: int, rng: np.random.Generator) -> Tensor:
         batch = [crops.draw(rng) for _ in range(_BATCH)]
         pictures = np.stack([crop.picture for crop in batch])
-        target, weight = _stacked(batch, model, sparse=teacher is not None)
+        pairs = [targets(crop, background=model.config.background, sparse=teacher is not None) for crop in batch]
+        target, weight = (torch.from_numpy(np.stack(part)).to(model.device) for part in zip(*pairs, strict=True))
         if teacher is not None:
             with torch.no_grad():
                 taught = teacher.draw_maps(pictures).sigmoid()
@@ -46,14 +49,8 @@ def train_maps(model: Model, crops: Crops, run: Run, *, rate: float, teacher: Mo
     fit(stage, groups, loss_at, run, stage="pixels")
 
 
-def _stacked(batch: Sequence[Crop], model: Model, *, sparse: bool) -> tuple[Tensor, Tensor]:
-    pairs = [targets(crop, background=model.config.background, sparse=sparse) for crop in batch]
-    target, weight = (torch.from_numpy(np.stack(part)).to(model.device) for part in zip(*pairs, strict=True))
-    return target, weight
-
-
 def targets(crop: Crop, *, background: bool, sparse: bool) -> tuple[np.ndarray, np.ndarray]:
-    """The true maps (5, Y, X), and each value's weight in the loss."""
+    """Return the true maps (5, Y, X) of a crop, and each value's weight in the loss."""
     labels = crop.labels
     target, weight = np.zeros((2, SIZE + 1, *labels.shape), np.float32)
     inside, known, edge = labels > 0, labels != UNKNOWN, np.zeros(labels.shape, bool)

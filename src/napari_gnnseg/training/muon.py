@@ -1,4 +1,4 @@
-"""An optimiser for small convolutional networks that have little time to learn."""
+"""The Muon optimiser, with which small convolutional networks learn in few steps."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -32,11 +32,12 @@ class Muon(torch.optim.AdamW):
                     change = _orthogonalise(weight.grad.lerp(momentum, _MOMENTUM).flatten(1))
                     weight.mul_(1 - group["lr"] * group["weight_decay"])
                     weight.sub_(change.reshape(weight.shape), alpha=group["lr"] * _ADAM_SIZE * max(change.shape) ** 0.5)
-                    weight.grad = None  # AdamW then passes it by.
+                    weight.grad = None  # AdamW skips a parameter that has no gradient.
         return super().step(closure)
 
 
 def _orthogonalise(matrix: Tensor) -> Tensor:
+    """Approximate the nearest orthogonal matrix by Newton-Schulz iteration."""
     tall = len(matrix) > matrix.shape[1]
     x = matrix.T if tall else matrix
     x = x / (x.norm() + 1e-12)

@@ -16,13 +16,15 @@ from napari_gnnseg.models.config import Config
 from napari_gnnseg.models.encoders.efficientnet import EfficientNetB0
 from napari_gnnseg.training import loop
 from napari_gnnseg.training.recipes.region_stage import same_object
-from napari_gnnseg.training.recipes.run import train_recipe
-from napari_gnnseg.training.recipes.settings import RECIPES, Recipe
+from napari_gnnseg.training.recipes.run import Recipe, train_on_photos, train_recipe
+from napari_gnnseg.training.recipes.settings import RECIPES
 from napari_gnnseg.training.recipes.views import Views
 
 CPU = torch.device("cpu")
 SMALL = {"area": 64 * 96, "decoder_channels": (8, 8, 16, 16)}
-FROZEN = Recipe(Config("colours", **SMALL), pixel_steps=150, region_steps=60, region_passes=8, cached_passes=8)
+FROZEN = Recipe(
+    train_on_photos, Config("colours", **SMALL), pixel_steps=150, region_steps=60, region_passes=8, cached_passes=8
+)
 TAUGHT = replace(FROZEN, config=Config("efficientnet-b0", **SMALL), pixel_steps=4, region_steps=4)
 TAUGHT = replace(TAUGHT, frozen_stages=5, teacher="colours")
 

@@ -19,7 +19,7 @@ from napari_gnnseg.segmentation.graph import SegmentationGraph, prior_at
 from napari_gnnseg.training.labelled import Labelled
 
 log = logging.getLogger(__name__)
-# Per method: the details to try, around a prior of 0.5, and on every how-manyth image. Cutting pixels is slow.
+# Per method: the details to try around a prior of 0.5, and the step through the images, as cutting pixels is slow.
 _SEARCH = {
     "regions": (np.linspace(0.45, 0.65, 17), 1),
     "pixels": (np.linspace(0.5, 0.75, 9), 4),
@@ -51,7 +51,7 @@ def calibrate_scenes(model: Model, examples: Sequence[Example], report: Report) 
 
 
 def calibrate_microscopy(model: Model, examples: Sequence[Labelled], report: Report) -> None:
-    """The same by AP50, or by VI for a model with no background. Volumes get a prior of their own."""
+    """Set the priors with the best AP50, or the best VI if the model has no background. Volumes get their own."""
 
     def judge(example: Labelled, build: Callable[..., SegmentationGraph], details: np.ndarray) -> list[float]:
         graph, truth = build(example.picture, axes="ZYXC"), example.labels
@@ -75,6 +75,10 @@ def _best_priors(
     merit: Callable[[Sequence[Any]], float],
     report: Report,
 ) -> dict[str, float]:
+    """Return the best prior of each method in ``search``.
+
+    ``judge`` scores one example at every detail, and ``merit`` pools the examples' scores at one detail into a number.
+    """
     model.config = replace(model.config, priors=dict.fromkeys(METHODS, 0.5), volume_prior=None)
     priors = {}
     for method, (details, every) in search.items():
@@ -84,7 +88,7 @@ def _best_priors(
             report(f"calibrate {method}", done, len(chosen))
             rows.append(judge(example, build, details))
         merits = [merit(column) for column in zip(*rows, strict=True)]
-        # Averaged with their neighbours, since one image's flip can make a peak.
+        # The merits are smoothed, because a single image can make a false peak.
         best = int(np.convolve(np.pad(merits, 1, mode="edge"), [1, 2, 1], "valid").argmax())
         priors[method] = round(prior_at(details[best], 0.5), 4)
         log.info(f"{method}: prior {priors[method]}, merits {np.round(merits, 3)}")
@@ -92,5 +96,5 @@ def _best_priors(
 
 
 def merit(scores: RegionScores) -> float:
-    """The three scores in one, each in units of about how much it differs between methods."""
+    """Combine the three scores into one, each in units of about how much it differs between methods."""
     return scores.covering + 2 * scores.rand_index - scores.variation_of_information / 5

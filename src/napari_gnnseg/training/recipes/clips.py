@@ -13,6 +13,7 @@ from napari_gnnseg.core.intensity.normalisation import to_rgb8
 from napari_gnnseg.io.movies import frame_paths, read_mask
 from napari_gnnseg.io.registry import read_image
 from napari_gnnseg.segmentation.scale import resize
+from napari_gnnseg.training.recipes.affine import centred_affine, rotation, warp
 from napari_gnnseg.training.recipes.pasting import Sprite, blob, cut_out, paste
 from napari_gnnseg.training.recipes.views import recolour
 from napari_gnnseg.video.camera import camera_flow
@@ -20,8 +21,9 @@ from napari_gnnseg.video.camera import camera_flow
 LENGTH = 5
 IGNORED = 255
 _FLOW_SHRINK = 4
-# In pixels per frame.
+# A camera counts as travelling if its flow exceeds this many pixels per frame.
 _TRAVELS = 0.7
+# One clip in this many has a plain background.
 _PLAIN_EVERY = 11
 
 
@@ -50,21 +52,21 @@ class Footage:
 
     @cached_property
     def ground(self) -> np.ndarray:
-        """(T - 1, 2, Y', X'): the camera's flow, in pixels, on a coarser grid."""
+        """The flow that the camera's motion causes, in pixels, as (T - 1, 2, Y', X') on a coarser grid."""
         small = [cv2.resize(x, None, None, *[1 / _FLOW_SHRINK] * 2, cv2.INTER_AREA) for x in self.pictures]
         flow = optical_flow(np.stack([cv2.cvtColor(x, cv2.COLOR_RGB2GRAY) for x in small]), fine=True).forward
         return np.stack([camera_flow(step) for step in flow.numpy()]) * _FLOW_SHRINK
 
 
 def read_footage(data: Path) -> list[Footage]:
-    """``data`` has the layout of DAVIS."""
+    """Read the start of every sequence in ``data``, a folder in the layout of DAVIS."""
     if not (folders := sorted(x for x in (data / "JPEGImages" / "480p").glob("*") if x.is_dir())):
         raise ValueError(f"{data} has no sequence in JPEGImages/480p.")
     return [Footage(folder, data / "Annotations" / "480p" / folder.name) for folder in folders]
 
 
 def draw_clip(footage: Sequence[Footage], index: int, size: Sequence[int], seed: int, *, crowded: bool = False) -> Clip:
-    """Clip number ``index`` of an endless, seeded sequence, with frames of ``size``.
+    """Draw clip number ``index`` of an endless, seeded sequence, with frames of ``size``.
 
     A ``crowded`` one always has several objects, most of which touch.
     """
@@ -95,16 +97,17 @@ def draw_clip(footage: Sequence[Footage], index: int, size: Sequence[int], seed:
 
 
 def _plain_ground(rng: np.random.Generator, picture: np.ndarray) -> np.ndarray:
-    """Like an arena or a dish: one colour, with a faint and blurred trace of ``picture``."""
-    trace = cv2.GaussianBlur(picture, (0, 0), rng.uniform(2, 20)) * (share := rng.uniform(0, 0.4) * rng.integers(2))
-    return trace + (1 - share) * (rng.uniform(0, 215) + rng.uniform(0, 40, 3))
+    """Make a background like an arena or a dish: one colour, with a faint and blurred trace of ``picture``."""
+    blurred = cv2.GaussianBlur(picture, (0, 0), rng.uniform(2, 20))
+    share = rng.uniform(0, 0.4) * rng.integers(2)
+    return blurred * share + (1 - share) * (rng.uniform(0, 215) + rng.uniform(0, 40, 3))
 
 
 def _add_objects(
     rng: np.random.Generator, clip: Clip, ground: np.ndarray, footage: Sequence[Footage], blobs: float, crowded: bool
 ) -> None:
-    """Objects that move, stop or stand still, and things that stand in front of them."""
-    shape, name = np.array(clip.labels.shape[1:]), int(clip.labels[clip.labels != IGNORED].max(initial=0))
+    """Paste objects that move, stop or stand still into ``clip``, and bars that hide parts of them."""
+    shape, label = np.array(clip.labels.shape[1:]), int(clip.labels[clip.labels != IGNORED].max(initial=0))
     sprites = [sprite for one in footage for sprite in one.sprites]
     occupied = [np.argwhere(clip.labels[0, ::8, ::8] > 0) * 8]
     kinds = [
@@ -119,14 +122,14 @@ def _add_objects(
         )
         if rng.random() < 0.5:
             sprite = sprite.recoloured(rng)
-        width = shape[0] * (
-            rng.uniform(0.15, 0.3) if kind == "hides" else np.exp(rng.uniform(-2.4 if crowded else -2.9, -0.9))
-        )
+        if kind == "hides":
+            width, scatter = shape[0] * rng.uniform(0.15, 0.3), 0.1
+        else:
+            width, scatter = shape[0] * np.exp(rng.uniform(-2.4 if crowded else -2.9, -0.9)), 0.5
         start = rng.uniform(0.12, 0.88, 2) * shape
-        if len(near := occupied[rng.integers(len(occupied))]) and (
-            kind == "hides" or rng.random() < (0.8 if crowded else 0.45)
-        ):
-            start = near[rng.integers(len(near))] + rng.normal(size=2) * width * (0.1 if kind == "hides" else 0.5)
+        near = occupied[rng.integers(len(occupied))]
+        if len(near) and (kind == "hides" or rng.random() < (0.8 if crowded else 0.45)):
+            start = near[rng.integers(len(near))] + rng.normal(size=2) * width * scatter
         occupied.append(start[None])
         # The time that the object has spent moving.
         clock = np.arange(LENGTH) * (kind in ("moves", "stops"))
@@ -136,16 +139,16 @@ def _add_objects(
         velocity *= np.exp(rng.uniform(0, 3.1)) / np.linalg.norm(velocity)
         tilt, spin, growth = rng.normal(size=3) * [0.2, 0.02, 0.01]
         mirrored, lively, place = rng.random() < 0.5, rng.random() < 0.7, start
-        name += bool(clock.any())
-        # Past a camera that travels, a moving patch of scenery may well be a bush that is near.
+        label += bool(clock.any())
+        # If the camera travels, a moving patch of scenery could be parallax, so it is left out of the loss.
         vague = made_up and np.abs(ground).mean() > _TRAVELS
         for t, moved in enumerate(clock):
             paste(
                 clip.pictures[t],
                 clip.labels[t],
                 sprite,
-                (IGNORED if vague else name) * bool(clock.any()),
-                pose=int(moved * lively),
+                (IGNORED if vague else label) * bool(clock.any()),
+                frame=int(moved * lively),
                 centre=place + moved * velocity,
                 width=width * (1 + moved * growth),
                 angle=tilt + moved * spin,
@@ -157,7 +160,7 @@ def _add_objects(
 
 
 def _film(rng: np.random.Generator, clip: Clip, size: np.ndarray, *, shake: bool) -> Clip:
-    """A part of ``clip``, through a camera that may drift."""
+    """Crop, zoom and turn ``clip`` to ``size``. With ``shake``, the crop drifts as if the camera moved."""
     source = np.array(clip.labels.shape[1:])
     step = (source / size).min() * np.exp(-np.abs(rng.normal(0, 0.25, 1)) - rng.uniform(0, 0.12, 2))
     centre = (source - 1 + rng.uniform(-1, 1, 2) * (source - size * step)) / 2
@@ -165,12 +168,9 @@ def _film(rng: np.random.Generator, clip: Clip, size: np.ndarray, *, shake: bool
     drift = rng.normal(size=4) * [2, 4, 0.004, 0.006] * shake
     pictures, labels = list[np.ndarray](), list[np.ndarray]()
     for t, (picture, ids) in enumerate(zip(*clip, strict=True), -len(clip.labels) // 2):
-        turned = angle + t * drift[2]
-        linear = np.array([[np.cos(turned), -np.sin(turned)], [np.sin(turned), np.cos(turned)]])
-        linear *= step[::-1] * [side, 1] * (1 + t * drift[3])
-        to_source = np.column_stack([linear, (centre + t * drift[:2])[::-1] - linear @ (size[::-1] - 1) / 2])
-        sharp = cv2.GaussianBlur(picture, (3, 3), max(0.4 * step[0], 0.1))
-        for found, image, flag in ((pictures, sharp, cv2.INTER_LINEAR), (labels, ids, cv2.INTER_NEAREST)):
-            flags = flag | cv2.WARP_INVERSE_MAP
-            found.append(cv2.warpAffine(image, to_source, size[::-1].tolist(), None, flags, cv2.BORDER_REFLECT))
+        linear = rotation(angle + t * drift[2]) * (step[::-1] * [side, 1] * (1 + t * drift[3]))
+        to_source = centred_affine(linear, size, centre + t * drift[:2])
+        smooth = cv2.GaussianBlur(picture, (3, 3), max(0.4 * step[0], 0.1))
+        pictures.append(warp(smooth, to_source, size, cv2.INTER_LINEAR))
+        labels.append(warp(ids, to_source, size, cv2.INTER_NEAREST))
     return Clip(np.stack(pictures), np.stack(labels))

@@ -24,18 +24,11 @@ class Distillation(nn.Module):
         self.teacher = teacher
         # In a tuple, so that neither model becomes a part of this module.
         self._models = student, teacher.model
-        inputs, self._outputs = (
-            [
-                count
-                for count, stride in zip(m.encoder.channels, m.encoder.strides, strict=True)
-                if stride >= _FINEST_STRIDE
-            ]
-            for m in self._models
-        )
+        inputs, self._outputs = map(_coarse_channels, self._models)
         self.heads = nn.ModuleList(nn.Conv2d(count, sum(self._outputs), 1) for count in inputs)
 
     def forward(self, index: int, levels: list[Tensor]) -> Tensor:
-        """The cosine distance to the teacher's features of view ``index``, given the student's ``levels``."""
+        """Return the cosine distance to the teacher's features of view ``index``, given the student's ``levels``."""
         own, taught = map(_coarse, self._models, (levels, self.teacher[index][2]))
         size = own[0].shape[2:]
         with fast_precision(own[0].device):
@@ -44,8 +37,13 @@ class Distillation(nn.Module):
         return torch.stack([1 - F.cosine_similarity(guess, sum_at(size, [x])).mean() for guess, x in pairs]).sum()
 
 
+def _coarse_channels(model: Model) -> list[int]:
+    levels = zip(model.encoder.channels, model.encoder.strides, strict=True)
+    return [channels for channels, stride in levels if stride >= _FINEST_STRIDE]
+
+
 def _coarse(model: Model, levels: list[Tensor]) -> list[Tensor]:
-    """The coarse levels, standardised."""
+    """Return the coarse levels, standardised."""
     return [
         (x - layer.mean[:, None, None]) / layer.spread[:, None, None]
         for x, layer, stride in zip(levels, model.pixels.inputs, model.encoder.strides, strict=True)

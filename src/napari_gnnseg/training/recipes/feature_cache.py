@@ -1,39 +1,120 @@
-"""The encoder's features of training views, computed once where the encoder is frozen."""
+"""Training views and clips with their encoder features, which are kept on disk if the encoder is frozen."""
 
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
+import torch
 from safetensors.torch import load_file
 from torch import Tensor
 
+from graph_ops import Flow
 from napari_gnnseg.core.devices import fast_precision
-from napari_gnnseg.models.model import Model
+from napari_gnnseg.models.model import ALIGNMENT, Model
 from napari_gnnseg.models.store import write_tensors
+from napari_gnnseg.segmentation.scale import grid_shape
+from napari_gnnseg.training.recipes.clips import Footage, draw_clip
 from napari_gnnseg.training.recipes.views import View, Views
+from napari_gnnseg.video.motion import grid_flow
+
+STATISTICS_IMAGES = 100
+"""The mean, spread and PCA of the encoder's features are measured on at most this many images."""
 
 
-class EncodedViews:
-    """Views with their features. With ``cached_passes``, that many passes repeat, and are kept in ``folder``."""
+class FeatureCache:
+    """A folder with one file of tensors for each index, which is computed when it is first asked for."""
+
+    def __init__(self, model: Model, folder: Path) -> None:
+        self.model, self._folder = model, folder
+
+    def _load(self, index: int, compute: Callable[[], dict[str, Tensor]]) -> dict[str, Tensor]:
+        path = self._folder / f"{index}.safetensors"
+        if not path.exists():
+            write_tensors(path, compute())
+        return load_file(path)
+
+    def _pack(self, levels: list[Tensor], prefix: str = "") -> dict[str, Tensor]:
+        """Name the encoder's levels for storage, with the channels last as they are in memory."""
+        return {f"{prefix}{number}": level.permute(0, 2, 3, 1) for number, level in enumerate(levels)}
+
+    def _unpack(self, stored: dict[str, Tensor], prefix: str = "") -> list[Tensor]:
+        numbers = range(len(self.model.encoder.channels))
+        return [stored[f"{prefix}{number}"].to(self.model.device).permute(0, 3, 1, 2) for number in numbers]
+
+
+class EncodedViews(FeatureCache):
+    """Views with their features. If ``cached_passes`` is not 0, that many passes are kept on disk and repeat."""
 
     def __init__(self, views: Views, model: Model, folder: Path, cached_passes: int) -> None:
-        self._views, self.model, self._folder = views, model, folder
+        super().__init__(model, folder)
+        self._views, self.per_pass = views, views.per_pass
         self.cached = cached_passes * views.per_pass
-        self.per_pass = views.per_pass
 
     def __getitem__(self, index: int) -> tuple[View, Tensor, list[Tensor]]:
-        """A view, the encoder's input and the encoder's levels."""
+        """Return a view, the encoder's input and the encoder's levels."""
         if self.cached:
             index %= self.cached
         view = self._views[index]
         image = self.model.prepare(view.picture)
         if not self.cached:
             return view, image, self._encode(image)
-        path = self._folder / f"{index}.safetensors"
-        if not path.exists():
-            levels = {str(i): x.permute(0, 2, 3, 1) for i, x in enumerate(self._encode(image))}
-            write_tensors(path, levels)
-        stored = load_file(path)
-        return view, image, [stored[str(i)].to(image.device).permute(0, 3, 1, 2) for i in range(len(stored))]
+        return view, image, self._unpack(self._load(index, lambda: self._pack(self._encode(image))))
 
     def _encode(self, image: Tensor) -> list[Tensor]:
         with fast_precision(image.device):
             return self.model.encoder(image)
+
+
+class EncodedClip(NamedTuple):
+    pictures: np.ndarray
+    labels: np.ndarray
+    flow: Flow
+    keys: dict[int, list[Tensor]]
+    """The encoder's levels for two key frames, by frame number."""
+
+
+class EncodedClips(FeatureCache):
+    """Clips with their optical flow and the features of two key frames.
+
+    The first ``count`` clips are for the pixel stage. Of the later ones, every second is crowded with objects.
+    """
+
+    def __init__(self, footage: Sequence[Footage], model: Model, folder: Path, seed: int, count: int) -> None:
+        super().__init__(model, folder)
+        self._footage, self._seed, self.count = footage, seed, count
+        widescreen = grid_shape((9000, 16000), model.config)
+        self._size = [max(round(side * model.config.stride / ALIGNMENT), 2) * ALIGNMENT for side in widescreen]
+
+    def __getitem__(self, index: int) -> EncodedClip:
+        stored = self._load(index, lambda: self._compute(index))
+        keys = {t: self._unpack(stored, f"{t}.") for t in stored["keys"].tolist()}
+        return EncodedClip(stored["pictures"].numpy(), stored["labels"].numpy(), Flow(*stored["flow"].float()), keys)
+
+    def _compute(self, index: int) -> dict[str, Tensor]:
+        crowded = index >= self.count and index % 2 == 1
+        clip = draw_clip(self._footage, index, self._size, self._seed, crowded=crowded)
+        rng = np.random.default_rng([self._seed, 6, index])
+        gap = min(rng.choice([2, 3, 4], p=[0.4, 0.45, 0.15]), len(clip.labels) - 1)
+        keys = rng.integers(len(clip.labels) - gap) + np.array([0, gap])
+        found = {"pictures": torch.from_numpy(clip.pictures), "labels": torch.from_numpy(clip.labels)}
+        found |= {"flow": torch.stack(grid_flow(clip.pictures)).half(), "keys": torch.from_numpy(keys)}
+        for t in keys:
+            found |= self._pack(self.model.encoder(self.model.prepare(clip.pictures[t])), f"{t}.")
+        return found
+
+
+@torch.no_grad()
+def fit_statistics(model: Model, images: Iterable[list[Tensor]], *, moments: bool = True, pca: bool = True) -> None:
+    """Fit the decoder's input layers to the encoder's levels for some ``images``, at about 150 positions in each."""
+
+    def sample(level: Tensor) -> Tensor:
+        step = max(level[0, 0].numel() // 150, 1) | 1  # An odd step does not keep to the same columns.
+        return level[0].flatten(1)[:, ::step].T.float()
+
+    by_image = [[sample(level) for level in levels] for levels in images]
+    for layer, parts in zip(model.pixels.inputs, zip(*by_image, strict=True), strict=True):
+        if moments:
+            layer.fit_moments(torch.cat(parts))
+        if pca:
+            layer.fit_pca(torch.cat(parts))

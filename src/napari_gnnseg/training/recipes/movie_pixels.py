@@ -11,61 +11,57 @@ from napari_gnnseg.core.devices import fast_precision
 from napari_gnnseg.models.model import Model
 from napari_gnnseg.training.labelled import UNKNOWN
 from napari_gnnseg.training.loop import Run, fit, rate_groups
-from napari_gnnseg.training.pixels import far_loss, near_loss, sample_levels
+from napari_gnnseg.training.pixels import GNN_CROP, far_loss, near_loss
+from napari_gnnseg.training.recipes.affine import rotation
 from napari_gnnseg.training.recipes.clips import IGNORED
-from napari_gnnseg.training.recipes.encoded_clips import EncodedClip, EncodedClips
-from napari_gnnseg.video.feature_warping import Carrier
+from napari_gnnseg.training.recipes.feature_cache import STATISTICS_IMAGES, EncodedClip, EncodedClips, fit_statistics
+from napari_gnnseg.video.feature_warping import FeatureWarper
 from napari_gnnseg.video.motion import FlowStep, FrameMotion, make_step, motion_maps, shot_of
 
 _BATCH = 3
-# In cells. The pixel MPGNN is the slowest part to train, so it learns on a part of each frame, around an outline.
-_CROP = 48, 64
-_STATISTICS_CLIPS = 100
 
 
 def train_movie_pixels(clips: EncodedClips, run: Run) -> None:
-    """Fit the two streams, the decoder and the pixel MPGNN to single frames."""
+    """Fit the appearance and motion streams, the decoder and the pixel MPGNN to single frames."""
     model, count = clips.model, clips.count
-    with torch.no_grad():
-        frames = (next(iter(clips[index].keys.values())) for index in range(min(count, _STATISTICS_CLIPS)))
-        for layer, samples in zip(model.pixels.inputs, sample_levels(frames), strict=True):
-            layer.fit_moments(samples)
-            layer.fit_pca(samples)
+    first_keys = (next(iter(clips[index].keys.values())) for index in range(min(count, STATISTICS_IMAGES)))
+    fit_statistics(model, first_keys)
+    # Auxiliary heads predict the mask from the coarse levels. They are dropped after training.
     widths = model.config.decoder_channels
-    helpers = nn.ModuleList(nn.Conv2d(width, 1, 1) for width in (widths[3] // 2, *widths[2:])).to(model.device)
+    auxiliary = nn.ModuleList(nn.Conv2d(width, 1, 1) for width in (widths[3] // 2, *widths[2:])).to(model.device)
 
     def loss_at(step: int, rng: np.random.Generator) -> Tensor:
         with fast_precision(model.device):
             batch = zip(*(_frame(model, clips[i], rng) for i in rng.integers(count, size=_BATCH)), strict=True)
             images, motion, labels, *appearance = map(torch.cat, batch)
-            seen = model.pixels.watch(images, appearance, motion)
-            guesses = [helper(x.relu()) for helper, x in zip(helpers, seen.coarse, strict=True)]
-        loss = _mask_loss(seen.moving, labels) + 0.15 * sum(_mask_loss(guess, labels) for guess in guesses)
-        for cells, embedding, ids in zip(seen.node_features, seen.embedding, labels[:, 0, ::2, ::2], strict=True):
-            loss = loss + _affinity_loss(model, cells, embedding, ids, rng) / _BATCH
+            outputs = model.pixels.watch(images, appearance, motion)
+            guesses = [head(x.relu()) for head, x in zip(auxiliary, outputs.coarse, strict=True)]
+        loss = _mask_loss(outputs.moving, labels) + 0.15 * sum(_mask_loss(guess, labels) for guess in guesses)
+        for nodes, embedding, ids in zip(outputs.node_features, outputs.embedding, labels[:, 0, ::2, ::2], strict=True):
+            loss = loss + _affinity_loss(model, nodes, embedding, ids, rng) / _BATCH
         return loss
 
-    stage = nn.ModuleList([model.pixels, helpers])
+    stage = nn.ModuleList([model.pixels, auxiliary])
     groups = rate_groups(stage, rate=2e-3, decay=0.1)
     fit(stage, groups, loss_at, run, stage="pixels")
 
 
 def _frame(model: Model, clip: EncodedClip, rng: np.random.Generator) -> list[Tensor]:
-    """One frame's image, motion maps, labels and appearance stream."""
+    """Draw a frame of ``clip``, and return its image, motion maps, labels and appearance features."""
     first, last = clip.keys
     t = int(rng.integers(first, last + 1))
     keys = [t] if t in clip.keys else [first, last]
     start, stop = (max(t - 1, 0), t + 2) if t in clip.keys else (first, last + 1)
     shot = shot_of(clip.pictures[start:stop], Flow(*(way[start : stop - 1] for way in clip.flow)))
-    carry = Carrier(shot, t - start, [key - start for key in keys])
+    carry = FeatureWarper(shot, t - start, [key - start for key in keys])
     appearance = carry({key - start: model.pixels.keep(clip.keys[key]) for key in keys})
-    moment = shot[t - start]
+    frame = shot[t - start]
     if rng.random() < 0.6:
-        moment = _with_parallax(shot, t - start, appearance[1], clip.labels[t], rng)
-    # The directions of motion and of time say nothing of what is an object.
-    maps, angle = motion_maps(moment), rng.uniform(0, 2 * np.pi)
+        frame = _with_parallax(shot, t - start, appearance[1], clip.labels[t], rng)
+    # The directions of motion and of time say nothing about what is an object, so both are drawn at random.
+    maps, angle = motion_maps(frame), rng.uniform(0, 2 * np.pi)
     ways = maps.reshape(2, -1, *maps.shape[1:])
-    turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]], np.float32)
+    turn = rotation(angle).astype(np.float32)
     ways[:, :2] = np.einsum("ab,wbyx->wayx", turn, ways[:, :2])
     motion = torch.cat([torch.from_numpy(ways[rng.permutation(2)]).view(1, *maps.shape), carry.doubt], dim=1)
     labels = torch.from_numpy(clip.labels[t]).int()[None, None].to(model.device)
@@ -74,14 +70,15 @@ def _frame(model: Model, clip: EncodedClip, rng: np.random.Generator) -> list[Te
 
 
 def _with_parallax(
-    shot: list[FrameMotion], t: int, looks: Tensor, labels: np.ndarray, rng: np.random.Generator
+    shot: list[FrameMotion], t: int, appearance: Tensor, labels: np.ndarray, rng: np.random.Generator
 ) -> FrameMotion:
-    """Frame ``t`` as if some of the scenery were nearer to the camera, and so moved faster than the rest.
+    """Return the motion of frame ``t`` as if some scenery were nearer to the camera, and so moved faster.
 
-    The training clips have little of that. The scenery is all that ``looks`` like a random place, and is near it.
+    The training clips have little parallax. The nearer scenery is the background around a few random positions
+    whose ``appearance`` is like that at the position.
     """
-    moment = shot[t]
-    shape, centred = moment.colours.shape[:2], looks.detach()[0].float().cpu()
+    frame = shot[t]
+    shape, centred = frame.colours.shape[:2], appearance.detach()[0].float().cpu()
     unit = F.normalize(centred - centred.mean((1, 2), keepdim=True), dim=0).numpy()
     nearness, places = np.zeros(shape, np.float32), np.indices(unit.shape[1:]) / unit.shape[1]
     for y, x in rng.integers(unit.shape[1:], size=(rng.integers(1, 5), 2)):
@@ -95,15 +92,14 @@ def _with_parallax(
         if step is None:
             return None
         extra = step.camera * nearness
-        return make_step(moment, shot[other], step.flow, step.camera - extra)._replace(
-            flow=step.flow + extra, camera=step.camera
-        )
+        changed = make_step(frame, shot[other], step.flow, step.camera - extra)
+        return changed._replace(flow=step.flow + extra, camera=step.camera)
 
-    return moment._replace(back=nearer(moment.back, t - 1), ahead=nearer(moment.ahead, t + 1))
+    return frame._replace(back=nearer(frame.back, t - 1), ahead=nearer(frame.ahead, t + 1))
 
 
 def _mask_loss(logits: Tensor, labels: Tensor) -> Tensor:
-    """Cross-entropy, plus one less the soft J of each frame, which makes a small object count."""
+    """Return the cross-entropy plus the soft Jaccard loss of each frame, which makes small objects count."""
     step = labels.shape[2] // logits.shape[2]
     inside, known = (F.avg_pool2d(x.float(), step) for x in (labels > 0, labels != UNKNOWN))
     entropy = F.binary_cross_entropy_with_logits(logits.float(), inside, known)
@@ -112,16 +108,17 @@ def _mask_loss(logits: Tensor, labels: Tensor) -> Tensor:
     return 4 * entropy + ((found + inside - 2 * found * inside).sum((1, 2, 3)) / (union + 200 / step**2)).mean()
 
 
-def _affinity_loss(model: Model, cells: Tensor, embedding: Tensor, ids: Tensor, rng: np.random.Generator) -> Tensor:
+def _affinity_loss(model: Model, nodes: Tensor, embedding: Tensor, ids: Tensor, rng: np.random.Generator) -> Tensor:
+    """Return the loss of the pixel MPGNN and the embedding, on a crop around a random point of an outline."""
     labels = ids.cpu().numpy()
     outline = labels[1:] != labels[:-1]
     between_objects = outline & (np.minimum(labels[1:], labels[:-1]) > 0)
     places = np.argwhere(between_objects if between_objects.any() and rng.random() < 0.7 else outline)
     centre = places[rng.integers(len(places))] if len(places) else rng.integers(labels.shape)
-    low = np.maximum(np.minimum(centre - np.array(_CROP) // 2, np.subtract(labels.shape, _CROP)), 0)
-    near = [slice(a, a + size) for a, size in zip(low, _CROP, strict=True)]
-    far = [slice(max(a - size // 2, 0) // 2, (a + 3 * size // 2) // 2) for a, size in zip(low, _CROP, strict=True)]
+    low = np.maximum(np.minimum(centre - np.array(GNN_CROP) // 2, np.subtract(labels.shape, GNN_CROP)), 0)
+    near = [slice(a, a + size) for a, size in zip(low, GNN_CROP, strict=True)]
+    far = [slice(max(a - size // 2, 0) // 2, (a + 3 * size // 2) // 2) for a, size in zip(low, GNN_CROP, strict=True)]
     return 0.3 * (
-        near_loss(model, cells[None, :, *near], ids[*near, None], sparse=False)
+        near_loss(model, nodes[None, :, *near], ids[*near, None], sparse=False)
         + far_loss(embedding[:, *far].float(), ids[::2, ::2][*far, None], rng, sparse=False)
     )

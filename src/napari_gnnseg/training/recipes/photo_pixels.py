@@ -9,25 +9,23 @@ from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
 from napari_gnnseg.training.loop import Run, fit
-from napari_gnnseg.training.pixels import pixel_losses, sample_levels
+from napari_gnnseg.training.pixels import pixel_losses
 from napari_gnnseg.training.recipes.distillation import Distillation
-from napari_gnnseg.training.recipes.feature_cache import EncodedViews
-
-_STATISTICS_VIEWS = 100
+from napari_gnnseg.training.recipes.feature_cache import STATISTICS_IMAGES, EncodedViews, fit_statistics
 
 
 def train_pixels(views: EncodedViews, teacher: EncodedViews | None, run: Run, frozen_stages: int | None) -> None:
-    """Fit the decoder, the pixel MPGNN and the encoder's stages that the recipe leaves free.
+    """Fit the decoder, the pixel MPGNN and the encoder's stages after the first ``frozen_stages``.
 
     A step has two views. With a ``teacher``, which has the same views under its own encoder, the first of them
     is one that the teacher has cached.
     """
     model = views.model
-    _fit_statistics(views)
+    fit_statistics(model, _first_levels(views), pca=False)
     stage = nn.ModuleList([model.encoder, model.pixels])
     distillation = None
     if teacher is not None:
-        _fit_statistics(teacher)
+        fit_statistics(teacher.model, _first_levels(teacher), pca=False)
         distillation = Distillation(model, teacher).to(model.device)
         stage.append(distillation)
 
@@ -49,18 +47,15 @@ def train_pixels(views: EncodedViews, teacher: EncodedViews | None, run: Run, fr
             {"params": tuned, "lr": 4e-3, "weight_decay": 0.0},
         ]
         fit(stage, groups, loss_at, run, stage="pixels")
-    _fit_statistics(views, pca_only=True)
+    fit_statistics(model, _first_levels(views), moments=False)
 
 
-@torch.no_grad()
-def _fit_statistics(views: EncodedViews, *, pca_only: bool = False) -> None:
-    levels = sample_levels(views[index][2] for index in range(min(_STATISTICS_VIEWS, views.per_pass)))
-    for layer, samples in zip(views.model.pixels.inputs, levels, strict=True):
-        (layer.fit_pca if pca_only else layer.fit_moments)(samples)
+def _first_levels(views: EncodedViews) -> Iterator[list[Tensor]]:
+    return (views[index][2] for index in range(min(STATISTICS_IMAGES, views.per_pass)))
 
 
-class _InUnitsOfItself(nn.Module):
-    """Divides each filter by its first size. Folded normalisation makes those differ widely."""
+class _RelativeWeight(nn.Module):
+    """Store each filter relative to its initial size, as folded batch normalisation makes the sizes differ widely."""
 
     size: Tensor
 
@@ -77,7 +72,7 @@ class _InUnitsOfItself(nn.Module):
 
 @contextmanager
 def _fine_tuning(encoder: nn.Module, frozen_stages: int | None) -> Iterator[list[nn.Parameter]]:
-    """The parameters of all but the first ``frozen_stages`` stages, scaled so that one rate suits them all."""
+    """Yield the parameters of all but the first ``frozen_stages`` stages, scaled so that one rate suits them all."""
     encoder.requires_grad_(False)
     free = nn.ModuleList(
         [] if frozen_stages is None else list(encoder.get_submodule("stages").children())[frozen_stages:]
@@ -85,7 +80,7 @@ def _fine_tuning(encoder: nn.Module, frozen_stages: int | None) -> Iterator[list
     # Depthwise filters stay as they are: on a CPU their gradient takes longer than all the rest of a step.
     convolutions = [layer for layer in free.modules() if isinstance(layer, nn.Conv2d) and layer.groups == 1]
     for layer in convolutions:
-        parametrize.register_parametrization(layer.requires_grad_(), "weight", _InUnitsOfItself(layer.weight))
+        parametrize.register_parametrization(layer.requires_grad_(), "weight", _RelativeWeight(layer.weight))
     try:
         yield [parameter for parameter in free.parameters() if parameter.requires_grad]
     finally:

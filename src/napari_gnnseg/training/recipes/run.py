@@ -1,6 +1,7 @@
 """A whole training run, from a recipe and a data set to a calibrated model."""
 
-from dataclasses import asdict, replace
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -17,28 +18,50 @@ from napari_gnnseg.training.loop import Run
 from napari_gnnseg.training.maps import train_maps
 from napari_gnnseg.training.recipes.calibration import calibrate_microscopy, calibrate_scenes
 from napari_gnnseg.training.recipes.clips import read_footage
-from napari_gnnseg.training.recipes.encoded_clips import EncodedClips
-from napari_gnnseg.training.recipes.feature_cache import EncodedViews
+from napari_gnnseg.training.recipes.feature_cache import EncodedClips, EncodedViews
 from napari_gnnseg.training.recipes.microscopy import DATA_SETS
 from napari_gnnseg.training.recipes.movie_pixels import train_movie_pixels
 from napari_gnnseg.training.recipes.movie_regions import train_movie_regions
 from napari_gnnseg.training.recipes.photo_pixels import train_pixels
 from napari_gnnseg.training.recipes.region_stage import microscopy_example, scene_example, train_regions
-from napari_gnnseg.training.recipes.settings import Recipe
 from napari_gnnseg.training.recipes.views import Views
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A model's config, the function that trains it from scratch, and that function's settings."""
+
+    train: Callable[["Recipe", Path, Path, torch.device, Run], Model]
+    """Called with the recipe, the data set's folder, the work folder, the device and the pixel stage's `Run`."""
+    config: Config
+    pixel_steps: int
+    region_steps: int = 3000
+    region_passes: int = 6
+    """The region stage learns from this many views of each image."""
+    frozen_stages: int | None = None
+    """The encoder is fine-tuned from this stage on. None freezes all of it."""
+    teacher: str | None = None
+    """A frozen encoder whose features the fine-tuned one learns to predict."""
+    cached_passes: int = 0
+    """A frozen encoder, the model's or the teacher, runs on only this many views of each image, kept on disk."""
+    seed: int = 0
+    region_batch: int = 2
+    data: str | None = None
+    """The name of a microscopy data set. The remaining fields are the settings of its `Crops`."""
+    crop: int = 128
+    jitter: float = 0.35
+    diameters: tuple[float, float] | None = None
 
 
 def train_recipe(recipe: Recipe, data: Path, work: Path, device: torch.device, report: Report) -> Model:
     """Fit weights on the training part of ``data`` and priors on its validation part, resuming from ``work``."""
-    run = Run(recipe.pixel_steps, recipe.seed, work, report)
-    if recipe.config.head == "motion":
-        return _train_movies(recipe, data, work, device, run)
-    if recipe.data is not None:
-        return _train_microscopy(recipe, data, work, device, run)
+    return recipe.train(recipe, data, work, device, Run(recipe.pixel_steps, recipe.seed, work, report))
+
+
+def train_on_photos(recipe: Recipe, data: Path, work: Path, device: torch.device, run: Run) -> Model:
+    """Train and calibrate a model on BSDS500."""
     training, validation = examples(data, "train"), examples(data, "val")
-    claim(work, {"recipe": asdict(recipe), "images": [example.image_path.name for example in training]})
-    torch.manual_seed(recipe.seed)
-    model = Model(recipe.config).eval()
+    model = _start(recipe, work, images=[example.image_path.name for example in training]).eval()
     if isinstance(model.encoder, EfficientNetB0):
         model.encoder.load_pretrained()
     model.to(device)
@@ -49,45 +72,42 @@ def train_recipe(recipe: Recipe, data: Path, work: Path, device: torch.device, r
         views = EncodedViews(plain, model, cache, cached_passes=0)
         teacher = EncodedViews(plain, Model(Config(recipe.teacher)).to(device), cache, recipe.cached_passes)
     train_pixels(views, teacher, run, recipe.frozen_stages)
-    example = partial(scene_example, views, recipe)
-    train_regions(
-        model,
-        example,
-        recipe.region_passes * views.per_pass,
-        replace(run, steps=recipe.region_steps),
-        recipe.region_batch,
-    )
-    calibrate_scenes(model, validation, report)
+    # The region stage gets views that the pixel stage has not seen, unless the views are cached and so repeat.
+    unseen = 2 * recipe.pixel_steps + recipe.cached_passes * len(training)
+    count, run = recipe.region_passes * len(training), replace(run, steps=recipe.region_steps)
+    train_regions(model, lambda index: scene_example(views, unseen + index), count, run, recipe.region_batch)
+    calibrate_scenes(model, validation, run.report)
     return model
 
 
-def _train_microscopy(recipe: Recipe, data: Path, work: Path, device: torch.device, run: Run) -> Model:
+def train_on_microscopy(recipe: Recipe, data: Path, work: Path, device: torch.device, run: Run) -> Model:
+    """Train and calibrate a model on the microscopy data set that the recipe names."""
     training, validation = DATA_SETS[str(recipe.data)](data, recipe.seed)
-    claim(work, {"recipe": asdict(recipe), "images": len(training)})
-    torch.manual_seed(recipe.seed)
-    model = Model(recipe.config).to(device)
+    model = _start(recipe, work, images=len(training)).to(device)
     crops = Crops(training, recipe.crop, [1] * len(training), recipe.jitter, recipe.diameters, any_stain=True)
     train_maps(model, crops, run, rate=3e-3)
     example = partial(microscopy_example, model, replace(crops, side=2 * recipe.crop), run.seed)
-    train_regions(
-        model,
-        example,
-        recipe.region_passes * len(training),
-        replace(run, steps=recipe.region_steps),
-        recipe.region_batch,
-    )
+    count, run = recipe.region_passes * len(training), replace(run, steps=recipe.region_steps)
+    train_regions(model, example, count, run, recipe.region_batch)
     calibrate_microscopy(model, validation, run.report)
     return model
 
 
-def _train_movies(recipe: Recipe, data: Path, work: Path, device: torch.device, run: Run) -> Model:
+def train_on_movies(recipe: Recipe, data: Path, work: Path, device: torch.device, run: Run) -> Model:
+    """Train a model on DAVIS. It keeps the priors of the recipe's config."""
     footage = read_footage(data)
-    claim(work, {"recipe": asdict(recipe), "clips": len(footage)})
-    torch.manual_seed(recipe.seed)
-    model = Model(recipe.config).eval().to(device)
+    model = _start(recipe, work, clips=len(footage)).eval().to(device)
     count = recipe.cached_passes * len(footage)
     clips = EncodedClips(footage, model, work / "features", recipe.seed, count)
     train_movie_pixels(clips, run)
-    fresh = range(count, count + recipe.region_passes * len(footage))
-    train_movie_regions(clips, fresh, replace(run, steps=recipe.region_steps))
+    unseen = range(count, count + recipe.region_passes * len(footage))
+    train_movie_regions(clips, unseen, replace(run, steps=recipe.region_steps))
     return model
+
+
+def _start(recipe: Recipe, work: Path, **data: object) -> Model:
+    """Return the seeded, untrained model. Raise if ``work`` holds a run with another recipe or other ``data``."""
+    settings = {name: value for name, value in asdict(recipe).items() if name != "train"}
+    claim(work, {"recipe": settings, **data})
+    torch.manual_seed(recipe.seed)
+    return Model(recipe.config)

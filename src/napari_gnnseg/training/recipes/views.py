@@ -12,15 +12,18 @@ from napari_gnnseg.models.config import Config
 from napari_gnnseg.models.heads.pixel_net import STRIDE
 from napari_gnnseg.models.model import ALIGNMENT
 from napari_gnnseg.segmentation.scale import grid_shape
+from napari_gnnseg.training.recipes.affine import centred_affine, rotation, warp
 
 _LUMA = np.array([0.299, 0.587, 0.114])
 
 
 class View(NamedTuple):
+    """A randomly turned, zoomed and recoloured part of a photograph, with its labels."""
+
     picture: np.ndarray
     """(Y, X, 3) uint8, at the model's scale."""
     truths: np.ndarray
-    """(annotators, Y / 2, X / 2): the label of each cell."""
+    """(annotators, Y / 2, X / 2): the label of each grid pixel."""
 
 
 class Views:
@@ -38,33 +41,28 @@ class Views:
         rng = np.random.default_rng([self._seed, 1, index])
         full = STRIDE * np.array(grid_shape(picture.shape[:2], self._config))
         size, to_source = _random_frame(rng, np.array(picture.shape[:2]), full)
-        # A cell's centre lies between its pixels.
-        from_cells = to_source @ [[STRIDE, 0, (STRIDE - 1) / 2], [0, STRIDE, (STRIDE - 1) / 2], [0, 0, 1]]
+        # The centre of a grid pixel lies between the image pixels that it covers.
+        from_grid = to_source @ [[STRIDE, 0, (STRIDE - 1) / 2], [0, STRIDE, (STRIDE - 1) / 2], [0, 0, 1]]
         return View(
-            recolour(rng, _warp(picture, to_source, size, cv2.INTER_LINEAR)),
-            np.stack([_warp(truth, from_cells, size // STRIDE, cv2.INTER_NEAREST) for truth in truths]),
+            recolour(rng, warp(picture, to_source, size, cv2.INTER_LINEAR)),
+            np.stack([warp(truth, from_grid, size // STRIDE, cv2.INTER_NEAREST) for truth in truths]),
         )
 
 
 def _random_frame(rng: np.random.Generator, source: np.ndarray, full: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A view's size (Y, X), and the (2, 3) map from its (x, y) to those of the source."""
+    """Draw a view's size (Y, X), and the affine map from the view to the source image."""
     zoom = np.exp(rng.uniform(np.log(0.75), np.log(1.35)) + rng.uniform(-0.1, 0.1, 2))
     size = np.maximum(np.minimum(full, full * zoom * 1.03) // ALIGNMENT, 1).astype(int) * ALIGNMENT
     step = source / (full * zoom)
     slack = np.maximum(source - size * step, 0)
     centre = (source - 1 + rng.uniform(-1, 1, 2) * slack) / 2
     angle = rng.uniform(-0.25, 0.25) * rng.integers(2)
-    turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
-    linear = turn * step[::-1] * [rng.choice([-1, 1]), 1]
-    return size, np.column_stack([linear, centre[::-1] - linear @ (size[::-1] - 1) / 2])
-
-
-def _warp(image: np.ndarray, to_source: np.ndarray, size: np.ndarray, interpolation: int) -> np.ndarray:
-    flags = interpolation | cv2.WARP_INVERSE_MAP
-    return cv2.warpAffine(image, to_source, size[::-1].tolist(), flags=flags, borderMode=cv2.BORDER_REFLECT)
+    linear = rotation(angle) * step[::-1] * [rng.choice([-1, 1]), 1]
+    return size, centred_affine(linear, size, centre)
 
 
 def recolour(rng: np.random.Generator, picture: np.ndarray) -> np.ndarray:
+    """Change the saturation, colour cast and gamma of a uint8 RGB image at random, and sometimes blur it."""
     saturation = 0 if rng.random() < 0.08 else rng.uniform(0.6, 1.4)
     mix = saturation * np.eye(3) + (1 - saturation) * _LUMA
     if rng.random() < 0.15:
