@@ -6,8 +6,14 @@ import torch
 import napari_gnnseg as gs
 from napari_gnnseg.cli import main
 from napari_gnnseg.metrics.instances import ap50
-from napari_gnnseg.training import loop
+from napari_gnnseg.training import adapt, loop
 from napari_gnnseg.training.recipes import synthetic
+
+
+@pytest.fixture(autouse=True)
+def small_crops(monkeypatch):
+    """A step's time grows with the area of its crops, and these still hold several objects."""
+    monkeypatch.setattr(adapt, "_CROP_SIDE", 48)
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +32,7 @@ def rings(draw_nuclei):
 def test_a_few_images_teach_a_new_task_and_the_model_is_saved(rings, tmp_path):
     images, labels = map(list, zip(rings(0), rings(1), strict=True))
     base = gs.load_model("nuclei")
-    model = gs.train(images, [truth > 0 for truth in labels], base=base, steps=120)
+    model = gs.train(images, [truth > 0 for truth in labels], base=base, steps=70)
     image, truth = rings(9)
     assert ap50(gs.segment(image, model=base), truth) < 0.7 < 0.9 < ap50(gs.segment(image, model=model), truth)
     assert model.config.validation["AP50 on held-out objects, after"] > 0.6
@@ -39,7 +45,7 @@ def test_a_few_images_teach_a_new_task_and_the_model_is_saved(rings, tmp_path):
 def test_unpainted_means_unknown_when_the_user_says_so(draw_nuclei):
     image, truth = draw_nuclei((110, 130), np.mgrid[12:110:21, 12:130:21].reshape(2, -1).T, 7)
     painted = truth * (truth % 7 == 1)
-    sparse, dense = (gs.train(image, painted, sparse=flag, steps=80) for flag in (True, False))
+    sparse, dense = (gs.train(image, painted, sparse=flag, steps=40) for flag in (True, False))
     assert ap50(gs.segment(image, model=sparse), truth) > 0.95
     assert ap50(gs.segment(image, model=dense), truth) < 0.6
 
