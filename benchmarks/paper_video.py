@@ -9,8 +9,8 @@ from composed import read
 import napari_gnnseg as gs
 from napari_gnnseg.benchmarking.davis import score_labels
 from napari_gnnseg.io.source import Source
+from napari_gnnseg.models.heads.pixel_net import cut_of_logits
 from napari_gnnseg.segmentation.methods import by_pixels
-from napari_gnnseg.segmentation.pixel_stage import cut_of_logits
 from napari_gnnseg.segmentation.scale import resize
 from napari_gnnseg.tracking.linking import link, steps_of
 from napari_gnnseg.video.foreground import input_shape

@@ -131,7 +131,7 @@ def workers(data, folder):
         print("with a worker lost, equal:", np.array_equal(lost, expected), flush=True)
     command = [Path(sys.executable).with_name("gnnseg"), "segment", folder / "in.zarr", "-o", folder / "killed.zarr"]
     with subprocess.Popen(command) as process:
-        while len(list(folder.glob("killed.zarr.unfinished/blocks/*/look/[0-9]*"))) < 8:
+        while len(list(folder.glob("killed.zarr.unfinished/blocks/*/regions/[0-9]*"))) < 8:
             time.sleep(0.05)
         process.kill()
     assert not (folder / "killed.zarr").exists()

@@ -107,9 +107,12 @@ def segment(
         # A cluster's workers move the model to their own devices.
         here = device if active_client() is None or finds_motion(model) else "cpu"
         with reporting(progress) as report:
-            labels = segment_blockwise(
-                make_plan(source, model, method, diameter, maps, here), detail, device, destination, report
-            )
+            plan = make_plan(source, model, method, diameter, maps, here)
+            if not plan.can_split_frames:
+                advice = 'Only method "regions", with no map of yours, works block by block. Pass that'
+                check_memory(plan.source.layout, "nothing", advice)
+                plan.check_grid()
+            labels = segment_blockwise(plan, detail, device, destination, report, in_sequence=plan.needs_time)
         # A TIFF holds the ids in 16 bits if they fit.
         return labels if destination.path is None else as_dtype(labels, "uint32", destination.path)
     check_memory(source.layout, "labels" if finds_motion(model) else "all", to_read=source.bytes_to_read)

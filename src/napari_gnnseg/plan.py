@@ -41,9 +41,14 @@ class Plan:
     diameter: float | None
 
     @property
-    def watches(self) -> bool:
+    def needs_time(self) -> bool:
         """Whether the model finds what moves."""
-        return self.network is not None and self.network.config.head == "motion"
+        return self.network is not None and self.network.config.needs_time
+
+    @property
+    def can_split_frames(self) -> bool:
+        """Whether a frame can be segmented block by block, without being held in memory."""
+        return self.network is not None and self.method == "regions" and not (self.given.has_any or self.needs_time)
 
     @property
     def prior(self) -> float:
@@ -72,7 +77,7 @@ class Plan:
 
     def graph(self, report: Report, preview: Preview | None = None) -> SegmentationGraph:
         self.check_grid()
-        if self.network is not None and self.watches:
+        if self.network is not None and self.needs_time:
             from napari_gnnseg.video.graph import movie_graph
 
             return movie_graph(self.source, self.network, self.name, self.diameter, report, preview=preview)
@@ -125,10 +130,10 @@ def make_plan(
     given, by_pixels = CustomMaps(source.layout, *maps), method not in (None, "regions")
     if given.has_superpixels and by_pixels:
         raise ValueError(f'method is {method!r}, which has no use for superpixels. Pass "regions".')
-    if network is not None and network.config.head == "motion" and (given.has_any or by_pixels):
+    if network is not None and network.config.needs_time and (given.has_any or by_pixels):
         raise ValueError("model finds moving objects by its own regions. Pass no method, map or superpixels with it.")
     # The networks know upright scenes. A caller's maps already follow the stored order.
-    if not given.has_any and (network is None or network.config.head != "motion"):
+    if not given.has_any and (network is None or not network.config.needs_time):
         source = source.upright()
     warn_of_unknown_depth(source.metadata, source.layout)
     if model is None and not given.has_map:

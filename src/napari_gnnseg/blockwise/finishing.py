@@ -12,6 +12,7 @@ from napari_gnnseg.core.labels import Sums
 from napari_gnnseg.core.progress import ticking
 from napari_gnnseg.core.threads import Tick
 from napari_gnnseg.io.formats.ome_zarr import shrink
+from napari_gnnseg.segmentation.graph import with_distinct_ids
 from napari_gnnseg.tracking.linking import LinkStep, link, steps_of
 
 _FRAMES_TO_A_TASK = 8
@@ -19,28 +20,30 @@ _FRAMES_TO_A_TASK = 8
 
 def renumber(workers: Workers, largest: list[int]) -> int:
     """Link each clip's objects through time, and give no two clips the same id. Returns the number of ids."""
-    source = workers.job.plan.source
-    layout, tables, used = source.layout, list[np.ndarray](), 0
-    for first in range(0, layout.count, layout.length):
-        own = [np.arange(largest[first] + 1)]
-        if layout.length > 1:
-            clip, parts = range(first, first + layout.length), layout.boxes()
-            spans = [clip[start : start + _FRAMES_TO_A_TASK] for start in range(0, len(clip), _FRAMES_TO_A_TASK)]
-            found = iter(workers.map("link", _steps, [(span, box) for span in spans for box in parts]))
-            by_frame = (one for _ in spans for one in zip(*itertools.islice(found, len(parts)), strict=True))
-            own = link(
-                map(_added, ticking(by_frame, partial(workers.report, "link", 0, 1))),
-                layout.space_shape,
-                source.spacing,
-            )
-        tables += [np.where(table > 0, table + used, 0) for table in own]
-        used += max(int(table.max()) for table in own)
+    layout = workers.job.plan.source.layout
+    if layout.length > 1:
+        clips = (_link(workers, range(first, first + layout.length)) for first in range(0, layout.count, layout.length))
+    else:
+        clips = ([np.arange(count + 1)] for count in largest)
+    tables = list(with_distinct_ids(clips))
+    used = max(int(table.max()) for table in tables)
     if used >= 1 << 32:
         raise ValueError(f"image has {used:,} objects, which is more than 32 bits hold. Pass fewer frames.")
     save_table(workers.job.folder / "ids.npy", np.concatenate(tables).astype(np.uint32))
     starts = np.cumsum([0, *map(len, tables)]).tolist()
     workers.map("write", _relabel, [(t, starts[t], box) for t in range(layout.count) for box in layout.boxes()])
     return used
+
+
+def _link(workers: Workers, clip: range) -> list[np.ndarray]:
+    """Return, for each frame of a clip, a table from its labels to ids that hold through time."""
+    source = workers.job.plan.source
+    parts = source.layout.boxes()
+    spans = [clip[start : start + _FRAMES_TO_A_TASK] for start in range(0, len(clip), _FRAMES_TO_A_TASK)]
+    found = iter(workers.map("link", _steps, [(span, box) for span in spans for box in parts]))
+    by_frame = (one for _ in spans for one in zip(*itertools.islice(found, len(parts)), strict=True))
+    steps = map(_added, ticking(by_frame, partial(workers.report, "link", 0, 1)))
+    return link(steps, source.layout.space_shape, source.spacing)
 
 
 def _steps(job: Job, item: tuple[range, Box], tick: Tick) -> list[LinkStep]:

@@ -9,14 +9,14 @@ import numpy as np
 from napari_gnnseg.blockwise.executor import Workers
 from napari_gnnseg.blockwise.job import Job, checksum_of, save, save_table
 from napari_gnnseg.blockwise.solve import contract, solve_frame
-from napari_gnnseg.blockwise.statistics import survey
+from napari_gnnseg.blockwise.statistics import Survey
 from napari_gnnseg.blockwise.tasks import Tiled, connect, infer_block, paint
 from napari_gnnseg.core.layout import Layout
-from napari_gnnseg.core.memory import WORKED_ON, check_memory
+from napari_gnnseg.core.memory import WORKED_ON
 from napari_gnnseg.core.threads import Tick
 from napari_gnnseg.plan import Plan
 from napari_gnnseg.segmentation.graph import SegmentationGraph
-from napari_gnnseg.segmentation.inference import Scale
+from napari_gnnseg.segmentation.inference import Scale, choose_scale
 
 WHOLE = 1 << 24
 """The most pixels in a frame that is one task."""
@@ -24,14 +24,12 @@ WHOLE = 1 << 24
 _MANY, _GROUP = 8, 1 << 21
 
 
-def is_tiled(plan: Plan) -> bool:
-    """Whether each frame is shared out among tasks. Refuses those that can be neither shared out nor held."""
-    layout, model = plan.source.layout, plan.network
-    if model is None or plan.given.has_any or plan.method != "regions" or plan.watches:
-        check_memory(layout, "nothing", 'Only method "regions", with no map of yours, works block by block. Pass that')
-        plan.check_grid()
+def _is_tiled(plan: Plan) -> bool:
+    """Return whether each frame is shared out among several tasks."""
+    if plan.network is None or not plan.can_split_frames:
         return False
-    blocks = Scale(model.config, layout.space_shape, plan.source.spacing, plan.diameter).blocks
+    layout = plan.source.layout
+    blocks = Scale(plan.network, layout.space_shape, plan.source.spacing, plan.diameter).blocks
     return math.prod(layout.space_shape) > WHOLE or (len(blocks) > 1 and layout.count < _MANY)
 
 
@@ -39,7 +37,7 @@ def label_frames(workers: Workers) -> list[int]:
     """Fill the job's ``frames``, and return each one's largest id."""
     plan = workers.job.plan
     layout = plan.source.layout
-    if is_tiled(plan):
+    if _is_tiled(plan):
         counts = [_by_blocks(workers, index) for index in range(layout.count)]
         workers.whole = (0, 1)
         return counts
@@ -67,19 +65,19 @@ def _whole_frames(job: Job, indices: range, tick: Tick) -> np.ndarray:
 
 def _by_blocks(workers: Workers, index: int) -> int:
     job, source = workers.job, workers.job.plan.source
-    assert job.plan.network is not None
     workers.whole = (index, source.layout.count)
-    picture, diameter, checksum = survey(workers, index)
+    survey = Survey(workers, index)
+    checksum = survey.checksums[0]
     if (counts := _done_before(job, index, [checksum])) is not None:
         return int(counts[0])
-    scale = Scale(job.plan.network.config, source.layout.space_shape, source.spacing, diameter)
+    scale = choose_scale(job.model, survey, source.layout.space_shape, source.spacing, job.plan.diameter)
     # On other hardware the estimate of the diameter may differ, and with it the grid.
-    frame = Tiled(picture, scale, job.folder / "blocks" / "-".join(map(str, (index, checksum, *scale.grid))))
+    frame = Tiled(survey.frame, scale, job.folder / "blocks" / "-".join(map(str, (index, checksum, *scale.grid))))
     frame.superpixels()
     numbers = range(len(scale.blocks))
-    waiting = [(frame, number) for number in numbers if not frame.path("look", number).exists()]
+    waiting = [(frame, number) for number in numbers if not frame.path("regions", number).exists()]
     workers.map("segment", infer_block, waiting, before=len(numbers) - len(waiting))
-    sizes = [int(np.load(frame.path("look", number))["count"]) for number in numbers]
+    sizes = [int(frame.tables(number)["count"]) for number in numbers]
     save_table(frame.firsts, np.cumsum([0, *sizes]))
     workers.map("connect", connect, [(frame, number) for number in numbers])
     filled = [number for number in numbers if sizes[number]]

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from napari_gnnseg.io.atomic import atomic
+from napari_gnnseg.models.model import Model
 from napari_gnnseg.plan import Plan
 from napari_gnnseg.segmentation.graph import prior_at
 
@@ -23,6 +24,12 @@ class Job:
     """A zarr array in the labels' shape, in which each frame's ids start from 1."""
     levels: list[Any]
     """The result's pyramid. With only one frame, its first level is ``frames``."""
+
+    @property
+    def model(self) -> Model:
+        """The plan's model, which every run in blocks has."""
+        assert self.plan.network is not None
+        return self.plan.network
 
     @property
     def prior(self) -> float:

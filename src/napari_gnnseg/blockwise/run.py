@@ -10,7 +10,7 @@ import numpy as np
 
 from napari_gnnseg.blockwise.executor import Workers
 from napari_gnnseg.blockwise.finishing import build_pyramid, renumber
-from napari_gnnseg.blockwise.frames import is_tiled, label_frames
+from napari_gnnseg.blockwise.frames import label_frames
 from napari_gnnseg.blockwise.job import Job
 from napari_gnnseg.core.boxes import chunk_shape
 from napari_gnnseg.core.options import shipped_models
@@ -25,14 +25,19 @@ log = logging.getLogger("napari_gnnseg.api")
 _VERSION = 1
 
 
-def segment_blockwise(plan: Plan, detail: float, device: str, out: Destination, report: Report) -> Any:
+def segment_blockwise(
+    plan: Plan, detail: float, device: str, out: Destination, report: Report, *, in_sequence: bool
+) -> Any:
+    """Write the labels to ``out``, and return them as an array that reads from there.
+
+    With ``in_sequence``, the frames go through the model in this process, one after the other, and the run cannot be
+    resumed. Otherwise they are shared out as tasks.
+    """
     layout = plan.source.layout
-    is_tiled(plan)
     metadata = replace(plan.source.metadata, provenance=_record(plan, detail, out))
-    # What moves is followed from frame to frame, in one process, and nothing of that is kept on disk.
-    with out.unfinished(None if plan.watches else _settings(plan, detail)) as folder:
+    with out.unfinished(None if in_sequence else _settings(plan, detail)) as folder:
         workers = Workers(_job(plan, detail, device, folder, out.levels(folder)), report)
-        if plan.watches:
+        if in_sequence:
             count = 0
             for index, frame in enumerate(plan.graph(report).frames(detail=detail)):
                 report("write", index, layout.count)

@@ -11,22 +11,17 @@ import torch
 from scipy import sparse
 from scipy.special import expit, logit
 
-from graph_ops import EdgeList, lifted_multicut
-from graph_ops.graphs import adjacency, merge_edges
+from graph_ops import EdgeList, adjacency, lifted_multicut, merge_edges
 from napari_gnnseg.blockwise.job import Job, open_table, save
 from napari_gnnseg.blockwise.tasks import Tiled
 from napari_gnnseg.core.boxes import grown
 from napari_gnnseg.core.memory import LIBRARIES, machine_memory
 from napari_gnnseg.core.threads import Tick
-from napari_gnnseg.models.heads.objects import are_large_and_certain as are_objects
 from napari_gnnseg.models.region_net import Regions
 from napari_gnnseg.segmentation.methods import score_regions
-from napari_gnnseg.segmentation.orthoplanes import FOREGROUND_MEAN
-from napari_gnnseg.segmentation.problem import Edges, MulticutProblem, are_seen
-from napari_gnnseg.segmentation.region_graph import means, unite
+from napari_gnnseg.segmentation.problem import Edges, are_seen, number_kept, solve_multicut
+from napari_gnnseg.segmentation.region_graph import NODE_TABLES, means, unite
 
-# In hops, by the model's head: past its longest lifted edge by more than its rounds.
-_MARGIN = {"maps": 6, "gnn": 20}
 _CAUTION = 1.5
 """Added to the prior's logit for the second cut that decides the pieces."""
 _KINDS = ("base", "lifted")
@@ -37,36 +32,35 @@ MOST_NODES = 1 << 17
 
 def contract(job: Job, item: tuple[Tiled, int], tick: Tick) -> int:
     """Returns the number of edges that are left. An edge belongs to the block of its lower node."""
-    (frame, number), model = item, job.plan.network
-    assert model is not None
+    frame, number = item
     first, stop = open_table(frame.firsts)[number : number + 2].tolist()
-    nodes, stands_for, known, regions = _surroundings(frame, number, _MARGIN[model.config.head])
-    own, edges = (first <= nodes) & (nodes < stop), score_regions(model, regions)
+    nodes, stands_for, known, regions = _surroundings(frame, number, job.model.head.context_hops)
+    own = (first <= nodes) & (nodes < stop)
+    base, lifted, values = score_regions(job.model, regions)
     tick()
-    pieces = _pieces(edges, own, job.prior) if open_table(frame.firsts)[-1] > MOST_NODES else np.arange(own.sum())
+    pieces = (
+        _pieces(base, lifted, own, job.prior) if open_table(frame.firsts)[-1] > MOST_NODES else np.arange(own.sum())
+    )
     # A piece goes by the name of its first node.
     heads, named, found = nodes[own][np.unique(pieces, return_index=True)[1]], nodes.copy(), {}
     named[own] = heads[pieces]
-    for kind, one in zip(_KINDS, edges, strict=True):
+    for kind, one in zip(_KINDS, (base, lifted), strict=True):
         pairs, costs = one.pairs, one.at(job.prior).costs
         mine = own[pairs.min(0)]
         found[kind], found[f"{kind} costs"] = merge_edges(
             named[pairs[0, mine]], named[pairs[1, mine]], costs[mine, None]
         )
     sizes = regions.sizes.numpy()
-    values = sizes, sizes * regions.appearance[:, FOREGROUND_MEAN].numpy(), known
-    sums = np.column_stack([np.bincount(pieces, one[own]) for one in values])
+    sums = np.column_stack([np.bincount(pieces, one[own]) for one in (sizes, sizes * values, known)])
     save(frame.path("contract", number), names=named[stands_for], heads=heads, sums=sums, **found)
     return sum(found[kind].shape[1] for kind in _KINDS)
 
 
-def _pieces(edges: tuple[Edges, Edges], own: np.ndarray, prior: float) -> np.ndarray:
-    """For each of the block's ``own`` nodes."""
-    cuts = (
-        MulticutProblem(*edges, np.asarray).segments(float(expit(logit(prior) + more)), None) for more in (0, _CAUTION)
-    )
-    segments = np.column_stack(list(cuts))
-    u, v = (ends.numpy() for ends in edges[0].graph.edges())
+def _pieces(base: Edges, lifted: Edges, own: np.ndarray, prior: float) -> np.ndarray:
+    """Return the piece of each of the block's ``own`` nodes."""
+    priors = (float(expit(logit(prior) + more)) for more in (0, _CAUTION))
+    segments = np.column_stack([solve_multicut(base, lifted, one, None) for one in priors])
+    u, v = base.pairs
     joined = own[u] & own[v] & (segments[u] == segments[v]).all(1)
     graph = sparse.coo_array((joined[joined], (u[joined], v[joined])), (len(own),) * 2)
     return np.unique(sparse.csgraph.connected_components(graph, directed=False)[1][own], return_inverse=True)[1]
@@ -92,9 +86,8 @@ def _surroundings(frame: Tiled, number: int, hops: int) -> tuple[np.ndarray, np.
     pairs = gather("connect", "pairs", 1)
     inside = np.isin(pairs[1], nodes)
     edges = np.searchsorted(nodes, pairs[:, inside]), gather("connect", "contacts")[inside]
-    names, leading, (sums, descriptors, pairs, contacts) = unite(
-        gather("look", "seeds"), gather("look", "sums"), gather("look", "descriptors"), *edges
-    )
+    tables = (gather("regions", name) for name in NODE_TABLES)
+    names, leading, (sums, descriptors, pairs, contacts) = unite(*tables, *edges)
     own = names[(firsts[number] <= nodes) & (nodes < firsts[number + 1])]
     step, kept = adjacency(EdgeList.from_pairs(pairs, len(leading))), np.isin(np.arange(len(leading)), own)
     for _ in range(hops):
@@ -103,12 +96,11 @@ def _surroundings(frame: Tiled, number: int, hops: int) -> tuple[np.ndarray, np.
     regions = means(
         sums[kept], descriptors[kept], place[pairs[:, used]], contacts[used], frame.scale.steps, len(blocks.shape)
     )
-    return nodes[leading[kept]], place[own], np.bincount(names, gather("look", "known"))[kept], regions
+    return nodes[leading[kept]], place[own], np.bincount(names, gather("regions", "known"))[kept], regions
 
 
 def solve_frame(job: Job, frame: Tiled, blocks: list[int], edges: int, tick: Callable[[], None]) -> np.ndarray:
     """Each node's label, from 1 without gaps or 0, and a last 0. Only these ``blocks`` have nodes."""
-    assert job.plan.network is not None
     if (needed := LIBRARIES + BYTES_PER_EDGE * edges) > machine_memory():
         raise MemoryError(
             f"The graph that joins the blocks has {edges:,} edges, and needs about {needed / 1e9:,.0f} GB. "
@@ -128,9 +120,11 @@ def solve_frame(job: Job, frame: Tiled, blocks: list[int], edges: int, tick: Cal
         costs = np.concatenate([part.pop(f"{kind} costs")[:, 0] for part in parts])
         problem += [EdgeList.from_pairs(pairs, count), torch.from_numpy(costs)]
     segments = lifted_multicut(*problem, tick=tick).numpy()
-    sizes, sure, known = np.concatenate([part["sums"] for part in parts]).T
-    background = job.plan.network.config.background
+    sizes, values, known = np.concatenate([part["sums"] for part in parts]).T
+    background = job.model.config.background
     kept = are_seen(np.bincount(segments, known), np.bincount(segments, sizes), background=background)
     if background:
-        kept &= are_objects(segments, frame.scale.thickness * sizes, sure / sizes, len(frame.scale.grid))
-    return np.append((np.cumsum(kept) * kept)[segments].astype(np.uint32)[piece_of], np.uint32(0))
+        kept &= job.model.head.are_objects(
+            segments, frame.scale.thickness * sizes, values / sizes, len(frame.scale.grid)
+        )
+    return np.append(number_kept(kept)[segments].astype(np.uint32)[piece_of], np.uint32(0))

@@ -26,12 +26,6 @@ from napari_gnnseg.segmentation.diameter import PLANES, large_diameter
 _WINDOW = {2: 4096, 3: 2048}
 
 
-class Survey(NamedTuple):
-    picture: NormalisedFrame
-    diameter: float | None
-    checksum: int
-
-
 class _Summary(NamedTuple):
     """Of one box of the normalised picture."""
 
@@ -41,34 +35,39 @@ class _Summary(NamedTuple):
     has_holes: bool
 
 
-def survey(workers: Workers, index: int) -> Survey:
-    plan, layout = workers.job.plan, workers.job.plan.source.layout
-    assert plan.network is not None
-    config, spacing, boxes = plan.network.config, plan.source.spacing, layout.boxes()
-    picture = NormalisedFrame(index, fourth=False)
-    if plan.source.channels == 4:
-        ends = np.array(workers.map("survey", _fourth_range, [(index, box) for box in boxes]))
-        picture = replace(picture, fourth=bool(np.fmin.reduce(ends[:, 0]) != np.fmax.reduce(ends[:, 1])))
-    checksums = []
+class Survey:
+    """A `NormalisedImage` that is read in parts, by one task for each box of the frame."""
 
-    def scan(picture: NormalisedFrame, work: Callable[[ImagePart], Any]) -> list[Any]:
-        results, sums = zip(*workers.map("survey", _on_part, [(picture, box, work) for box in boxes]), strict=True)
-        checksums.append(checksum_of(np.array(sums)))
-        return list(results)
+    def __init__(self, workers: Workers, index: int) -> None:
+        self._workers, self._source = workers, workers.job.plan.source
+        self._boxes, self._shape = self._source.layout.boxes(), self._source.layout.space_shape
+        self.checksums: list[int] = []
+        """One for each pass over the frame. The first is that of its stored pixels."""
+        fourth = False
+        if self._source.channels == 4:
+            ends = np.array(workers.map("survey", _fourth_range, [(index, box) for box in self._boxes]))
+            fourth = bool(np.fmin.reduce(ends[:, 0]) != np.fmax.reduce(ends[:, 1]))
+        self.frame = NormalisedFrame(index, fourth)
+        limits = fit_normalisation(self._scan, self._shape, workers.job.model.config.channels)
+        self.frame = replace(self.frame, limits=limits)
+        self._summaries = self._scan(partial(_summarise, self._shape))
+        self.frame = replace(self.frame, holes=any(summary.has_holes for summary in self._summaries))
 
-    picture = replace(picture, limits=fit_normalisation(partial(scan, picture), layout.space_shape, config.channels))
-    summaries = scan(picture, partial(_summarise, layout.space_shape))
-    picture = replace(picture, holes=any(summary.has_holes for summary in summaries))
-    if config.background and len(spacing) == 3:
-        sigmas = blur_for([summary.rows for summary in summaries if len(summary.rows)], spacing)
+    def denoise(self) -> None:
+        sigmas = blur_for([summary.rows for summary in self._summaries if len(summary.rows)], self._source.spacing)
         if sigmas is not None:
-            picture = replace(picture, sigmas=sigmas)
-            picture = replace(picture, again=fit_normalisation(partial(scan, picture), layout.space_shape, "photo"))
-    diameter = plan.diameter
-    if diameter is None and config.scale == "objects":
-        liveliest = boxes[int(np.argmax([summary.contrast for summary in summaries]))]
-        (diameter,) = workers.map("survey", _diameter, [(picture, liveliest)])
-    return Survey(picture, diameter, checksums[0])
+            self.frame = replace(self.frame, sigmas=sigmas)
+            self.frame = replace(self.frame, again=fit_normalisation(self._scan, self._shape, "photo"))
+
+    def object_diameter(self) -> float | None:
+        box = self._boxes[int(np.argmax([summary.contrast for summary in self._summaries]))]
+        return self._workers.map("survey", _diameter, [(self.frame, box)])[0]
+
+    def _scan(self, work: Callable[[ImagePart], Any]) -> list[Any]:
+        items = [(self.frame, box, work) for box in self._boxes]
+        results, sums = zip(*self._workers.map("survey", _on_part, items), strict=True)
+        self.checksums.append(checksum_of(np.array(sums)))
+        return list(results)
 
 
 def _on_part(job: Job, item: tuple[NormalisedFrame, Box, Callable[[ImagePart], Any]], tick: Tick) -> tuple[Any, int]:
@@ -97,7 +96,6 @@ def _fourth_range(job: Job, item: tuple[int, Box], tick: Tick) -> tuple[float, f
 
 def _diameter(job: Job, item: tuple[NormalisedFrame, Box], tick: Tick) -> float | None:
     (picture, around), source = item, job.plan.source
-    assert job.plan.network is not None
     shape = source.layout.space_shape
     side = _WINDOW[len(shape)]
     middles = np.add([span.start for span in around], np.divide(shape_of(around), 2))[-2:]
@@ -105,4 +103,4 @@ def _diameter(job: Job, item: tuple[NormalisedFrame, Box], tick: Tick) -> float 
     window = tuple(slice(start, min(start + side, size)) for start, size in zip(starts, shape[-2:], strict=True))
     depths = [(slice(z, z + 1),) for z in range(0, shape[0], math.ceil(shape[0] / PLANES))] if len(shape) == 3 else [()]
     planes = [picture.read(source, (*depth, *window))[0] for depth in ticking(depths, tick)]
-    return large_diameter(job.plan.network, np.concatenate(planes), source.spacing)
+    return large_diameter(job.model, np.concatenate(planes), source.spacing)

@@ -7,22 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from graph_ops.graphs import merge_edges
 from napari_gnnseg.blockwise.job import Job, open_table, save
 from napari_gnnseg.blockwise.normalised_frame import NormalisedFrame, matching
 from napari_gnnseg.core.blocks import ALIGNMENT
 from napari_gnnseg.core.boxes import Box, grown, shape_of, within
 from napari_gnnseg.core.threads import Tick
 from napari_gnnseg.io.formats.ome_zarr import open_array
-from napari_gnnseg.segmentation.inference import Scale, in_pixels
-from napari_gnnseg.segmentation.region_graph import summarise
+from napari_gnnseg.segmentation.inference import Scale
+from napari_gnnseg.segmentation.region_graph import Tables, block_edges, summarise
 from napari_gnnseg.segmentation.scale import resize
-from napari_gnnseg.segmentation.superpixels import BACKGROUND
+from napari_gnnseg.segmentation.superpixels import shifted
 from napari_gnnseg.segmentation.upsample import upsample
 
 # In cells: how far a boundary's place at full size depends on what is around it.
 _SNAP_REACH = 3
-_SIDES = {"first": 0, "last": -1}
 
 
 @dataclass(frozen=True)
@@ -35,6 +33,10 @@ class Tiled:
 
     def path(self, stage: str, block: int) -> Path:
         return self.folder / stage / f"{block}.npz"
+
+    def tables(self, block: int) -> Tables:
+        """Open a block's part of the region graph. Only the tables that are used are read."""
+        return np.load(self.path("regions", block))
 
     @property
     def firsts(self) -> Path:
@@ -54,37 +56,25 @@ class Tiled:
 
 
 def infer_block(job: Job, item: tuple[Tiled, int], tick: Tick) -> None:
-    (frame, number), model = item, job.plan.network
-    assert model is not None
-    block, size = frame.scale.blocks[number], [model.config.stride * side for side in frame.scale.grid]
-    picture, holes = frame.picture.scaled(job.plan.source, size, in_pixels(block.outer, model.config))
-    part = summarise(*frame.scale.evidence(model, block, picture, tick))
-    labels, known = part.superpixels, part.sums[:, 0]
+    """Run the pixel network on a block, and save its superpixels and its part of the region graph."""
+    frame, number = item
+    scale, block = frame.scale, frame.scale.blocks[number]
+    rgb8, holes = frame.picture.scaled(
+        job.plan.source, [scale.stride * side for side in scale.grid], scale.pixels(block)
+    )
+    _, labels, tables = summarise(*job.model.head.predict(scale.block_input(block, rgb8, tick)))
+    known = tables["sums"][:, 0]
     if holes is not None:
         shares = 1 - resize(holes, shape_of(block.outer))[block.inner] / np.float32(255)
         known = np.bincount(labels.ravel() + 1, shares.ravel(), len(known) + 1)[1:]
     frame.superpixels()[block.core] = labels
-    sides = {f"{name}{axis}": labels.take(at, axis) for axis in range(labels.ndim) for name, at in _SIDES.items()}
-    faces = {f"face{axis}": face for axis, face in part.faces.items()}
-    tables = {name: getattr(part, name) for name in ("seeds", "sums", "descriptors", "pairs", "contacts")}
-    save(frame.path("look", number), count=len(known), known=known, **tables, **sides, **faces)
+    save(frame.path("regions", number), count=len(known), known=known, **tables)
 
 
 def connect(job: Job, item: tuple[Tiled, int], tick: Tick) -> None:
-    """Number the block's edges among all nodes, and add those that lead into the next blocks."""
+    """Save a block's edges, including those that lead into the next blocks."""
     frame, number = item
-    firsts = open_table(frame.firsts)
-    with np.load(frame.path("look", number)) as own:
-        edges = [(*own["pairs"] + firsts[number], own["contacts"])]
-        for axis in (axis for axis in range(len(frame.scale.grid)) if f"face{axis}" in own):
-            following = frame.scale.blocks.after(number, axis)
-            with np.load(frame.path("look", following)) as other:
-                ends = (
-                    _among_all(own[f"last{axis}"], firsts[number]),
-                    _among_all(other[f"first{axis}"], firsts[following]),
-                )
-            edges.append((ends[0].ravel(), ends[1].ravel(), own[f"face{axis}"]))
-    pairs, contacts = merge_edges(*map(np.concatenate, zip(*edges, strict=True)))
+    pairs, contacts = block_edges(frame.scale.blocks, number, frame.tables, open_table(frame.firsts))
     save(frame.path("connect", number), pairs=pairs, contacts=contacts)
 
 
@@ -114,9 +104,5 @@ def _nodes(frame: Tiled, box: Box) -> np.ndarray:
     for number in blocks.touching(box):
         spans = zip(blocks[number].core, box, strict=True)
         shared = within(tuple(slice(max(a.start, b.start), min(a.stop, b.stop)) for a, b in spans), box)
-        nodes[shared] = _among_all(nodes[shared], firsts[number])
+        nodes[shared] = shifted(nodes[shared], firsts[number])
     return nodes
-
-
-def _among_all(superpixels: np.ndarray, first: int) -> np.ndarray:
-    return np.where(superpixels == BACKGROUND, BACKGROUND, superpixels + int(first))

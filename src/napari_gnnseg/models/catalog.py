@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
@@ -45,6 +46,7 @@ ENCODERS = {
 }
 
 
+@cache
 def import_class(path: str) -> Any:
     """Import a class by its dotted path within this package."""
     return resolve_name(f"{__package__}.{path}")

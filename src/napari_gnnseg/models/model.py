@@ -13,23 +13,11 @@ from torch import Tensor, nn
 from graph_ops import Graph
 from napari_gnnseg.core.devices import fast_precision
 from napari_gnnseg.core.options import shipped_models
-from napari_gnnseg.models.config import Config
-from napari_gnnseg.models.encoders.efficientnet import EfficientNetB0
-from napari_gnnseg.models.encoders.sam_dino import QuickSamAndDino, SamAndDino
-from napari_gnnseg.models.encoders.vgg import VGG16
-from napari_gnnseg.models.heads.map_net import MapNet, SmallCNN
-from napari_gnnseg.models.heads.pixel_net import Ensemble, PixelNet
-from napari_gnnseg.models.heads.video_net import VideoNet
-from napari_gnnseg.models.region_net import RegionNet
+from napari_gnnseg.models.catalog import ENCODERS, import_class
+from napari_gnnseg.models.config import HEADS, Config
+from napari_gnnseg.models.heads.base import Head
 from napari_gnnseg.models.store import check_finite, find_folder, read_folder, write_folder
 
-ENCODERS: dict[str, type[EfficientNetB0 | SamAndDino | SmallCNN | VGG16]] = {
-    "efficientnet-b0": EfficientNetB0,
-    "sam2.1-tiny+dinov2-small": SamAndDino,
-    "sam2.1-tiny+dinov2-small-quick": QuickSamAndDino,
-    "small-cnn": SmallCNN,
-    "vgg16": VGG16,
-}
 ALIGNMENT = 32
 _IMAGENET_MEAN, _IMAGENET_SPREAD = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
 
@@ -42,52 +30,51 @@ class Model(nn.Module):
         if config.encoder not in ENCODERS:
             raise ValueError(f"model has the encoder {config.encoder!r}, and this release knows {', '.join(ENCODERS)}.")
         self.config = config
-        self.encoder = encoder = ENCODERS[config.encoder]()
-        sizes = encoder.channels, encoder.strides, config.decoder_channels
-        scenes = VideoNet if config.head == "motion" else PixelNet
-        self.pixels: Any = MapNet(*sizes) if config.head == "maps" else scenes(*sizes, config.pixel_rounds)
-        if config.betas:
-            self.pixels.gnn = Ensemble(config.decoder_channels[0], config.pixel_rounds, len(config.betas))
-        self.regions = RegionNet(
-            self.pixels.descriptors, config.region_channels, config.region_rounds, movie=config.head == "motion"
-        )
+        self.encoder = ENCODERS[config.encoder]()
+        self.pixels: Any
+        self.regions: Any
+        self.pixels, self.regions = self.head.build_networks()
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     @property
+    def head(self) -> Head:
+        """The object through which the pipeline runs this model."""
+        return import_class(f"heads.{HEADS[self.config.head].path}")(self)
+
+    @property
     def device(self) -> torch.device:
-        return self.pixels.colours.weight.device
+        """The device that holds the weights."""
+        return next(self.pixels.parameters()).device
 
     @property
     def alignment(self) -> int:
         """The networks take images whose sides are multiples of this."""
-        return ALIGNMENT if isinstance(self.pixels, PixelNet) else max(self.encoder.strides)
+        return max(self.encoder.strides) if self.head.pads_to_encoder_stride else ALIGNMENT
 
     def save(self, folder: str | PathLike[str]) -> None:
         """Write the model into ``folder``, from which `load_model` reads it."""
         write_folder(Path(folder), self.config, self.state_dict())
 
-    def prepare(self, pictures: np.ndarray) -> Tensor:
+    def prepare(self, images: np.ndarray) -> Tensor:
         """One uint8 RGB picture, or a batch, as the encoder's input: standardised, and padded after its end."""
-        pictures = pictures.reshape(-1, *pictures.shape[-3:])
-        padding = [(0, -side % self.alignment) for side in pictures.shape[1:3]]
+        images = images.reshape(-1, *images.shape[-3:])
+        padding = [(0, -side % self.alignment) for side in images.shape[1:3]]
         # Mirrored, because repeating the last row makes streaks, and their start looks like a boundary.
-        x = torch.from_numpy(np.pad(pictures, [(0, 0), *padding, (0, 0)], mode="symmetric")).to(self.device).float()
+        x = torch.from_numpy(np.pad(images, [(0, 0), *padding, (0, 0)], mode="symmetric")).to(self.device).float()
         mean, spread = (x.new_tensor(one).repeat(x.shape[2]) for one in (_IMAGENET_MEAN, _IMAGENET_SPREAD))
         return x.flatten(2).sub_(mean).div_(spread).view(x.shape).permute(0, 3, 1, 2)
 
-    def draw_maps(self, pictures: np.ndarray) -> Tensor:
-        """The maps (N, 5, Y, X) of a `MapNet` for uint8 RGB ``pictures`` (N, Y, X, 3)."""
-        image = self.prepare(pictures)
+    def draw_maps(self, images: np.ndarray) -> Tensor:
+        """The maps (N, 5, Y, X) of a `MapNet` for uint8 RGB ``images`` (N, Y, X, 3)."""
+        image = self.prepare(images)
         with fast_precision(self.device):
             maps = self.pixels(image, self.encoder(image))
-        return maps[..., : pictures.shape[1], : pictures.shape[2]].to(
-            torch.float32, memory_format=torch.contiguous_format
-        )
+        return maps[..., : images.shape[1], : images.shape[2]].to(torch.float32, memory_format=torch.contiguous_format)
 
-    def score_nodes(self, graph: Graph, cells: Tensor, shape: tuple[int, ...]) -> Tensor:
-        """Affinity logits (rounds + 1, E) of the pixel ``graph`` over the first ``shape`` of ``cells``."""
-        features = cells[0, :, : shape[0], : shape[1]].permute(1, 2, 0).flatten(0, 1).float()
-        return self.pixels.gnn(graph, features).logits
+    def score_nodes(self, graph: Graph, features: Tensor, shape: tuple[int, ...]) -> Tensor:
+        """Affinity logits (rounds + 1, E) of the pixel ``graph`` over the first ``shape`` of ``features``."""
+        nodes = features[0, :, : shape[0], : shape[1]].permute(1, 2, 0).flatten(0, 1).float()
+        return self.pixels.gnn(graph, nodes).logits
 
 
 def load_model(name_or_folder: str | PathLike[str]) -> Model:

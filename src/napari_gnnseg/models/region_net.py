@@ -7,8 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from graph_ops import MPGNN, EdgeList, explicit_graph, ray_lift
-from graph_ops.mpgnn import Scores
+from graph_ops import MPGNN, EdgeList, Scores, explicit_graph, ray_lift
 from napari_gnnseg.models.decoder import DESCRIPTOR
 from napari_gnnseg.models.dropout import Dropout
 

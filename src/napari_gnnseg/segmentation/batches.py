@@ -27,10 +27,10 @@ def encode_in_batches(
     model: Model | None, frames: Iterator[MaskedImage], spacing: Sequence[float], diameter: float | None
 ) -> Iterator[tuple[MaskedImage, Encoded | None]]:
     """Each frame; with its features, if it is one block of a scene and the model is on a GPU."""
-    while model is not None and model.config.head == "gnn" and model.device.type != "cpu":
+    while model is not None and model.head.takes_levels and model.device.type != "cpu":
         if not (batch := list(islice(frames, _BATCH))):
             return
-        scale = Scale(model.config, batch[0][0].shape[:2], spacing, diameter)
+        scale = Scale(model, batch[0][0].shape[:2], spacing, diameter)
         if len(batch) == 1 or len(scale.blocks) > 1 or (found := _encode(model, batch, scale.grid)) is None:
             yield from ((frame, None) for frame in batch)
             break

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from scipy import ndimage
 
-from napari_gnnseg.models.heads.map_net import DEPTH, FOREGROUND, SIZE, UNIT_DIAMETER
+from napari_gnnseg.models.heads.map_net import DEPTH, FOREGROUND, SIZE, UNIT_DIAMETER, MapHead
+from napari_gnnseg.models.heads.orthoplanes import run_in_batches
 from napari_gnnseg.models.model import Model
-from napari_gnnseg.segmentation.orthoplanes import draw_in_batches
 from napari_gnnseg.segmentation.scale import resize
 
 # Objects of up to this many times the model's diameter are looked at as they are.
@@ -86,7 +86,7 @@ def _count(pieces: np.ndarray) -> int:
 
 
 def _guess(model: Model, planes: np.ndarray) -> _Guess:
-    maps = torch.cat([maps for _, maps in draw_in_batches(model, planes)])
+    maps = torch.cat([maps for _, (maps,) in run_in_batches(MapHead(model).draw, planes, model.device)])
     inside = maps[:, FOREGROUND]
     sizes = maps[:, SIZE][(inside > 1) & (maps[:, DEPTH] > 0)]
     if len(sizes) <= 3:

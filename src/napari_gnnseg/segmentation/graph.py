@@ -1,6 +1,6 @@
 """An image's scored graph, which can be cut at any level of detail, corrected and inspected."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -18,7 +18,7 @@ from napari_gnnseg.segmentation.corrections.relinking import relink
 from napari_gnnseg.segmentation.corrections.strokes import Strokes, read_strokes
 from napari_gnnseg.segmentation.custom_maps.inputs import read_ids
 from napari_gnnseg.segmentation.inspection import affinity_map, doubtful_contacts, edge_lines
-from napari_gnnseg.segmentation.problem import MulticutProblem, are_seen
+from napari_gnnseg.segmentation.problem import MulticutProblem, are_seen, number_kept
 from napari_gnnseg.tracking.linking import link, steps_of
 
 # The change in the cut prior's logit from detail 0 to detail 1.
@@ -37,6 +37,14 @@ def prior_at(detail: float, default: float) -> float:
 
 def check_result(layout: Layout) -> None:
     check_memory(layout, "labels", "Take the labels one frame at a time from .frames()")
+
+
+def with_distinct_ids(clips: Iterable[Sequence[np.ndarray]]) -> Iterator[np.ndarray]:
+    """Yield the ids of each frame of each clip, shifted so that no two clips share one. The background stays 0."""
+    used = 0
+    for clip in clips:
+        yield from (np.where(ids > 0, ids + used, 0) for ids in clip)
+        used += max(int(ids.max(initial=0)) for ids in clip)
 
 
 class SegmentationGraph:
@@ -155,27 +163,24 @@ class SegmentationGraph:
                 known = np.bincount(out.ravel(), minlength=len(sizes))
                 kept = are_seen(known, sizes, background=scored.sizes is not None)
                 kept[out[*own.places.T]], kept[0] = True, False
-                out[...] = (np.cumsum(kept) * kept)[out]
-        used, length = 0, self._layout.length
-        for first in range(0, len(outs), length):
-            clip = outs[first : first + length]
-            if length == 1:
-                tables = [np.arange(clip[0].max() + 1)]
-            else:
-                steps = steps_of(ticking(clip, tick and partial(tick, len(outs))))
-                tables = link(steps, self._layout.space_shape, self._spacing)
-                own = strokes.part((first <= strokes.frames) & (strokes.frames < first + length))
-                if len(np.unique(own.frames)) > 1:
-                    relink(
-                        tables,
-                        own,
-                        np.array([outs[t][*at] for t, at in zip(own.frames, own.places, strict=True)]),
-                        first,
-                    )
-            if used or length > 1:
-                for out, table in zip(clip, tables, strict=True):
-                    out[...] = np.where(table > 0, table + used, 0).astype(np.uint32)[out]
-            used += max(int(table.max()) for table in tables)
+                out[...] = number_kept(kept)[out]
+        if len(outs) > 1:
+            clips = (self._link(outs, first, strokes, tick) for first in range(0, len(outs), self._layout.length))
+            for out, ids in zip(outs, with_distinct_ids(clips), strict=True):
+                out[...] = ids.astype(np.uint32)[out]
+
+    def _link(self, outs: Sequence[np.ndarray], first: int, strokes: Strokes, tick: FrameTick) -> list[np.ndarray]:
+        """Return, for each frame of the clip that starts at ``first``, a table from its labels to ids through time."""
+        clip = outs[first : first + self._layout.length]
+        if len(clip) == 1:
+            return [np.arange(clip[0].max() + 1)]
+        steps = steps_of(ticking(clip, tick and partial(tick, len(outs))))
+        tables = link(steps, self._layout.space_shape, self._spacing)
+        own = strokes.part((first <= strokes.frames) & (strokes.frames < first + len(clip)))
+        if len(np.unique(own.frames)) > 1:
+            labels = np.array([outs[t][*at] for t, at in zip(own.frames, own.places, strict=True)])
+            relink(tables, own, labels, first)
+        return tables
 
     def __repr__(self) -> str:
         return f"SegmentationGraph(shape={self._layout.shape}, axes={self._layout.axes!r}, model={self.model!r})"

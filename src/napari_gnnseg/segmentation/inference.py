@@ -1,37 +1,40 @@
-"""A model's look at one image or volume: at which scale, in which blocks, and what it finds there."""
+"""Running a model over one image or volume, block by block.
+
+`Scale` and `choose_scale` serve both the run in memory, which is `FrameInference`, and the run on disk in
+`napari_gnnseg.blockwise`.
+"""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Protocol
 
 import numpy as np
 from torch import Tensor
 
-from graph_ops import Grid, grid_graph
-from napari_gnnseg.core.blocks import Block, split
-from napari_gnnseg.core.boxes import Box, grown, within
+from napari_gnnseg.core.blocks import Block
+from napari_gnnseg.core.boxes import Box
 from napari_gnnseg.core.intensity.noise import denoised
-from napari_gnnseg.models.config import Config
+from napari_gnnseg.models.heads.base import BlockInput
+from napari_gnnseg.models.heads.orthoplanes import anisotropy
+from napari_gnnseg.models.heads.predictions import PixelPredictions
 from napari_gnnseg.models.model import Model
 from napari_gnnseg.models.region_net import Regions
 from napari_gnnseg.segmentation.diameter import large_diameter
 from napari_gnnseg.segmentation.methods import LIFTING_RADIUS, by_pixels, by_regions, max_nodes, stitch
-from napari_gnnseg.segmentation.orthoplanes import anisotropy, is_layered, run_map_stage
-from napari_gnnseg.segmentation.pixel_stage import run_in_tiles
-from napari_gnnseg.segmentation.predictions import PixelPredictions
 from napari_gnnseg.segmentation.problem import MulticutProblem, boundary_map_of
 from napari_gnnseg.segmentation.region_graph import join, summarise
 from napari_gnnseg.segmentation.scale import at_model_scale, grid_shape
-from napari_gnnseg.segmentation.superpixels import MARGIN
 from napari_gnnseg.segmentation.upsample import upsample
 
 BlockProgress = Callable[[int, int], None]
-"""Called before each block, and within a long one, with the blocks that are done and their number."""
+"""Called before each block, and within a long one, with the number of blocks that are done and of all blocks."""
 
 
 def check_flat(model: Model | None, shape: Sequence[int]) -> None:
-    if model is not None and model.config.head == "gnn" and len(shape) == 3:
+    """Refuse a volume if the model is made for photographs."""
+    if model is not None and len(shape) == 3 and not (model.config.takes_volumes or model.config.needs_time):
         raise ValueError(
             "model is made for flat images, and image is a volume. "
             'Pass "nuclei" or "membranes", or I in place of Z to segment each plane by itself.'
@@ -41,97 +44,108 @@ def check_flat(model: Model | None, shape: Sequence[int]) -> None:
 def check_grid(
     model: Model | None, shape: Sequence[int], spacing: Sequence[float], diameter: float | None, method: str
 ) -> None:
-    """Refuse what the model cannot look at, or what is too large for the method, before any pixel is read."""
+    """Refuse an image that the model cannot take or that is too large for the method, before any pixel is read."""
     check_flat(model, shape)
-    scene = model is not None and model.config.head == "gnn"
-    cells = math.prod(shape if model is None else grid_shape(shape, model.config, spacing=spacing, diameter=diameter))
-    if cells > (limit := max_nodes(method, scene=scene, ndim=len(shape))):
+    nodes = math.prod(shape if model is None else grid_shape(shape, model.config, spacing=spacing, diameter=diameter))
+    if nodes > (limit := max_nodes(method, model, len(shape))):
         raise ValueError(
-            f"image and diameter {diameter} give a grid of {cells:,} cells, and the limit of method {method!r} is "
+            f"image and diameter {diameter} give a grid of {nodes:,} nodes, and the limit of method {method!r} is "
             f"{limit:,}. Pass a larger diameter, or a part of the image."
         )
 
 
 class Scale:
-    """The grid on which a model looks at a frame of ``shape``, and its blocks."""
+    """The pixel grid of a frame at a model's scale, and its blocks. It holds no model, so tasks can carry it."""
 
-    def __init__(self, config: Config, shape: Sequence[int], spacing: Sequence[float], diameter: float | None) -> None:
-        self.grid = grid_shape(shape, config, spacing=spacing, diameter=diameter)
+    def __init__(self, model: Model, shape: Sequence[int], spacing: Sequence[float], diameter: float | None) -> None:
+        self.grid = grid_shape(shape, model.config, spacing=spacing, diameter=diameter)
+        self.stride = model.config.stride
         steps = (np.multiply(shape, spacing) / self.grid).tolist()
         self.steps = steps if len(shape) == 3 else None
-        """A cell's size, in a volume."""
+        """A node's size along each axis of a volume."""
         self.thickness = steps[0] / steps[-1] if len(shape) == 3 else 1
-        self._anisotropy = anisotropy(self.grid, steps)
-        self.blocks = split(self.grid, scene=config.head == "gnn", layered=is_layered(self._anisotropy))
+        """A node's depth over its width."""
+        self.anisotropy = anisotropy(self.grid, steps)
+        self.blocks = model.head.tiling(self.grid, self.anisotropy)
 
-    def evidence(
-        self,
-        model: Model,
-        block: Block,
-        part: np.ndarray,
-        tick: Callable[[], None],
-        *,
-        explicit: bool = False,
-        levels: list[Tensor] | None = None,
-    ) -> tuple[Block, PixelPredictions]:
-        """From the block's ``part`` of the picture at the model's scale. It may come back with less of a halo."""
-        if model.config.head == "gnn":
-            tick()
-            return block, run_in_tiles(model, part, grid_graph if explicit else Grid, levels)
-        margin = MARGIN[2 if is_layered(self._anisotropy) else len(self.grid)]
-        kept = Block(block.core, grown(block.core, [min(halo, margin) for halo in self.blocks.halos], self.grid))
-        return kept, run_map_stage(model, part, self._anisotropy, within(kept.outer, block.outer), tick)
+    def pixels(self, block: Block) -> Box:
+        """Return the box of a block and its halo in the image at the model's scale."""
+        return tuple(slice(self.stride * span.start, self.stride * span.stop) for span in block.outer)
+
+    def block_input(self, block: Block, rgb8: np.ndarray, tick: Callable[[], None]) -> BlockInput:
+        """Return what a head needs for a block whose `pixels` are ``rgb8``."""
+        return BlockInput(block, rgb8, self.blocks, self.anisotropy, tick)
 
 
-def in_pixels(box: Box, config: Config) -> Box:
-    """A ``box`` of cells, in the picture at the model's scale."""
-    return tuple(slice(config.stride * span.start, config.stride * span.stop) for span in box)
+class NormalisedImage(Protocol):
+    """A normalised image or volume, which is either held in memory or read in parts."""
+
+    def denoise(self) -> None:
+        """Smooth the volume as far as it is noisy."""
+
+    def object_diameter(self) -> float | None:
+        """Return the objects' diameter, if they are too large for the model at the image's own scale."""
+
+
+def choose_scale(
+    model: Model, image: NormalisedImage, shape: Sequence[int], spacing: Sequence[float], diameter: float | None
+) -> Scale:
+    """Denoise ``image`` if the model needs that, and return the scale at which the model is to see it."""
+    if model.config.background and len(shape) == 3:
+        image.denoise()
+    if diameter is None and model.config.scale == "objects":
+        diameter = image.object_diameter()
+    return Scale(model, shape, spacing, diameter)
 
 
 class FrameInference:
+    """Runs a model over one normalised image or volume that is in memory.
+
+    An image of one block may come with its encoder's ``levels``.
+    """
+
     def __init__(
         self,
         model: Model,
-        picture: np.ndarray,
+        rgb8: np.ndarray,
         spacing: Sequence[float],
         diameter: float | None,
         step: BlockProgress,
         levels: list[Tensor] | None = None,
         missing: np.ndarray | None = None,
     ) -> None:
-        """A picture of one block may come with its encoder's ``levels``."""
-        if model.config.background and len(spacing) == 3:
-            picture = denoised(picture, missing, spacing)
-        if diameter is None and model.config.scale == "objects":
-            diameter = large_diameter(model, picture, spacing)
-        self._model, self._picture, self._step, self._levels = model, picture, step, levels
-        self._scale = Scale(model.config, picture.shape[:-1], spacing, diameter)
+        self._model, self._step, self._levels = model, step, levels
+        self._rgb8, self._missing, self._spacing = rgb8, missing, spacing
+        self._scale = choose_scale(model, self, rgb8.shape[:-1], spacing, diameter)
         self.grid = self._scale.grid
         self._boundary_map = np.empty(self.grid, np.uint8)
 
+    def denoise(self) -> None:
+        self._rgb8 = denoised(self._rgb8, self._missing, self._spacing)
+
+    def object_diameter(self) -> float | None:
+        return large_diameter(self._model, self._rgb8, self._spacing)
+
     def blocks(self, *, explicit: bool = False) -> Iterator[tuple[Block, PixelPredictions]]:
-        model, blocks = self._model, self._scale.blocks
-        scaled = at_model_scale(self._picture, self.grid, model.config)
-        for done, block in enumerate(blocks):
-            part, tick = scaled[in_pixels(block.outer, model.config)], partial(self._step, done, len(blocks))
-            block, evidence = self._scale.evidence(model, block, part, tick, explicit=explicit, levels=self._levels)
-            self._boundary_map[block.core] = boundary_map_of(evidence.cut[int(evidence.layered) :, *block.inner])
-            yield block, evidence
+        """Yield each block with its predictions."""
+        scale = self._scale
+        scaled = at_model_scale(self._rgb8, self.grid, self._model.config)
+        for done, block in enumerate(scale.blocks):
+            given = scale.block_input(block, scaled[scale.pixels(block)], partial(self._step, done, len(scale.blocks)))
+            block, predictions = self._model.head.predict(given._replace(explicit=explicit, levels=self._levels))
+            self._boundary_map[block.core] = boundary_map_of(predictions.cut[int(predictions.layered) :, *block.inner])
+            yield block, predictions
 
     def regions(self) -> tuple[np.ndarray, Regions]:
-        """The superpixel of each cell, and their graph."""
+        """Return the superpixel of each grid node, and the region graph."""
         return join(self.grid, (summarise(*found) for found in self.blocks()), self._scale.steps)
 
     def score(self, method: str) -> MulticutProblem:
+        """Return the multicut problem that ``method`` makes of the image."""
+        device = self._model.device
         if method == "regions":
             superpixels, regions = self.regions()
-            scored = by_regions(self._model, regions, upsample(superpixels, self._picture), self._scale.thickness)
-            return replace(scored, boundary_map=self._boundary_map)
-        blocks = self.blocks(explicit=self._model.device.type == "cpu")
-        return by_pixels(
-            *stitch(self.grid, blocks),
-            self._picture,
-            self._step,
-            lift=LIFTING_RADIUS * (method == "lifted"),
-            device=self._model.device,
-        )
+            problem = by_regions(self._model, regions, upsample(superpixels, self._rgb8), self._scale.thickness)
+            return replace(problem, boundary_map=self._boundary_map)
+        cut, inside = stitch(self.grid, self.blocks(explicit=device.type == "cpu"))
+        return by_pixels(cut, inside, self._rgb8, self._step, lift=LIFTING_RADIUS * (method == "lifted"), device=device)

@@ -9,52 +9,48 @@ from scipy import ndimage
 
 from graph_ops import EdgeList, Grid, geodesic_lift, grid_graph
 from napari_gnnseg.core.blocks import Block
+from napari_gnnseg.models.heads.base import Head
+from napari_gnnseg.models.heads.predictions import FOREGROUND_LEVEL, PixelPredictions
 from napari_gnnseg.models.model import Model
-from napari_gnnseg.models.region_net import Regions, region_features
-from napari_gnnseg.segmentation.orthoplanes import FOREGROUND_MEAN
-from napari_gnnseg.segmentation.predictions import FOREGROUND_LEVEL, PixelPredictions
+from napari_gnnseg.models.region_net import Regions
 from napari_gnnseg.segmentation.problem import Edges, MulticutProblem
 from napari_gnnseg.segmentation.superpixels import block_superpixels
 from napari_gnnseg.segmentation.upsample import upsample
 
-_MAX_NODES = {"regions": 1 << 23, "pixels": 1 << 22, "lifted": 1 << 20}
+_MAX_NODES = {"pixels": 1 << 22, "lifted": 1 << 20}
 LIFTING_RADIUS = 3
 _OFF_CREST = 0.05
 _CPU = torch.device("cpu")
 
 
-def max_nodes(method: str, *, scene: bool, ndim: int) -> int:
-    """Per image or volume. Each keeps the graph of its method to a few gigabytes."""
-    if method == "regions" and not scene:
-        return 1 << 28
-    return _MAX_NODES[method] >> (2 * (method == "lifted" and ndim == 3))
+def max_nodes(method: str, model: Model | None, ndim: int) -> int:
+    """Return the largest pixel grid of one image or volume for which the method's graph takes a few gigabytes."""
+    if method == "regions":
+        return (Head if model is None else model.head).max_grid_nodes
+    return _MAX_NODES[method] // (4 if method == "lifted" and ndim == 3 else 1)
 
 
 def by_regions(model: Model, regions: Regions, superpixels: np.ndarray, thickness: float) -> MulticutProblem:
-    """Score the edges between ``superpixels``, which are at the image's own size, by the region MPGNN.
+    """Score the edges between ``superpixels``, which are at the image's own size, with the region network.
 
-    A cell is ``thickness`` times as deep as it is wide.
+    A grid node is ``thickness`` times as deep as it is wide.
     """
-    base, lifted = score_regions(model, regions)
-    if not model.config.background:
-        return MulticutProblem(base, lifted, painter(superpixels))
-    certainty = regions.appearance[:, FOREGROUND_MEAN].numpy()
+    base, lifted, values = score_regions(model, regions)
+    sizes = thickness * regions.sizes.numpy() if model.config.background else None
     return MulticutProblem(
-        base, lifted, painter(superpixels), thickness * regions.sizes.numpy(), superpixels.ndim, certainty
+        base, lifted, painter(superpixels), sizes, superpixels.ndim, values, are_objects=model.head.are_objects
     )
 
 
-def score_regions(model: Model, regions: Regions) -> tuple[Edges, Edges]:
-    """The base and the lifted edges."""
-    problem = region_features(regions)
-    with torch.inference_mode():
-        probability = (-model.regions(problem)[-1]).sigmoid().cpu() if problem.base_count else torch.zeros(0)
-    u, v = problem.pairs
+def score_regions(model: Model, regions: Regions) -> tuple[Edges, Edges, np.ndarray]:
+    """Return the scored base edges and lifted edges of a region graph, and the head's value for each node."""
+    features, probability, values = model.head.score_regions(regions)
+    u, v = features.pairs
     base, lifted = (
-        Edges(EdgeList(u[part], v[part], len(problem.nodes)), probability[part], problem.weights[part])
-        for part in (slice(problem.base_count), slice(problem.base_count, None))
+        Edges(EdgeList(u[part], v[part], len(values)), probability[part], features.weights[part])
+        for part in (slice(features.base_count), slice(features.base_count, None))
     )
-    return base, lifted
+    return base, lifted, values
 
 
 def painter(superpixels: np.ndarray) -> partial[np.ndarray]:
@@ -68,9 +64,8 @@ def stitch(
     """The cut probabilities of the whole grid, and its foreground if there is a background."""
     cut, inside = np.empty((len(grid), *grid), np.float32), None
     for block, evidence in blocks:
-        if evidence.layered:
-            block_superpixels(evidence, block.inner)
-        cut[:, *block.core] = evidence.cut[:, *block.inner]
+        own = block_superpixels(evidence, block.inner)[2] if evidence.layered else evidence.cut
+        cut[:, *block.core] = own[:, *block.inner]
         if evidence.foreground is not None:
             inside = np.empty(grid, bool) if inside is None else inside
             inside[block.core] = evidence.foreground[block.inner] > FOREGROUND_LEVEL

@@ -9,7 +9,6 @@ from torch import Tensor
 
 from graph_ops import EdgeList, Graph, cut_costs, edges_of, lifted_multicut, multicut
 from napari_gnnseg.models.heads.objects import ObjectRule, are_large_and_certain
-from napari_gnnseg.segmentation.corrections.strokes import Strokes
 
 
 @dataclass(frozen=True)
@@ -74,13 +73,6 @@ class Solution:
     def paint(self, frame: int) -> np.ndarray:
         """Return the labels of a frame's pixels."""
         return np.append(self.ids, 0).astype(np.uint32)[self.maps[frame]]
-
-    def nodes_under(self, strokes: Strokes) -> np.ndarray:
-        """Return the node under each point of the strokes, or -1 on the background."""
-        nodes = np.full(len(strokes.frames), -1)
-        for frame, found in self.maps.items():
-            nodes[strokes.frames == frame] = found[*strokes.places[strokes.frames == frame].T]
-        return np.where(np.append(self.ids, 0)[nodes] > 0, nodes, -1)
 
     def add_node(self, label: int) -> int:
         """Add a node to the object ``label``, and return the node's number."""

@@ -1,6 +1,6 @@
 """Summing a block's evidence over its superpixels, and joining the blocks into one region graph."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import cv2
@@ -9,58 +9,81 @@ import numpy as np
 import torch
 from scipy import sparse
 
-from graph_ops.graphs import EdgeValues, contacts, merge_edges
-from napari_gnnseg.core.blocks import Block
+from graph_ops import EdgeValues, contacts, merge_edges
+from napari_gnnseg.core.blocks import Block, Tiling
+from napari_gnnseg.core.boxes import shape_of
+from napari_gnnseg.models.heads.predictions import PixelPredictions
 from napari_gnnseg.models.region_net import Regions
-from napari_gnnseg.segmentation.predictions import PixelPredictions
-from napari_gnnseg.segmentation.superpixels import BACKGROUND, block_superpixels
+from napari_gnnseg.segmentation.superpixels import BACKGROUND, block_superpixels, shifted
 
+NODE_TABLES = ("seeds", "sums", "descriptors")
 _PLACE_VALUES = {2: np.array([1 << 31, 1]), 3: np.array([1 << 42, 1 << 21, 1])}
 
 
+Tables = Mapping[str, np.ndarray]
+"""A block's part of the region graph, as a dict or as an ``.npz`` file. Its N superpixels are numbered from 0.
+
+``seeds``
+    (N,): a number for each superpixel's seed, which is the same in all the blocks that have a part of it.
+``sums``
+    (N, 1 + ndim + maps + 1): the number of grid nodes, and the sums of their positions, appearance and cuts.
+``descriptors``
+    (N, C): the sums of the descriptors.
+``pairs``, ``contacts``
+    (2, E) and (E, 1 + `CONTACT`): the superpixels that touch, the length of each contact, and the sums along it.
+``first0``, ``last0``, ...
+    The superpixels on the two sides of the core along each axis.
+``face0``, ...
+    For each axis that has a next block, the rows of ``contacts`` for the grid edges that lead into it.
+"""
+
+
 class BlockRegions(NamedTuple):
-    """All that is kept of a block. Superpixels are numbered from 0 within it."""
+    """All that is kept of a block's predictions."""
 
     block: Block
     superpixels: np.ndarray
-    seeds: np.ndarray
-    """(N,): a number for each one's seed, which is the same in all the blocks that have a part of it."""
-    sums: np.ndarray
-    """(N, 1 + ndim + `APPEARANCE`): the number of cells, and the sums of their positions and their appearance."""
-    descriptors: np.ndarray
-    pairs: np.ndarray
-    contacts: np.ndarray
-    """(E, 1 + `CONTACT`): each contact's length, and the sums of the evidence along it."""
-    faces: dict[int, np.ndarray]
-    """Per axis that has a next block, that evidence for the edges that lead into it."""
+    tables: Tables
 
 
-def summarise(block: Block, evidence: PixelPredictions) -> BlockRegions:
-    """The superpixels of the block's core, and its part of the region graph."""
+def summarise(block: Block, predictions: PixelPredictions) -> BlockRegions:
+    """Find the superpixels of a block's core, and sum the predictions over them and their contacts."""
     inner = block.inner
-    labels, seeds = block_superpixels(evidence, inner)
-    volume = labels.reshape(-1, *labels.shape[-2:])
+    labels, seeds, cut = block_superpixels(predictions, inner)
     count = int(labels.max()) + 1
-    moments = _moments(volume, count)
+    moments = _moments(labels.reshape(-1, *labels.shape[-2:]), count)
     places = moments[:, -labels.ndim :] + moments[:, :1] * [span.start for span in block.core]
-    maps = (np.ascontiguousarray(x[inner], np.float32) for x in (*evidence.appearance, evidence.cut.sum(0)))
-    sums = np.column_stack([moments[:, 0], places, *(_sum_over(labels.ravel(), x.ravel(), count) for x in maps)])
-
-    descriptors = np.zeros((count, 0), np.float32)
-    if evidence.descriptors is not None:
-        rows, columns = np.mgrid[inner].reshape(2, -1) // 2
-        table = evidence.descriptors.reshape(-1, evidence.descriptors.shape[2])
-        cells = np.ones(labels.size, np.float32), (labels.ravel(), rows * evidence.descriptors.shape[1] + columns)
-        descriptors = sparse.csr_array(cells, shape=(count, len(table))) @ table
-
-    along, faces = _edge_evidence(evidence, inner), {}
+    maps = (np.ascontiguousarray(x[inner], np.float32) for x in (*predictions.appearance, cut.sum(0)))
+    tables = {
+        "seeds": (seeds + [span.start for span in block.outer]) @ _PLACE_VALUES[labels.ndim],
+        "sums": np.column_stack([moments[:, 0], places, *(_sum_over(labels.ravel(), x.ravel(), count) for x in maps)]),
+        "descriptors": _sum_descriptors(predictions, inner, labels, count),
+    }
+    along = _edge_evidence(predictions._replace(cut=cut), inner)
+    tables["pairs"], tables["contacts"] = contacts(labels, along)
     for axis, (core, outer) in enumerate(zip(block.core, block.outer, strict=True)):
+        tables[f"first{axis}"], tables[f"last{axis}"] = labels.take(0, axis), labels.take(-1, axis)
         if core.stop < outer.stop:
             at = list(np.indices(labels.take([0], axis).shape).reshape(labels.ndim, -1))
             at[axis] += labels.shape[axis] - 1
-            faces[axis] = along(axis, tuple(at))
-    keys = (seeds + [span.start for span in block.outer]) @ _PLACE_VALUES[labels.ndim]
-    return BlockRegions(block, labels, keys, sums, descriptors, *contacts(labels, along), faces)
+            tables[f"face{axis}"] = along(axis, tuple(at))
+    return BlockRegions(block, labels, tables)
+
+
+def _sum_descriptors(
+    predictions: PixelPredictions, inner: tuple[slice, ...], labels: np.ndarray, count: int
+) -> np.ndarray:
+    if (descriptors := predictions.descriptors) is None:
+        return np.zeros((count, 0), np.float32)
+    places = [
+        np.arange(span.start, span.stop) // step
+        for span, step in zip(inner, predictions.descriptor_strides, strict=True)
+    ]
+    inside = labels != BACKGROUND
+    rows = np.ravel_multi_index(np.ix_(*places), descriptors.shape[:-1])[inside]
+    table = descriptors.reshape(-1, descriptors.shape[-1])
+    members = sparse.csr_array((np.ones(len(rows), np.float32), (labels[inside], rows)), shape=(count, len(table)))
+    return members @ table
 
 
 def _edge_evidence(evidence: PixelPredictions, inner: tuple[slice, ...]) -> EdgeValues:
@@ -82,29 +105,46 @@ def _edge_evidence(evidence: PixelPredictions, inner: tuple[slice, ...]) -> Edge
     return along
 
 
+def block_edges(
+    blocks: Tiling, number: int, tables_of: Callable[[int], Tables], firsts: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the pairs and contacts within a block and across its seams with the next blocks.
+
+    The nodes of all blocks are numbered in one sequence, in which each block starts at its entry of ``firsts``.
+    """
+    own = tables_of(number)
+    edges = [(*own["pairs"] + firsts[number], own["contacts"])]
+    for axis in range(len(blocks.shape)):
+        if f"face{axis}" in own:
+            following = blocks.after(number, axis)
+            before = shifted(own[f"last{axis}"], firsts[number])
+            after = shifted(tables_of(following)[f"first{axis}"], firsts[following])
+            edges.append((before.ravel(), after.ravel(), own[f"face{axis}"]))
+    return merge_edges(*map(np.concatenate, zip(*edges, strict=True)))
+
+
 def join(
     shape: Sequence[int], parts: Iterable[BlockRegions], steps: Sequence[float] | None = None
 ) -> tuple[np.ndarray, Regions]:
-    """The superpixel of each cell of the whole grid, and the graph of those superpixels. Cells measure ``steps``."""
+    """Join the blocks of a grid, given in C order. Return each grid node's superpixel, and the region graph.
+
+    ``steps`` is a node's size along each axis of a volume.
+    """
     labels = np.empty(shape, np.int32)
-    kept, edges, first = [], [], 0
+    blocks, tables, firsts = [], [], [0]
     for part in parts:
-        labels[part.block.core] = np.where(part.superpixels == BACKGROUND, BACKGROUND, part.superpixels + first)
-        edges.append((*(part.pairs + first), part.contacts))
-        kept.append(part._replace(superpixels=np.empty(0)))
-        first += len(part.sums)
-    for part in kept:
-        core = part.block.core
-        for axis, face in part.faces.items():
-            seam = core[axis].stop
-            before, after = (labels[*core[:axis], at, *core[axis + 1 :]].ravel() for at in (seam - 1, seam))
-            edges.append((before, after, face))
-    sums, descriptors = np.concatenate([x.sums for x in kept]), np.concatenate([x.descriptors for x in kept])
-    tables = sums, descriptors, *merge_edges(*map(np.concatenate, zip(*edges, strict=True)))
-    if len(kept) > 1:
-        names, _, tables = unite(np.concatenate([part.seeds for part in kept]), *tables)
-        labels = np.append(names, BACKGROUND).astype(np.int32)[labels]
-    return labels, means(*tables, steps, len(shape))
+        labels[part.block.core] = shifted(part.superpixels, firsts[-1])
+        blocks.append(part.block)
+        tables.append(part.tables)
+        firsts.append(firsts[-1] + len(part.tables["sums"]))
+    tiling = Tiling(tuple(shape), shape_of(blocks[0].core), (0,) * len(shape))
+    edges = [block_edges(tiling, number, tables.__getitem__, np.array(firsts)) for number in range(len(blocks))]
+    seeds, sums, descriptors = (np.concatenate([own[name] for own in tables]) for name in NODE_TABLES)
+    graph = sums, descriptors, np.hstack([pairs for pairs, _ in edges]), np.vstack([along for _, along in edges])
+    if len(blocks) > 1:
+        new_ids, _, graph = unite(seeds, *graph)
+        labels = np.append(new_ids, BACKGROUND).astype(np.int32)[labels]
+    return labels, means(*graph, steps, len(shape))
 
 
 def unite(

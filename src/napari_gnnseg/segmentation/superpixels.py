@@ -7,18 +7,18 @@ import cv2
 import numpy as np
 from scipy import ndimage, sparse
 
-from graph_ops.graphs import contacts
+from graph_ops import contacts
 from napari_gnnseg.core import boxes
 from napari_gnnseg.core.boxes import Box, grown, shape_of, within
-from napari_gnnseg.segmentation.predictions import FOREGROUND_LEVEL, PixelPredictions
+from napari_gnnseg.models.heads.predictions import FLOOD_MARGIN, FOREGROUND_LEVEL, PixelPredictions
 
 BACKGROUND = -1
 _SEED_SIGMA = 0.8
 _SEED_WINDOW = 3
 _RIDGE_SIGMA = 0.6
 _PEAK_WINDOW = 5
-# A larger flood outgrows the processor's cache, so it is done in pieces with these margins, by their axes.
-_FLOOD_NODES, MARGIN = 5 << 18, {2: 32, 3: 8}
+# A larger flood outgrows the processor's cache, so it is done in pieces.
+_FLOOD_NODES = 5 << 18
 # Within a plane, superpixels count as one object if the mean cut probability between them is below this.
 _WEAK = 0.2
 
@@ -37,31 +37,42 @@ def superpixels(cut: np.ndarray, spacing: np.ndarray | None = None) -> tuple[np.
     return _flood(-ridges, seeds, None)
 
 
-def block_superpixels(evidence: PixelPredictions, core: Box) -> tuple[np.ndarray, np.ndarray]:
-    """The superpixels of the ``core`` of a block, or `BACKGROUND`; and the place (N, ndim) of each one's seed.
+def block_superpixels(predictions: PixelPredictions, core: Box) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Find the superpixels of the ``core`` of a block.
 
-    A seed may lie in the halo, and then names the same superpixel as in the next block. Fills in the cuts between
-    layered planes.
+    Returns
+    -------
+    labels : array
+        The superpixel of each node of the core, or `BACKGROUND`.
+    seeds : array
+        (N, ndim): the place of each superpixel's seed. It may lie in the halo, and is then shared with the next block.
+    cut : array
+        The block's cut probabilities. In a layered stack it is a copy that also has those between the planes.
     """
-    if evidence.depth is None:
-        labels, seeds = superpixels(evidence.cut[:, *core], evidence.seed_spacing)
-        return labels, seeds + [span.start for span in core]
-    inside = None if evidence.foreground is None else evidence.foreground > FOREGROUND_LEVEL
-    if not evidence.layered:
-        return _in_pieces(evidence.cut, evidence.depth, inside, core)
+    cut, depth = predictions.cut, predictions.depth
+    if depth is None:
+        labels, seeds = superpixels(cut[:, *core], predictions.seed_spacing)
+        return labels, seeds + [span.start for span in core], cut
+    inside = None if predictions.foreground is None else predictions.foreground > FOREGROUND_LEVEL
+    if not predictions.layered:
+        return *_in_pieces(cut, depth, inside, core), cut
+    cut = cut.copy()
     planes, places, objects, count = [], [], [], 0
-    for z in range(core[0].start, len(evidence.depth)):
-        labels, seeds = _in_pieces(
-            evidence.cut[1:, z], evidence.depth[z], None if inside is None else inside[z], core[1:]
-        )
-        objects.append(_flat_objects(labels, evidence.cut[1:, z][:, *core[1:]]))
+    for z in range(core[0].start, len(depth)):
+        labels, seeds = _in_pieces(cut[1:, z], depth[z], None if inside is None else inside[z], core[1:])
+        objects.append(_flat_objects(labels, cut[1:, z][:, *core[1:]]))
         if z < core[0].stop:
-            planes.append(np.where(labels == BACKGROUND, BACKGROUND, labels + count))
+            planes.append(shifted(labels, count))
             places.append(np.insert(seeds, 0, z, axis=1))
             count += len(seeds)
         if len(objects) > 1:
-            evidence.cut[0, z - 1][core[1:]] = 1 - _overlap(objects.pop(0), objects[0])
-    return np.stack(planes), np.concatenate(places)
+            cut[0, z - 1][core[1:]] = 1 - _overlap(objects.pop(0), objects[0])
+    return np.stack(planes), np.concatenate(places), cut
+
+
+def shifted(labels: np.ndarray, first: int) -> np.ndarray:
+    """Return superpixels numbered from ``first`` in place of 0. The background stays as it is."""
+    return np.where(labels == BACKGROUND, BACKGROUND, labels + int(first))
 
 
 def _in_pieces(
@@ -75,10 +86,10 @@ def _in_pieces(
         sides[int(np.argmax(sides))] = math.ceil(max(sides) / 2)
     keys, count = [], 0
     for piece in boxes.divide(core, sides):
-        around = grown(piece, [MARGIN[depth.ndim]] * depth.ndim, depth.shape)
+        around = grown(piece, [FLOOD_MARGIN[depth.ndim]] * depth.ndim, depth.shape)
         own, seeds = _around_peaks(cut[:, *around], depth[around], None if inside is None else inside[around])
         own = own[within(piece, around)]
-        labels[within(piece, core)] = np.where(own == BACKGROUND, BACKGROUND, own + count)
+        labels[within(piece, core)] = shifted(own, count)
         used = np.bincount(own.ravel() + 1, minlength=len(seeds) + 1)[1:] > 0
         keys.append(np.where(used, np.ravel_multi_index(tuple((seeds + [s.start for s in around]).T), depth.shape), -1))
         count += len(seeds)

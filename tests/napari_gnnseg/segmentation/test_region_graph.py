@@ -4,7 +4,7 @@ import torch
 
 from graph_ops.graphs import contacts
 from napari_gnnseg.core import blocks
-from napari_gnnseg.segmentation.predictions import PixelPredictions
+from napari_gnnseg.models.heads.predictions import PixelPredictions
 from napari_gnnseg.segmentation.region_graph import join, summarise
 
 

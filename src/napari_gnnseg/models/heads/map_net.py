@@ -1,46 +1,88 @@
-"""The pixel stage for microscopy: a small encoder, and a head that draws maps at the picture's own resolution.
+"""The head for microscopy, which predicts maps at the image's own resolution.
 
-Nuclei can be a few pixels wide, and a volume has thousands of planes. So here a cell is one pixel, and the edges
-are scored by a convolution; message passing starts on the region graph.
+The grid has one node per pixel, because nuclei can be a few pixels wide. A volume has thousands of planes, so a
+convolution scores the grid's edges, and message passing starts only on the region graph.
 """
 
-from collections.abc import Sequence
-from itertools import pairwise
+from collections.abc import Iterator, Sequence
 
+import numpy as np
+import torch
 from torch import Tensor, nn
 
-from napari_gnnseg.models.decoder import ConvBlock, Decoder
+from napari_gnnseg.core.blocks import Block, Tiling, split
+from napari_gnnseg.core.boxes import Box, grown, within
+from napari_gnnseg.models.decoder import Decoder
+from napari_gnnseg.models.heads.base import BlockInput, Head, RegionScores
+from napari_gnnseg.models.heads.orthoplanes import average_views, is_layered, run_in_batches
+from napari_gnnseg.models.heads.predictions import FLOOD_MARGIN, PixelPredictions
+from napari_gnnseg.models.region_net import RegionNet, Regions
 
 DOWN, ACROSS, FOREGROUND, DEPTH, SIZE = range(5)
-"""The maps. Logits of: a cut before the next cell along each axis; being in an object; and the distance from its
-outline, as a share of the greatest. Last, the logarithm of the objects' usual diameter over `UNIT_DIAMETER`."""
+"""The maps. The first four are logits: of a cut before the next row and the next column, of being in an object, and
+of the relative distance from its outline. The last is the logarithm of the objects' diameter over `UNIT_DIAMETER`."""
 UNIT_DIAMETER = 16.0
-
-
-class SmallCNN(nn.Module):
-    """Plain residual convolutions, which a CPU runs and trains several times faster than depthwise ones."""
-
-    channels = (32, 64, 96)
-    strides = (2, 4, 8)
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.stages = nn.ModuleList(
-            nn.Sequential(nn.Conv2d(thin, wide, 4, 2, 1), ConvBlock(wide))
-            for thin, wide in pairwise((3, *self.channels))
-        )
-
-    def forward(self, x: Tensor) -> list[Tensor]:
-        return [x := stage(x) for stage in self.stages]
+_FOREGROUND_COLUMN = 3
 
 
 class MapNet(Decoder):
-    descriptors = 0
+    """A decoder that ends in one convolution for all the maps."""
 
     def __init__(self, channels: Sequence[int], strides: Sequence[int], widths: Sequence[int]) -> None:
         super().__init__(channels, strides, widths, stride=1, with_pca=[False] * len(strides))
         self.head = nn.Conv2d(widths[0], SIZE + 1, 1)
 
     def forward(self, image: Tensor, levels: Sequence[Tensor]) -> Tensor:
-        """The maps, as (N, 5, H, W)."""
+        """Return the maps, as (N, 5, H, W)."""
         return self.head(self.decode(image, levels)[0].relu_())
+
+
+class MapHead(Head):
+    """Predicts boundaries, foreground and depth in an image, or in a volume's planes."""
+
+    context_hops = 6
+    pads_to_encoder_stride = True
+
+    def build_networks(self) -> tuple[nn.Module, nn.Module]:
+        config, encoder = self.model.config, self.model.encoder
+        pixels = MapNet(encoder.channels, encoder.strides, config.decoder_channels)
+        return pixels, RegionNet(0, config.region_channels, config.region_rounds)
+
+    def tiling(self, grid: Sequence[int], anisotropy: float) -> Tiling:
+        return split(grid, layered=is_layered(anisotropy))
+
+    def predict(self, given: BlockInput) -> tuple[Block, PixelPredictions]:
+        layered, grid = is_layered(given.anisotropy), given.tiling.shape
+        # Of the halo, only the part that the watershed needs is kept.
+        margins = [min(halo, FLOOD_MARGIN[2 if layered else len(grid)]) for halo in given.tiling.halos]
+        kept = Block(given.block.core, grown(given.block.core, margins, grid))
+        return kept, self.predict_box(given, within(kept.outer, given.block.outer))
+
+    def predict_box(self, given: BlockInput, wanted: Box) -> PixelPredictions:
+        """Return the predictions for the ``wanted`` box of ``given.rgb8``."""
+
+        def draw(planes: np.ndarray, normal: int) -> Iterator[tuple[slice, Tensor]]:
+            for batch, (maps,) in run_in_batches(self.draw, planes, self.model.device):
+                given.tick()
+                yield batch, maps[:, :SIZE].sigmoid()
+
+        cut, (inside, depth) = average_views(draw, SIZE, given.rgb8, given.anisotropy, wanted)
+        rgb8, layered = given.rgb8[wanted], is_layered(given.anisotropy)
+        brightness = rgb8[..., 0].astype(np.float32)
+        brightness += rgb8[..., 1]
+        brightness += rgb8[..., 2]
+        brightness /= 384
+        # This tells the region network whether it has a flat image (0), a volume (1) or a layered stack (-1).
+        kind = np.broadcast_to(np.float32(-1 if layered else len(wanted) - 2), depth.shape)
+        foreground = inside if self.model.config.background else None
+        appearance = [brightness, kind, depth, kind if foreground is None else foreground]
+        return PixelPredictions(cut, appearance, None, depth, foreground, layered)
+
+    @torch.no_grad()
+    def draw(self, planes: np.ndarray) -> list[Tensor]:
+        """Return the pixel network's outputs for a batch of planes, on the CPU."""
+        return [self.model.draw_maps(planes).cpu()]
+
+    def score_regions(self, regions: Regions) -> RegionScores:
+        """Give each node its mean probability of being foreground as its value."""
+        return super().score_regions(regions)._replace(values=regions.appearance[:, _FOREGROUND_COLUMN].numpy())

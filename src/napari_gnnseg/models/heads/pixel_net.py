@@ -1,16 +1,25 @@
-"""The pixel stage for scenes: from an image and its encoder's features to affinities and descriptors."""
+"""The head for photographs, in which an MPGNN scores the edges of the pixel grid."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import cv2
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from graph_ops import MPGNN, Graph, Scores
+from graph_ops import MPGNN, Graph, Grid, Scores, grid_graph
+from napari_gnnseg.core.blocks import SCENE, Block, Tiling, split
+from napari_gnnseg.core.devices import fast_precision
+from napari_gnnseg.models.config import HEADS
 from napari_gnnseg.models.decoder import DESCRIPTOR, Decoder, sum_at
+from napari_gnnseg.models.heads.base import BlockInput, Head, Networks
+from napari_gnnseg.models.heads.halving import run_in_halves
+from napari_gnnseg.models.heads.predictions import PixelPredictions
+from napari_gnnseg.models.region_net import RegionNet
 
-STRIDE = 2
+STRIDE = HEADS["gnn"].stride
 """A node of the pixel grid, a cell, covers this many pixels per axis at the model's scale."""
 
 
@@ -27,7 +36,7 @@ class PixelNet(Decoder):
     def __init__(self, channels: Sequence[int], strides: Sequence[int], widths: Sequence[int], rounds: int) -> None:
         super().__init__(channels, strides, widths, stride=STRIDE, with_pca=[stride >= 8 for stride in strides])
         self.embed = nn.ModuleList(nn.Conv2d(width, DESCRIPTOR, 1) for width in widths[1:])
-        self.gnn = MPGNN(widths[0], rounds=rounds, message="linear", log_attention=True)
+        self.gnn: nn.Module = MPGNN(widths[0], rounds=rounds, message="linear", log_attention=True)
         self.descriptors = 1 + sum(stride >= 8 for stride in strides)
 
     def forward(self, image: Tensor, levels: Sequence[Tensor]) -> Decoded:
@@ -55,3 +64,75 @@ class Ensemble(nn.ModuleList):
     def forward(self, graph: Graph, features: Tensor) -> Scores:
         affinities = torch.stack([member(graph, features).affinities for member in self]).mean(0)
         return Scores(affinities.logit(1e-6), features)
+
+
+class PixelHead(Head):
+    """Predicts boundaries and descriptors in a flat image."""
+
+    context_hops = 20
+    max_grid_nodes = 1 << 23
+    takes_levels = True
+
+    def build_networks(self) -> tuple[nn.Module, nn.Module]:
+        config, encoder = self.model.config, self.model.encoder
+        pixels = PixelNet(encoder.channels, encoder.strides, config.decoder_channels, config.pixel_rounds)
+        if config.betas:
+            pixels.gnn = Ensemble(config.decoder_channels[0], config.pixel_rounds, len(config.betas))
+        return pixels, RegionNet(pixels.descriptors, config.region_channels, config.region_rounds)
+
+    def tiling(self, grid: Sequence[int], anisotropy: float) -> Tiling:
+        return split(grid, scene=True)
+
+    def predict(self, given: BlockInput) -> tuple[Block, PixelPredictions]:
+        given.tick()
+        whole = given.rgb8[None]
+
+        def run(images: np.ndarray) -> list[Tensor]:
+            levels = given.levels if images is whole else None
+            found = run_pixel_stage(
+                self.model, images[0], graph_of=grid_graph if given.explicit else Grid, levels=levels
+            )
+            assert found.descriptors is not None
+            maps = found.cut, np.stack(found.appearance), np.moveaxis(found.descriptors, 2, 0)
+            return [torch.from_numpy(one)[None] for one in maps]
+
+        maps = run_in_halves(run, whole, stride=STRIDE, halo=SCENE[1], strides=(1, 1, 2))
+        cut, appearance, descriptors = (one[0].numpy() for one in maps)
+        return given.block, PixelPredictions(cut, list(appearance), np.moveaxis(descriptors, 0, 2))
+
+
+def run_pixel_stage(
+    model: Networks,
+    picture: np.ndarray,
+    *,
+    graph_of: Callable[[tuple[int, ...]], Graph] = Grid,
+    levels: list[Tensor] | None = None,
+) -> PixelPredictions:
+    """Score the graph that ``graph_of`` makes of the cells of ``picture``, encoding it unless ``levels`` are given."""
+    shape = tuple(side // STRIDE for side in picture.shape[:2])
+    with torch.inference_mode():
+        image = model.prepare(picture)
+        with fast_precision(model.device):
+            levels = model.encoder(image) if levels is None else levels
+            cells, embedding = model.pixels(image, levels)
+            descriptors = model.pixels.describe(embedding, levels)
+        cut = cut_planes(model, graph_of(shape), cells, shape)
+        described = descriptors[0].permute(1, 2, 0).float().cpu().numpy()
+    colours = cv2.cvtColor(cv2.resize(picture, shape[::-1], interpolation=cv2.INTER_AREA), cv2.COLOR_RGB2Lab)
+    return PixelPredictions(cut, colour_maps(colours), described)
+
+
+def cut_planes(model: Networks, graph: Graph, cells: Tensor, shape: tuple[int, ...]) -> np.ndarray:
+    """The pixel MPGNN's `PixelPredictions.cut`."""
+    return cut_of_logits(model.score_nodes(graph, cells, shape)[-1], shape)
+
+
+def cut_of_logits(affinities: Tensor, shape: tuple[int, ...]) -> np.ndarray:
+    down, across = Grid(shape).by_offset((-affinities).sigmoid().cpu())
+    return torch.stack([F.pad(down, (0, 0, 0, 1)), F.pad(across, (0, 1))]).numpy()
+
+
+def colour_maps(colours: np.ndarray) -> list[np.ndarray]:
+    """The `PixelPredictions.appearance` of cells in 8-bit Lab."""
+    lab = (colours - np.float32(128)) / np.array([64, 24, 24], np.float32)
+    return [*np.moveaxis(lab, 2, 0), np.abs(cv2.Laplacian(lab[..., 0], -1))]

@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from napari_gnnseg.models.decoder import ConvBlock, sum_at
-from napari_gnnseg.models.heads.pixel_net import PixelNet
+from napari_gnnseg.models.heads.pixel_net import PixelHead, PixelNet
+from napari_gnnseg.models.region_net import RegionNet
 
 MOTION = 24
 """Maps of the cells that the motion stream takes."""
@@ -58,6 +59,18 @@ class VideoNet(PixelNet):
             arriving[-1][0] = layer(arriving[-1][0], appearance[-1], motion)
         cells, *coarse = self.merge(image, arriving)
         return DecodedFrame(cells, self.embedding(coarse), self.moving(cells.relu()), [motion, *coarse[1:]])
+
+
+class VideoHead(PixelHead):
+    """Builds the networks for movies. `napari_gnnseg.video` runs them, because they take several frames at once."""
+
+    max_grid_nodes = 1 << 28
+    takes_levels = False
+
+    def build_networks(self) -> tuple[nn.Module, nn.Module]:
+        config, encoder = self.model.config, self.model.encoder
+        pixels = VideoNet(encoder.channels, encoder.strides, config.decoder_channels, config.pixel_rounds)
+        return pixels, RegionNet(pixels.descriptors, config.region_channels, config.region_rounds, movie=True)
 
 
 class _Attention(nn.Module):
