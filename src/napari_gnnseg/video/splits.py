@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 from scipy.special import expit
 
-from napari_gnnseg.segmentation.corrections.constraints import enforce
+from napari_gnnseg.segmentation.corrections.constraints import enforce, nodes_under
 from napari_gnnseg.segmentation.corrections.strokes import Strokes
 from napari_gnnseg.segmentation.problem import Solution
 from napari_gnnseg.video.frame_record import FrameRecord
@@ -49,12 +49,12 @@ def propagate_splits(
 
 
 def _ids_under(solved: Solution, strokes: Strokes) -> np.ndarray:
-    return np.append(solved.ids, 0)[solved.nodes_under(strokes)]
+    return np.append(solved.ids, 0)[nodes_under(solved, strokes)]
 
 
 def _shift_boundaries(solved: Solution, strokes: Strokes, pairs: list[tuple[int, int]]) -> None:
     """If the sides of a split lie mostly on two objects already, move their boundary and make no third object."""
-    under = solved.nodes_under(strokes)
+    under = nodes_under(solved, strokes)
     for pair in pairs:
         sides = [under[(strokes.classes == one) & (under >= 0)] for one in pair]
         a, b = (np.bincount(solved.ids[nodes], minlength=1).argmax() for nodes in sides)

@@ -1,4 +1,4 @@
-"""Checking a caller's joins and splits, and sorting their points into classes that each lie in one object."""
+"""Check a caller's joins and splits, and sort their points into classes that each lie in one object."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -11,36 +11,46 @@ from scipy import sparse
 from napari_gnnseg.core.layout import Layout
 
 
+class ContradictoryStrokes(ValueError):
+    """No labels can obey all the strokes, because they join what they also split."""
+
+
 @dataclass(frozen=True)
 class Strokes:
-    """The arrays have one row for each point."""
+    """The points of all joins and splits. The arrays have one row for each point."""
 
     frames: np.ndarray
-    """The number of its image or volume."""
+    """The number of the image or volume that each point is in."""
     places: np.ndarray
-    """(n, ndim), within that."""
+    """The coordinates (n, ndim) within that image or volume."""
     strokes: np.ndarray
+    """The number of the stroke that each point belongs to."""
     classes: np.ndarray
+    """Each point's class. Strokes that are joined, or that cross, have the same one."""
     joined: frozenset[int]
     """The classes that must be one object. The others are just one side of a split."""
     apart: frozenset[tuple[int, int]]
+    """The pairs of classes that must be in different objects."""
 
     def part(self, points: np.ndarray) -> "Strokes":
+        """Return only the points that a mask selects."""
         rows = {name: getattr(self, name)[points] for name in ("frames", "places", "strokes", "classes")}
         return replace(self, **rows)
 
     def conflicts(self, classes: set[int]) -> list[tuple[int, int]]:
+        """Return the pairs among ``classes`` that must be in different objects."""
         return [pair for pair in self.apart if set(pair) <= classes]
 
 
 def components(count: int, pairs: Any) -> np.ndarray:
-    """The connected component of each of ``count`` things, which the (n, 2) ``pairs`` connect."""
+    """Return the connected component of each of ``count`` nodes, which the (n, 2) ``pairs`` connect."""
     u, v = np.reshape(pairs, (-1, 2)).astype(int).T
     graph = sparse.coo_array((np.ones(len(u), bool), (u, v)), shape=(count, count))
     return sparse.csgraph.connected_components(graph, directed=False)[1]
 
 
 def read_strokes(join: Sequence[Any], split: Sequence[Any], layout: Layout) -> Strokes:
+    """Check the options ``join`` and ``split`` of `cut`, and return their points."""
     drawn: list[np.ndarray] = []
     lists: dict[str, list[range]] = {"join": [], "split": []}
     for name, given in (("join", join), ("split", split)):
@@ -62,7 +72,7 @@ def read_strokes(join: Sequence[Any], split: Sequence[Any], layout: Layout) -> S
     for index, own in enumerate(lists["split"]):
         for a, b in combinations(classes[own].tolist(), 2):
             if a == b:
-                raise ValueError(
+                raise ContradictoryStrokes(
                     f"The strokes contradict each other: those of split {index + 1} cross, or a join or other strokes "
                     "connect them. Remove one."
                 )
@@ -89,6 +99,7 @@ def _listed(given: Any, name: str) -> list[Any]:
 
 
 def _points(stroke: Any, name: str, shape: tuple[int, ...]) -> np.ndarray:
+    """Return a stroke as whole coordinates (n, ndim) within ``shape``."""
     try:
         points = np.array(stroke, float, ndmin=2)
     except (TypeError, ValueError):

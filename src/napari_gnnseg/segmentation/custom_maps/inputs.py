@@ -1,4 +1,4 @@
-"""Checking the maps and superpixels that a caller brings."""
+"""Check the maps and superpixels that a caller brings."""
 
 import math
 from typing import Any
@@ -16,7 +16,10 @@ _SAMPLED_PLANES, _SAMPLED_SIDE = 5, 768
 
 
 class CustomMaps:
-    """Each array is in the shape and axes of the labels. Affinities have one more axis in front."""
+    """The caller's boundaries, affinities or superpixels, checked and split into frames.
+
+    Each array has the shape and axes of the labels. Affinities have one more axis in front.
+    """
 
     def __init__(self, layout: Layout, boundaries: Any, affinities: Any, superpixels: Any) -> None:
         if boundaries is not None and affinities is not None:
@@ -39,14 +42,12 @@ class CustomMaps:
 
     @property
     def arrays(self) -> list[np.ndarray]:
-        return [
-            frame
-            for frames in (self._boundaries, *(self._affinities or ()), self._superpixels)
-            for frame in frames or ()
-        ]
+        """Every frame of everything that the caller gave."""
+        maps = (self._boundaries, *(self._affinities or ()), self._superpixels)
+        return [frame for frames in maps for frame in frames or ()]
 
     def cut(self, index: int) -> np.ndarray | None:
-        """The cut probabilities (ndim, *space) of a frame."""
+        """Return the cut probabilities (ndim, *space) of a frame, or None if there is no map."""
         if self._boundaries is not None:
             return cuts_of_boundaries(self._probabilities(self._boundaries[index], "boundaries", unknown=1))
         if self._affinities is not None:
@@ -55,9 +56,11 @@ class CustomMaps:
         return None
 
     def superpixels(self, index: int) -> np.ndarray | None:
+        """Return the superpixels of a frame, or None if the caller gave none."""
         return None if self._superpixels is None else self._superpixels[index]
 
     def _probabilities(self, values: np.ndarray, name: str, *, unknown: float) -> np.ndarray:
+        """Scale a map to the range from 0 to 1. NaN is replaced by ``unknown`` first."""
         values = np.nan_to_num(values.astype(np.float32), nan=unknown) / np.float32(self._full_scale)
         if not -1e-3 <= values.min() <= values.max() <= 1 + 1e-3:
             raise ValueError(
@@ -92,10 +95,12 @@ def _sample_planes(frames: list[np.ndarray]) -> np.ndarray:
 
 
 def read_ids(given: Any, name: str, shape: tuple[int, ...]) -> np.ndarray:
+    """Read the argument ``name`` as a label image of ``shape``."""
     return check_ids(_read(given, name, shape), name)
 
 
 def _read(given: Any, name: str, shape: tuple[int, ...], channels: int = 0) -> np.ndarray:
+    """Read the argument ``name`` whole, and check its shape. With ``channels``, keep that many along a first axis."""
     array = array_like(given, name)
     found = tuple(array.shape)
     if (found[1:] != shape or found[0] < channels) if channels else found != shape:

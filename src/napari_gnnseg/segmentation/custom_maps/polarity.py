@@ -1,6 +1,7 @@
 """Tell whether a boundary map is inverted, that is, high inside the objects and low between them.
 
-The share of high pixels cannot tell, because a right map may be high on all of a wide background. The shapes can.
+The share of high pixels does not show this, because a correct map may be high on all of a wide background. So the
+test goes by the shapes of the high and the low parts.
 """
 
 from collections.abc import Iterable
@@ -89,6 +90,7 @@ def _is_ground_with_blobs(is_low: np.ndarray) -> bool:
 
 
 def _pieces(mask: np.ndarray, *, connectivity: int) -> MaskComponents:
+    """Measure the connected components of a mask, without those that are too small."""
     labels, count = ndimage.label(mask, ndimage.generate_binary_structure(2, connectivity))
     depth = ndimage.distance_transform_edt(mask).ravel()
     areas = np.bincount(labels.ravel(), minlength=count + 1)

@@ -1,6 +1,7 @@
-"""Scoring a graph from the caller's own boundaries, affinities or superpixels.
+"""Score a graph from the caller's own boundaries, affinities or superpixels.
 
-The region MPGNN knows only its own model's evidence, so here an edge's probability is the mean along its contact.
+The region MPGNN understands only its own model's predictions. So here an edge's probability of being cut is the mean
+along the contact between its two superpixels.
 """
 
 from collections.abc import Iterator, Sequence
@@ -9,12 +10,11 @@ import numpy as np
 import torch
 from scipy import ndimage
 
-from graph_ops import EdgeList
-from graph_ops.graphs import contacts
+from graph_ops import EdgeList, contacts
 from napari_gnnseg.core.blocks import Block, split
+from napari_gnnseg.models.heads.predictions import PixelPredictions
 from napari_gnnseg.segmentation.inference import BlockProgress, FrameInference
 from napari_gnnseg.segmentation.methods import LIFTING_RADIUS, by_pixels, painter, stitch
-from napari_gnnseg.segmentation.predictions import PixelPredictions
 from napari_gnnseg.segmentation.problem import Edges, MulticutProblem, boundary_map_of
 from napari_gnnseg.segmentation.region_graph import join, summarise
 from napari_gnnseg.segmentation.scale import resize
@@ -25,12 +25,12 @@ _HALF_DEPTH = 4
 
 
 def cuts_of_boundaries(boundaries: np.ndarray) -> np.ndarray:
-    """An edge is cut if either of its pixels is on a boundary."""
+    """Return cut probabilities (ndim, *shape). An edge is cut if either of its pixels is on a boundary."""
     return np.stack([ndimage.maximum_filter1d(boundaries, 2, axis, origin=-1) for axis in range(boundaries.ndim)])
 
 
 def cuts_of_affinities(affinities: np.ndarray) -> np.ndarray:
-    """As in elf, a pixel's affinity along an axis is that to the pixel before it."""
+    """Return cut probabilities. As in elf, a pixel's affinity along an axis is to the pixel before it."""
     cut = np.zeros(affinities.shape, np.float32)
     for axis, plane in enumerate(affinities):
         np.moveaxis(cut[axis], axis, 0)[:-1] = 1 - np.moveaxis(plane, axis, 0)[1:]
@@ -40,14 +40,17 @@ def cuts_of_affinities(affinities: np.ndarray) -> np.ndarray:
 def score_custom_maps(
     cut: np.ndarray | None,
     superpixels: np.ndarray | None,
-    look: FrameInference | None,
-    picture: np.ndarray,
+    inference: FrameInference | None,
+    rgb8: np.ndarray,
     spacing: Sequence[float],
     method: str,
     step: BlockProgress,
 ) -> MulticutProblem:
-    """A model's ``look`` gives the foreground, and the ``cut`` probabilities if the caller has none."""
-    found, inside = (cut, None) if look is None else _cuts_of_model(look, picture.shape[:-1])
+    """Return the multicut problem of one image or volume.
+
+    A model's ``inference`` gives the foreground, and also the ``cut`` probabilities if the caller has none.
+    """
+    found, inside = (cut, None) if inference is None else _cuts_of_model(inference, rgb8.shape[:-1])
     cut = found if cut is None else cut
     assert cut is not None
     if method == "regions":
@@ -55,12 +58,15 @@ def score_custom_maps(
     # A thick boundary would fall into single pixels, so only its watershed line is kept.
     labels = _watershed(cut, inside, spacing, step)
     cut = cut * [np.diff(labels, axis=axis, append=0) != 0 for axis in range(len(cut))]
-    return by_pixels(cut, inside, picture, step, lift=LIFTING_RADIUS * (method == "lifted"))
+    return by_pixels(cut, inside, rgb8, step, lift=LIFTING_RADIUS * (method == "lifted"))
 
 
-def _cuts_of_model(look: FrameInference, shape: Sequence[int]) -> tuple[np.ndarray, np.ndarray | None]:
-    """The model's boundaries, thick enough for superpixels that are a little off, and its foreground, at ``shape``."""
-    cut, inside = stitch(look.grid, look.blocks())
+def _cuts_of_model(inference: FrameInference, shape: Sequence[int]) -> tuple[np.ndarray, np.ndarray | None]:
+    """Return the model's cut probabilities and its foreground, resized to ``shape``.
+
+    The boundaries are thickened, so that they also meet superpixels that are a little off.
+    """
+    cut, inside = stitch(inference.grid, inference.blocks())
     thick = [resize(3 * ndimage.uniform_filter1d(plane, 3, axis), shape) for axis, plane in enumerate(cut)]
     return np.clip(thick, 0, 1), None if inside is None else resize(inside.astype(np.float32), shape) > 0.5
 
@@ -68,7 +74,7 @@ def _cuts_of_model(look: FrameInference, shape: Sequence[int]) -> tuple[np.ndarr
 def _by_mean_contact(
     cut: np.ndarray, inside: np.ndarray | None, given: np.ndarray | None, spacing: Sequence[float], step: BlockProgress
 ) -> MulticutProblem:
-    """The graph of the ``given`` superpixels, or of a watershed of ``cut`` (ndim, *shape)."""
+    """Return the problem on the ``given`` superpixels, or on a watershed of ``cut`` (ndim, *shape)."""
     if given is None:
         superpixels = _watershed(cut, inside, spacing, step)
     else:
@@ -92,12 +98,14 @@ def _by_mean_contact(
 
 
 def _watershed(cut: np.ndarray, inside: np.ndarray | None, spacing: Sequence[float], step: BlockProgress) -> np.ndarray:
+    """Return the superpixels of the cut probabilities."""
     return join(cut.shape[1:], (summarise(*found) for found in _blocks(cut, inside, spacing, step)))[0]
 
 
 def _blocks(
     cut: np.ndarray, inside: np.ndarray | None, spacing: Sequence[float], step: BlockProgress
 ) -> Iterator[tuple[Block, PixelPredictions]]:
+    """Yield each block with the caller's maps in the form of a model's predictions."""
     blocks = split(cut.shape[1:])
     for done, block in enumerate(blocks):
         step(done, len(blocks))
