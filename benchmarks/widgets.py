@@ -1,4 +1,4 @@
-"""How the widgets feel: opening, Run, the slider, Cancel, and the GUI thread's longest stall. It needs a display."""
+"""Time the widgets: opening, Run, the slider, Cancel, and the GUI thread's longest stall. It needs a display."""
 
 import threading
 import time
@@ -15,7 +15,7 @@ PLUGIN = "napari-gnnseg"
 
 
 def until(done):
-    """The milliseconds until ``done()``, and the longest of them in which the window could not answer."""
+    """Wait until ``done()``. Return the milliseconds taken, and those of the window's longest stall."""
     beats, timer = [time.perf_counter()], QTimer()
     timer.timeout.connect(lambda: beats.append(time.perf_counter()))
     timer.start(2)
@@ -33,6 +33,7 @@ def pause(seconds):
 
 
 def opened(viewer, name):
+    """Open a widget, and print how long that took."""
     start = time.perf_counter()
     widget = viewer.window.add_plugin_dock_widget(PLUGIN, name)[1]
     print(f"open {name}: {1000 * (time.perf_counter() - start):.0f} ms", flush=True)
@@ -40,12 +41,14 @@ def opened(viewer, name):
 
 
 def run(title, widget):
+    """Press Run, and print the time to the result and the longest stall."""
     pause(0.5)
     widget.run.native.click()
     print("{}: {:.0f} ms, longest stall {:.0f}".format(title, *until(lambda: widget.run.enabled)), flush=True)
 
 
 def slide(title, widget):
+    """Move the slider several times, and print the time to each new cut."""
     times = []
     for detail in (0.3, 0.4, 0.6, 0.7, 0.8, 0.55, 0.45):
         pause(0.3)
@@ -55,7 +58,7 @@ def slide(title, widget):
 
 
 def cancel(title, widget, after):
-    """Until the work has stopped using the processor."""
+    """Press Cancel ``after`` some seconds of a run, and print the time until its thread has ended."""
     widget.run.native.click()
     pause(after)
     start = time.perf_counter()

@@ -13,6 +13,7 @@ PLUGIN = "napari-gnnseg"
 
 
 def wait(done=lambda: True):
+    """Let the window work until ``done()`` is true, and a moment longer so that it is drawn."""
     QTest.qWait(300)
     while not done():
         QTest.qWait(50)
@@ -20,6 +21,7 @@ def wait(done=lambda: True):
 
 
 def run(viewer, sample, name="Segment", **values):
+    """Open a sample and a widget, set the widget's fields to ``values``, and press Run."""
     if sample:
         viewer.open_sample(PLUGIN, sample)
     widget = viewer.window.add_plugin_dock_widget(PLUGIN, name)[1]
@@ -33,6 +35,7 @@ def run(viewer, sample, name="Segment", **values):
 
 
 def draw(viewer, widget, start, end):
+    """Drag the brush along a straight line in the active layer, and wait for the new cut."""
     layer = viewer.layers.selection.active
     with layer.block_history():
         for at in np.linspace(start, end, 100):

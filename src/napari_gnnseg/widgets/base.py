@@ -1,4 +1,4 @@
-"""What every widget with a Run button does."""
+"""The base class of the widgets, which runs their work in the background."""
 
 import logging
 import time
@@ -12,10 +12,9 @@ from qtpy.QtWidgets import QApplication
 
 import napari_gnnseg as gs
 from napari_gnnseg.core.progress import Report
-from napari_gnnseg.widgets.controls import group, text
+from napari_gnnseg.widgets.compat import make_canvas_current
+from napari_gnnseg.widgets.controls import Plot, button, group, text
 from napari_gnnseg.widgets.job import BackgroundJob
-from napari_gnnseg.widgets.plot import Plot
-from napari_gnnseg.widgets.stalls import load_libraries, short_collections
 
 log = logging.getLogger(__name__)
 _SECONDS_BETWEEN_VIEWS = 0.25
@@ -24,11 +23,15 @@ _MEANINGS = {"X": "wide", "Y": "high", "C": "channels", "I": "images", "Z": "dee
 
 
 class Runner(widgets.Container):
-    """A form over Run, Cancel, a bar and two lines of text. A subclass defines `_check` and `_start`."""
+    """A form with Run and Cancel buttons, a progress bar and a status line.
+
+    A subclass sets ``_viewer`` first, and defines `_check` and `_start`.
+    """
+
+    _viewer: "napari.viewer.Viewer"
 
     def __init__(
         self,
-        viewer: "napari.viewer.Viewer",
         fields: Sequence[widgets.Widget],
         tooltip: str,
         *,
@@ -37,13 +40,14 @@ class Runner(widgets.Container):
         below: Sequence[widgets.Widget] = (),
         plot: Plot | None = None,
     ) -> None:
-        """More widgets can go ``above``, ``beside`` and ``below`` Run."""
-        self._viewer = viewer
-        self._job: BackgroundJob | None = None
+        """Lay out ``fields`` at the top, and more widgets ``above``, ``beside`` and ``below`` the Run button."""
+        self._job = BackgroundJob(self._fail, self._progress)
+        self._meanwhile: Callable[[], None] | None = None
+        self._last_shown = 0.0
         self._sources: list[Any] = []
         self.reading, self.status = text(), text()
-        self.run = widgets.PushButton(text="Run", tooltip=tooltip)
-        self.cancel = widgets.PushButton(text="Cancel", tooltip="Stop this run.")
+        self.run = button("Run", tooltip, self._start)
+        self.cancel = button("Cancel", "Stop this run.", lambda: self._finish("Cancelled."))
         self.bar = widgets.ProgressBar()
         form, actions = group(*fields, labels=True), group(*beside, self.run, row=True)
         parts = [form, *above, self.reading, actions, self.cancel, self.bar, self.status, *below]
@@ -52,18 +56,17 @@ class Runner(widgets.Container):
             self.native.layout().addWidget(plot)
         self.native.layout().addStretch()
         self.native.setMinimumWidth(_WIDTH)
-        viewer.update_console({"gs": gs, "np": np})
-        self.run.clicked.connect(lambda: self._start())
-        self.cancel.clicked.connect(lambda: self._finish("Cancelled."))
-        viewer.layers.events.removing.connect(self._on_removing)
-        viewer.layers.events.removed.connect(self._on_removed)
+        self._viewer.update_console({"gs": gs, "napari": napari, "np": np})
+        self._viewer.layers.events.removing.connect(self._on_removing)
+        self._viewer.layers.events.removed.connect(self._on_removed)
         self.native_parent_changed.connect(self._on_moved)
 
     def _check(self) -> tuple[tuple[int, ...], str]:
-        """The input's shape and axes. Raises a ValueError that says why Run must be off."""
+        """Return the input's shape and axes, or raise a ValueError that says why Run must be off."""
         raise NotImplementedError
 
     def _start(self) -> None:
+        """Read the form and call `_launch`."""
         raise NotImplementedError
 
     def _launch(
@@ -74,23 +77,12 @@ class Runner(widgets.Container):
         show: Callable[[Any], str],
         meanwhile: Callable[[], None] | None = None,
     ) -> None:
-        """Run ``work`` in a thread until one of the layers in ``sources`` goes. ``show`` says what it found.
+        """Run ``work`` in a thread, and cancel it if one of the layers in ``sources`` is removed.
 
-        ``meanwhile`` is called a few times a second, to show how far it has come.
+        ``show`` gets the result, adds it to the viewer and returns a line for the status. ``meanwhile`` is called a few
+        times a second, to show a partial result.
         """
-        start = shown = time.perf_counter()
-
-        def load_and_work(report: Report) -> Any:
-            load_libraries()
-            with short_collections():
-                return work(report)
-
-        def progressed(stage: str, done: int, total: int) -> None:
-            nonlocal shown
-            self._progress(stage, done, total)
-            if meanwhile is not None and time.perf_counter() - shown > _SECONDS_BETWEEN_VIEWS:
-                meanwhile()
-                shown = time.perf_counter()
+        start = self._last_shown = time.perf_counter()
 
         def returned(result: Any) -> None:
             seconds = time.perf_counter() - start
@@ -100,8 +92,8 @@ class Runner(widgets.Container):
             except Exception as error:  # napari may refuse the layer.
                 self._fail(error)
 
-        self._sources = sources
-        self._job = BackgroundJob(load_and_work, progressed=progressed, returned=returned, failed=self._fail)
+        self._sources, self._meanwhile = sources, meanwhile
+        self._job.start(work, returned)
         self.status.value = message
         self._progress("", 0, 0)
         self._refresh()
@@ -109,16 +101,23 @@ class Runner(widgets.Container):
     def _refresh(self) -> None:
         """Say how the axes will be read, or why Run is off."""
         try:
-            self.reading.value = ", ".join(f"{n} {_MEANINGS[a]}" for n, a in zip(*self._check(), strict=True))
-            self.run.enabled = self._job is None
+            sizes = zip(*self._check(), strict=True)
+            self.reading.value = ", ".join(f"{size} {_MEANINGS[letter]}" for size, letter in sizes)
+            self.run.enabled = not self._job.running
         except ValueError as error:
             self.reading.value, self.run.enabled = str(error), False
-        self.cancel.visible = self.bar.visible = self._job is not None
+        self.cancel.visible = self.bar.visible = self._job.running
 
     def _progress(self, stage: str, done: int, total: int) -> None:
         # A range of 0 shows a busy bar, which says more than one stuck at 0 of 1.
         self.bar.native.setRange(0, total if total > 1 else 0)
         self.bar.native.setValue(done)
+        if self._meanwhile is not None and time.perf_counter() - self._last_shown > _SECONDS_BETWEEN_VIEWS:
+            self._meanwhile()
+            self._last_shown = time.perf_counter()
+
+    def _copy_call_button(self, call: Callable[[], str]) -> widgets.PushButton:
+        return button("Copy Python", "Copy the line that gives this result in the console.", lambda: self._copy(call()))
 
     def _copy(self, line: str) -> None:
         QApplication.clipboard().setText(str(line))  # type: ignore[union-attr]
@@ -130,9 +129,7 @@ class Runner(widgets.Container):
         self._finish(f"Failed: {str(error) or type(error).__name__}")
 
     def _on_removing(self) -> None:
-        # napari runs the canvas's waiting OpenGL commands when a layer goes, in whichever context is current. If that
-        # is the window's own, a later drawing crashes the process.
-        self._viewer.window._qt_viewer.canvas.native.makeCurrent()
+        make_canvas_current(self._viewer)
 
     def _on_removed(self, event: Any) -> None:
         if event.value in self._sources:
@@ -144,8 +141,8 @@ class Runner(widgets.Container):
             self._finish("Cancelled.")
 
     def _finish(self, message: str) -> None:
-        if self._job is not None:
-            self._job.cancel()
-        self._job, self._sources = None, []
+        """End any run, and show ``message`` as the status."""
+        self._job.cancel()
+        self._sources, self._meanwhile = [], None
         self.status.value = message
         self._refresh()

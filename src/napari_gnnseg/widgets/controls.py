@@ -1,24 +1,22 @@
-"""Small pieces that the widgets share."""
+"""Small controls that the widgets share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 from magicgui import widgets
-from qtpy.QtCore import Qt
-from qtpy.QtWidgets import QSizePolicy
-
-
-def unwrapped(viewer: Any) -> Any:
-    """napari hands over a proxy, which wraps each layer anew at every access, so that ``is`` would never hold."""
-    return getattr(viewer, "__wrapped__", viewer)
+from qtpy.QtCore import QPointF, Qt, Signal
+from qtpy.QtGui import QColor, QPainter, QPen, QPolygonF
+from qtpy.QtWidgets import QSizePolicy, QWidget
 
 
 def text() -> widgets.Label:
+    """Return a label for messages, which wraps its lines."""
     label = widgets.Label()
     label.native.setWordWrap(True)
     # Messages quote file and layer names, which must not be read as markup.
     label.native.setTextFormat(Qt.TextFormat.PlainText)
-    # Nor may a long one widen the dock, and so move the picture.
+    # A long message must not widen the dock, which would move the image.
     policy = QSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
     policy.setHeightForWidth(True)
     label.native.setSizePolicy(policy)
@@ -26,12 +24,14 @@ def text() -> widgets.Label:
 
 
 def button(caption: str, tooltip: str, action: Callable[[], object]) -> widgets.PushButton:
+    """Return a button that calls ``action`` with no arguments."""
     made = widgets.PushButton(text=caption, tooltip=tooltip)
     made.clicked.connect(lambda: action())
     return made
 
 
 def group(*parts: widgets.Widget, row: bool = False, labels: bool = False) -> widgets.Container:
+    """Return a column or a ``row`` of widgets, without margins."""
     made: widgets.Container = widgets.Container(layout="horizontal" if row else "vertical", labels=labels)
     made.extend(parts)
     made.margins = (0, 0, 0, 0)
@@ -39,7 +39,7 @@ def group(*parts: widgets.Widget, row: bool = False, labels: bool = False) -> wi
 
 
 def folded(title: str, *fields: widgets.Widget) -> widgets.Container:
-    """``fields`` under a button that shows and hides them."""
+    """Return a button that shows and hides ``fields`` below it."""
     form = group(*fields, labels=True)
 
     def toggle() -> None:
@@ -53,8 +53,8 @@ def folded(title: str, *fields: widgets.Widget) -> widgets.Container:
     return made
 
 
-def reoffer(field: Any) -> None:
-    """Renew a field's choice of layers. magicgui alone would lose a chosen one that was renamed."""
+def refresh_choices(field: Any) -> None:
+    """Update a field's choices and keep its value. magicgui alone would lose a layer that was renamed."""
     chosen = field.value
     with field.changed.blocked():
         field.reset_choices()
@@ -62,3 +62,49 @@ def reoffer(field: Any) -> None:
             field.value = [layer for layer in chosen if layer in field.choices]
         elif field.choices:
             field.value = chosen if chosen in field.choices else field.choices[0]
+
+
+def layer_choices(viewer: Any, kind: Any) -> list[tuple[str, Any]]:
+    """Return the names and layers of one ``kind``, from the bottom up, without the widgets' own helper layers."""
+    layers = (layer for layer in viewer.layers if isinstance(layer, kind))
+    return [(layer.name, layer) for layer in layers if "gnnseg_tool" not in layer.metadata]
+
+
+class Plot(QWidget):
+    """A plot of values against their index, hidden until it has two. A click emits ``picked`` with an index."""
+
+    picked = Signal(int)
+
+    def __init__(self, title: str, tooltip: str) -> None:
+        super().__init__()
+        self.title, self.values = title, np.zeros(0)
+        self.setFixedHeight(110)
+        self.setToolTip(tooltip)
+        self.hide()
+
+    def draw(self, values: Sequence[float] | np.ndarray) -> None:
+        self.values = np.asarray(values, float)
+        self.setVisible(len(self.values) > 1)
+        self.update()
+
+    def paintEvent(self, _: Any) -> None:
+        if len(self.values) < 2:
+            return
+        line, top = self.fontMetrics().height(), max(self.values.max(), 1e-9)
+        painter = QPainter(self)
+        painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+        painter.drawText(0, line - 3, f"{self.title} (up to {top:.3g})")
+        painter.drawText(0, self.height() - 3, "0")
+        painter.drawText(
+            self.rect(), Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignBottom, str(len(self.values) - 1)
+        )
+        floor = self.height() - line - 2
+        painter.drawLine(0, floor, self.width(), floor)
+        x = np.linspace(1, self.width() - 1, len(self.values))
+        y = floor - self.values / top * (floor - line - 2)
+        painter.setPen(QPen(QColor("#4fa8ff"), 1.5))
+        painter.drawPolyline(QPolygonF(list(map(QPointF, x, y))))
+        painter.end()
+
+    def mousePressEvent(self, event: Any) -> None:
+        self.picked.emit(round(event.pos().x() / self.width() * (len(self.values) - 1)))

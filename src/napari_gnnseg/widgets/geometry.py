@@ -1,4 +1,4 @@
-"""Placing a result on its image."""
+"""Convert between a layer's pixels and the viewer's world coordinates."""
 
 from typing import Any
 
@@ -9,8 +9,9 @@ from napari.utils.transforms import CompositeAffine
 def placed_like(
     layer: Any, labels: np.ndarray, axes: str, level: int, start: Any = 0
 ) -> tuple[np.ndarray, dict[str, Any]]:
-    """The data and the options of a Labels layer that lies on ``layer``, whose ``level`` was segmented
-    from the index ``start`` on.
+    """Return the data and the options of a Labels layer that lies exactly on ``layer``.
+
+    ``labels`` are those of the pyramid's ``level``, from the index ``start`` on. ``axes`` are the image's.
     """
     channel = -1 if getattr(layer, "rgb", False) else axes.find("C")
     # napari aligns layers by their last axes, so only a first axis can go without shifting the others.
@@ -33,3 +34,11 @@ def placed_like(
         "units": layer.units[keep],
         "axis_labels": layer.axis_labels[keep],
     }
+
+
+def go_to(viewer: Any, layer: Any, index: Any) -> None:
+    """Move the viewer's sliders and its camera to the pixel of ``layer`` at ``index``."""
+    world = list(viewer.dims.point)
+    world[-layer.ndim :] = layer.data_to_world(index)
+    viewer.dims.point = tuple(world)
+    viewer.scene.camera.center = [world[axis] for axis in viewer.dims.displayed]

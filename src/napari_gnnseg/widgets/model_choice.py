@@ -18,13 +18,21 @@ _DEVICES = {"cpu": "the CPU", "cuda": "the GPU (CUDA)", "mps": "the GPU (MPS)"}
 
 
 def model_field(label: str, tooltip: str) -> widgets.ComboBox:
+    """Return a field that offers the shipped models and the user's own."""
+
     def choices(_: object = None) -> list[tuple[str, str]]:
         return [(name, name) for name in (AUTOMATIC, *shipped_models())] + list(own_models.items())
 
     return widgets.ComboBox(label=label, choices=choices, tooltip=tooltip)
 
 
+def chosen_model(field: widgets.ComboBox) -> str | None:
+    """Return the field's value as the ``model`` option of the API."""
+    return None if field.value == AUTOMATIC else field.value
+
+
 def offer_model(folder: Path, name: str) -> None:
+    """Offer the model in ``folder`` in all widgets, as ``name``, or with a number if that name is taken."""
     names = (f"{name} ({number})" if number > 1 else name for number in range(1, len(own_models) + 3))
     taken = {AUTOMATIC, *shipped_models(), *(key for key, path in own_models.items() if path != str(folder))}
     own_models[next(one for one in names if one not in taken)] = str(folder)
@@ -32,13 +40,13 @@ def offer_model(folder: Path, name: str) -> None:
 
 @cache
 def automatic_device() -> str:
-    """Another process asks torch, whose import would stall this one's window."""
+    """Return the device that "auto" means. Another process asks torch, whose import would stall the window."""
     code = "from napari_gnnseg.core.devices import resolve_device; print(resolve_device('auto'))"
     return subprocess.run([sys.executable, "-P", "-c", code], capture_output=True, text=True).stdout.strip()
 
 
 def model_summary(model: str, device: str | None) -> str:
-    """``device`` is None while it is not known."""
+    """Say where the model runs and what it must download. ``device`` is None while it is not known."""
     where = f"Runs on {_DEVICES.get(device or '', 'the GPU if there is one')}."
     try:
         size = 0 if model == AUTOMATIC else megabytes_to_fetch(model)

@@ -17,17 +17,18 @@ class Code(str):
 
 
 def layer_code(name: str) -> Code:
+    """Return the code that gives the layer of this name in napari's console."""
     return Code(f"viewer.layers[{name!r}]")
 
 
 def python_call(function: str, *arguments: Any, **options: Any) -> Code:
-    """Options that are None are left out."""
+    """Return the code of a call, without the options that are None."""
     named = (f"{name}={value!r}" for name, value in options.items() if value is not None)
     return Code(f"{function}({', '.join([*map(repr, arguments), *named])})")
 
 
 def folder_command(example: Path | None, options: Mapping[str, Any]) -> str:
-    """The command that segments every file like ``example`` in its folder, into the folder "labels" there."""
+    """Return the command that segments all files like ``example`` in its folder, into "labels" there."""
     folder, suffix = (Path("images"), ".tif") if example is None else (example.absolute().parent, example.suffix)
     words = [
         "gnnseg",

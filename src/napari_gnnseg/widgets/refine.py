@@ -15,10 +15,10 @@ from napari_gnnseg.core.progress import Report
 from napari_gnnseg.io.layers import layer_axes, layer_data, snapshot
 from napari_gnnseg.metrics.changes import changes
 from napari_gnnseg.widgets.base import Runner
-from napari_gnnseg.widgets.controls import button, folded, group, reoffer, text, unwrapped
+from napari_gnnseg.widgets.compat import unwrapped
+from napari_gnnseg.widgets.controls import Plot, folded, group, layer_choices, refresh_choices, text
 from napari_gnnseg.widgets.geometry import placed_like
-from napari_gnnseg.widgets.model_choice import AUTOMATIC, model_summary
-from napari_gnnseg.widgets.plot import Plot
+from napari_gnnseg.widgets.model_choice import AUTOMATIC, chosen_model, model_summary
 from napari_gnnseg.widgets.recorded_calls import layer_code, python_call
 
 _TRUST = {"automatic": None, "keep the outlines": 1.0, "redraw the outlines": 0.1}
@@ -58,11 +58,7 @@ class RefineWidget(Runner):
             orientation="horizontal",
             tooltip="Which masks to show.",
         )
-        self.copy_call = button(
-            "Copy Python",
-            "Copy the line that gives this result in the console.",
-            lambda: self._copy(self._views["after"].metadata["gnnseg_call"]),
-        )
+        self.copy_call = self._copy_call_button(lambda: self._views["after"].metadata["gnnseg_call"])
         self.plot = Plot(
             "% changed, by frame", "The changed pixels, as a share of the masks' area. Click to go to a frame."
         )
@@ -70,7 +66,6 @@ class RefineWidget(Runner):
         self._views: dict[str, Any] = {}
         self._time = 0
         super().__init__(
-            viewer,
             [self.masks, self.image, self.also, self.axes],
             "Add a cleaned copy.",
             above=[folded("Advanced", self.trust, self.model), self.about],
@@ -89,25 +84,25 @@ class RefineWidget(Runner):
         self._on_chosen()
 
     def reset_choices(self, *_: Any) -> None:
-        """napari calls this when layers come, go or are renamed."""
-        reoffer(self.masks)
-        # The first Labels layer to come replaces an image, which was only there for want of one.
+        """Update the choices. napari calls this when layers are added, removed or renamed."""
+        refresh_choices(self.masks)
+        # The first Labels layer to come replaces an image that was chosen only because there was none.
         if not self._has_labels and (best := self._candidates()):
             self.masks.value = best[0][1]
         self._on_chosen()
 
     def _candidates(self, _: object = None) -> list[tuple[str, Any]]:
-        layers = [layer for layer in reversed(self._viewer.layers) if "gnnseg_tool" not in layer.metadata]
-        labels = [x for x in layers if isinstance(x, napari.layers.Labels)]
-        images = [x for x in layers if isinstance(x, napari.layers.Image) and not x.rgb]
-        # Probabilities before movies.
-        return [(x.name, x) for x in labels + sorted(images, key=lambda x: x.contrast_limits_range[1] > 1)]
+        """Return the layers that may hold masks: labels, then probabilities, then other grey images."""
+        labels = layer_choices(self._viewer, napari.layers.Labels)[::-1]
+        images = [(name, x) for name, x in layer_choices(self._viewer, napari.layers.Image)[::-1] if not x.rgb]
+        return labels + sorted(images, key=lambda choice: choice[1].contrast_limits_range[1] > 1)
 
     def _movies(self, _: object = None) -> list[tuple[str, Any]]:
-        images = [x for x in self._viewer.layers if isinstance(x, napari.layers.Image) and x is not self._layer]
-        return [("none", None), *((layer.name, layer) for layer in images)]
+        images = layer_choices(self._viewer, napari.layers.Image)
+        return [("none", None), *((name, layer) for name, layer in images if layer is not self._layer)]
 
     def _others(self, _: object = None) -> list[tuple[str, Any]]:
+        """Return the other masks that have the chosen ones' shape, and so can vote."""
         return [
             (name, layer)
             for name, layer in self._candidates()
@@ -115,10 +110,11 @@ class RefineWidget(Runner):
         ]
 
     def _on_chosen(self) -> None:
+        """Update the fields that depend on the masks. For new masks, guess their axes and their movie."""
         changed, self._layer = self.masks.value is not self._layer, self.masks.value
         self._has_labels = any(isinstance(layer, napari.layers.Labels) for layer in self.masks.choices)
-        reoffer(self.image)
-        reoffer(self.also)
+        refresh_choices(self.image)
+        refresh_choices(self.also)
         self.also.visible = any(layer is not self.image.value for layer in self.also.choices)
         if changed and self._layer is not None:
             ndim = self._layer.ndim
@@ -140,14 +136,10 @@ class RefineWidget(Runner):
 
     def _start(self) -> None:
         layer, movie, others = self.masks.value, self.image.value, list(self.also.value)
-        masks, image, also = (
-            snapshot(layer),
-            None if movie is None else snapshot(movie),
-            [snapshot(one) for one in others],
-        )
+        masks, also = snapshot(layer), [snapshot(one) for one in others]
+        image = None if movie is None else snapshot(movie)
         axes = check_mask_axes(_shape(layer), self.axes.value.strip() or None)
-        options: dict[str, Any] = {"axes": axes, "trust": _TRUST[self.trust.value]}
-        options["model"] = None if self.model.value == AUTOMATIC else self.model.value
+        options: dict[str, Any] = {"axes": axes, "trust": _TRUST[self.trust.value], "model": chosen_model(self.model)}
         letters = axes.replace("C", "")
 
         def work(report: Report) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -158,11 +150,11 @@ class RefineWidget(Runner):
             refined, changed, shares = found
             geometry = placed_like(layer, refined, letters, 0)[1]
             add = self._viewer.add_labels if isinstance(layer, napari.layers.Labels) else self._viewer.add_image
-            looks = {name: getattr(layer, name) for name in ("colormap", "opacity", "blending")}
+            style = {name: getattr(layer, name) for name in ("colormap", "opacity", "blending")}
             if self._views.get("changes") in self._viewer.layers:
                 self._viewer.layers.remove(self._views["changes"])
-            after = add(refined, name=f"{layer.name} refined", metadata={"gnnseg": options}, **looks, **geometry)
-            _record(after, layer, movie, others)
+            after = add(refined, name=f"{layer.name} refined", metadata={"gnnseg": options}, **style, **geometry)
+            _record_call(after, layer, movie, others)
             # A DirectLabelColormap would stall the window while numba compiles it.
             colours = CyclicLabelColormap(colors=["transparent", "#ff2fd0", "#00ff55", "#ffe600"])
             marks = napari.layers.Labels(
@@ -187,6 +179,7 @@ class RefineWidget(Runner):
         self.about.value, self.about.visible = model_summary(self.model.value, None), self.model.value != AUTOMATIC
 
     def _show(self) -> None:
+        """Show only the chosen one of the layers before, after and changes."""
         if self.view.value == "changes" and self._views["changes"] not in self._viewer.layers:
             self._viewer.add_layer(self._views["changes"])
         for name, layer in self._views.items():
@@ -198,8 +191,8 @@ class RefineWidget(Runner):
         self._viewer.dims.set_point(self._time - layer.ndim + self._viewer.dims.ndim, world)
 
 
-def _record(result: Any, masks: Any, movie: Any, others: list[Any]) -> None:
-    """Keep the call in the ``result``'s metadata, with the layers' present names."""
+def _record_call(result: Any, masks: Any, movie: Any, others: list[Any]) -> None:
+    """Write the call into the ``result``'s metadata, and write it again whenever a source layer is renamed."""
     # It holds only names, so that no layer keeps another in memory.
     target, sources = weakref.ref(result), (masks, movie, *others)
     codes = [None if layer is None else layer_code(layer.name) for layer in sources]

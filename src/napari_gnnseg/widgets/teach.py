@@ -17,10 +17,10 @@ from napari_gnnseg.core.progress import Report
 from napari_gnnseg.io.atomic import atomic
 from napari_gnnseg.io.layers import layer_data, layer_spacing, snapshot
 from napari_gnnseg.widgets.base import Runner
-from napari_gnnseg.widgets.controls import button, folded, reoffer, unwrapped
+from napari_gnnseg.widgets.compat import unwrapped
+from napari_gnnseg.widgets.controls import Plot, button, folded, layer_choices, refresh_choices
 from napari_gnnseg.widgets.image_choice import ImageChooser
-from napari_gnnseg.widgets.model_choice import AUTOMATIC, model_field, offer_model, own_models
-from napari_gnnseg.widgets.plot import Plot
+from napari_gnnseg.widgets.model_choice import chosen_model, model_field, offer_model, own_models
 from napari_gnnseg.widgets.segment.result import move_model, result_of
 
 ALL, SOME, CORRECTIONS = "every object is labelled", "only some are labelled", "my corrections only"
@@ -28,8 +28,8 @@ _SMOOTHING = 15
 
 
 @cache
-def _unsaved() -> tempfile.TemporaryDirectory[str]:
-    """Holds the taught models until the program ends, so that a recorded call can name them."""
+def _temporary_folder() -> tempfile.TemporaryDirectory[str]:
+    """Return the folder that holds taught models until the program ends, so that calls can name them."""
     return tempfile.TemporaryDirectory(prefix="gnnseg-")
 
 
@@ -58,7 +58,6 @@ class TeachWidget(Runner):
         self.save = button("Save the model…", "Keep the taught model in a folder of your choice.", self._save)
         self.curve = Plot("Loss by step", "It should fall. If it is still falling at the end, try more steps.")
         super().__init__(
-            viewer,
             [*chooser.fields, self.truth, self.use],
             "Teach a model, which the Segment widget then offers.",
             above=[folded("Advanced", self.base, self.steps)],
@@ -72,27 +71,22 @@ class TeachWidget(Runner):
         self.reset_choices()
 
     def reset_choices(self, *_: Any) -> None:
-        """napari calls this when layers come, go or are renamed."""
-        reoffer(self.truth)
-        reoffer(self.base)
+        """Update the choices. napari calls this when layers are added, removed or renamed."""
+        refresh_choices(self.truth)
+        refresh_choices(self.base)
         if self.truth.value is not self._layer:
             self._layer = self.truth.value
             if result := result_of(self._layer):
                 self.use.value = CORRECTIONS
-                if result.request.layers[0] in self.image.choices:
-                    self.image.value, self.axes.value = result.request.layers[0], result.request.axes
-                    self._chooser.level.value = result.request.level
-                    self._chooser.channels.value = [
-                        x for x in result.request.layers if x in self._chooser.channels.choices
-                    ]
+                self._chooser.choose(result.request.layers, result.request.level, result.request.axes)
             elif self.use.value == CORRECTIONS:
                 self.use.value = SOME
         self._chooser.reset()
 
     def _candidates(self, _: object = None) -> list[tuple[str, Any]]:
-        layers = (layer for layer in reversed(self._viewer.layers) if isinstance(layer, napari.layers.Labels))
-        layers = (layer for layer in layers if (result := result_of(layer)) is None or result.request.view is None)
-        return [(layer.name, layer) for layer in layers if "gnnseg_tool" not in layer.metadata]
+        """Return the Labels layers, newest first, without previews."""
+        labels = layer_choices(self._viewer, napari.layers.Labels)[::-1]
+        return [(name, x) for name, x in labels if (result := result_of(x)) is None or result.request.view is None]
 
     def _check(self) -> tuple[tuple[int, ...], str]:
         shape, axes = self._chooser.check()
@@ -106,15 +100,14 @@ class TeachWidget(Runner):
         return shape, axes
 
     def _start(self) -> None:
-        (shape, axes), layers, truth, use = self._check(), self._chooser.layers(), self.truth.value, self.use.value
-        images, result, losses = (
-            [snapshot(x, self._chooser.level.value) for x in layers],
-            result_of(truth),
-            list[float](),
-        )
-        base = None if self.base.value == AUTOMATIC else self.base.value
+        shape, axes = self._check()
+        layers, truth, use = self._chooser.layers(), self.truth.value, self.use.value
+        images = [snapshot(layer, self._chooser.level.value) for layer in layers]
+        result = result_of(truth)
+        base = chosen_model(self.base) or (result and result.request.options["model"])
+        losses: list[float] = []
         options: dict[str, Any] = {"axes": axes, "spacing": layer_spacing(images[0], axes), "steps": self.steps.value}
-        options |= {"base": base or (result and result.request.options["model"]), "sparse": use != ALL}
+        options |= {"base": base, "sparse": use != ALL}
 
         def work(report: Report) -> tuple[Path, dict[str, float]]:
             labels = result.corrected() if result and use == CORRECTIONS else np.array(layer_data(truth))
@@ -122,7 +115,7 @@ class TeachWidget(Runner):
                 raise ValueError("There are no corrections yet. Join, split or paint a few objects first.")
             labels = labels.reshape([n for n, a in zip(shape, axes, strict=True) if a != "C"])
             model = gs.train([images], [labels], progress=report, on_loss=losses.append, **options)
-            model.save(folder := Path(tempfile.mkdtemp(dir=_unsaved().name)))
+            model.save(folder := Path(tempfile.mkdtemp(dir=_temporary_folder().name)))
             return folder, model.config.validation or {}
 
         def draw() -> None:
@@ -139,6 +132,7 @@ class TeachWidget(Runner):
         self._launch("Teaching…", [*layers, truth], work, show, meanwhile=draw)
 
     def _save(self) -> None:
+        """Copy the taught model to a new folder, and make the widgets and recorded calls use that one."""
         name = QFileDialog.getSaveFileName(self.native, "A name for the model's folder", "my-model")[0]
         if not name or self._taught is None:
             return

@@ -47,7 +47,7 @@ def choose():
 @pytest.fixture
 def console(viewer):
     """Evaluates a line as napari's console would."""
-    return lambda line: eval(line, {"viewer": viewer, "gs": gs, "np": np})
+    return lambda line: eval(line, {"viewer": viewer, "gs": gs, "napari": napari, "np": np})
 
 
 @pytest.fixture

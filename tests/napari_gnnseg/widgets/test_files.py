@@ -9,10 +9,10 @@ from PIL import Image
 
 import napari_gnnseg as gs
 from napari_gnnseg.io.formats import ome_zarr
+from napari_gnnseg.io.formats.video import write_video
 from napari_gnnseg.io.image_file import ImageFile
 from napari_gnnseg.io.layers import snapshot
 from napari_gnnseg.io.lazy import Stored
-from napari_gnnseg.io.movies import write_video
 from napari_gnnseg.io.registry import read_image, write_labels
 from napari_gnnseg.io.source import Source
 from napari_gnnseg.plugin import reader_writer
@@ -109,13 +109,22 @@ def test_napari_need_not_ask_how_to_open_a_photograph(viewer, name):
 
 
 @pytest.mark.parametrize(("plugin", "name"), [("napari", "a.jpg"), ("napari-gnnseg", "a.png")])
-def test_the_widget_agrees_with_python_on_a_turned_picture(viewer, run, photo, tmp_path, plugin, name):
+def test_the_widget_agrees_with_python_on_a_turned_picture(
+    viewer, widget, run, qtbot, console, photo, tmp_path, plugin, name
+):
     exif = Image.Exif()
     exif[274] = 6
     Image.fromarray(photo).save(path := tmp_path / name, exif=exif)
     (layer,) = viewer.open(path, plugin=plugin)
     expected = gs.segment(path)
     assert not np.array_equal(gs.segment(layer.data), expected)
+    viewer.scene.camera.zoom /= 2
+    qtbot.wait(300)
+    widget.preview.native.click()
+    qtbot.waitUntil(lambda: len(viewer.layers) == 2, timeout=60_000)
+    preview = viewer.layers[1]
+    assert_array_equal(preview.data, gs.segment(path, **preview.metadata["gnnseg"]))
+    assert_array_equal(preview.data, console(preview.metadata["gnnseg_call"]))
     assert_array_equal(run().data, expected)
 
 

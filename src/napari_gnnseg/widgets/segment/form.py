@@ -11,13 +11,15 @@ from qtpy.QtWidgets import QFileDialog
 from napari_gnnseg.core.layout import Layout
 from napari_gnnseg.core.memory import check_memory
 from napari_gnnseg.core.options import METHODS
-from napari_gnnseg.models.catalog import config_of
+from napari_gnnseg.models.catalog import finds_motion, head_of
 from napari_gnnseg.widgets.controls import button, folded
 from napari_gnnseg.widgets.image_choice import ImageChooser
-from napari_gnnseg.widgets.model_choice import AUTOMATIC, model_field, offer_model
+from napari_gnnseg.widgets.model_choice import AUTOMATIC, chosen_model, model_field, offer_model
 
 
 class Form:
+    """The Model field and the fields under Advanced. ``say`` shows a message to the user."""
+
     def __init__(self, chooser: ImageChooser, say: Callable[[str], None]) -> None:
         self._chooser, self._say = chooser, say
         self.model = model_field(
@@ -50,41 +52,44 @@ class Form:
         self.advanced = folded("Advanced", self.method, self.diameter, self.device, self.out, self.open_model)
 
     def options(self, axes: str) -> dict[str, Any]:
-        """Those of `build_graph`, with the diameter still in pixels."""
+        """Return the options of `build_graph`, with the diameter still in pixels."""
         return {
             "axes": axes,
-            "model": None if self.model.value == AUTOMATIC else self.model.value,
+            "model": chosen_model(self.model),
             "method": self.method.value,
             "diameter": self.diameter.value or None,
             "device": self.device.value,
         }
 
     def check_input(self) -> tuple[tuple[int, ...], str]:
+        """Return the image's shape and axes, or raise a ValueError if the model cannot take it."""
         shape, axes = self._chooser.check()
         volume = "Z" in axes and shape[axes.index("Z")] > 1
-        if (head := self.head()) == "motion" and ("T" not in axes or volume):
+        if (model := chosen_model(self.model)) is None:
+            return shape, axes
+        if (head := head_of(model)) is None:
+            raise ValueError("The model's folder cannot be read. Choose another model.")
+        if head.needs_time and ("T" not in axes or volume):
             raise ValueError("This model finds what moves in a flat movie, so the axes need a T and no Z.")
-        if head == "gnn" and volume:
+        if volume and not head.takes_volumes:
             raise ValueError("This model is for flat images. Choose nuclei or membranes, or set I in place of Z.")
         return shape, axes
 
     def check(self) -> tuple[tuple[int, ...], str]:
+        """Do as `check_input`, and also check that the run fits in memory or has a place to stream to."""
         shape, axes = self.check_input()
         if (path := self.destination()) is not None and (path.suffix.lower() != ".zarr" or path.exists()):
             raise ValueError("Under Advanced, set Stream to a new name that ends in .zarr, or clear it.")
         if path is None:
             layout = Layout(tuple(n for n, a in zip(shape, axes, strict=True) if a != "C"), axes.replace("C", ""))
-            check_memory(layout, "labels" if self.head() == "motion" else "all", "Set Stream to under Advanced")
+            check_memory(
+                layout, "labels" if finds_motion(chosen_model(self.model)) else "all", "Set Stream to under Advanced"
+            )
         return shape, axes
 
     def destination(self) -> Path | None:
+        """Return the path under Stream to, or None if it is empty."""
         return Path(name).expanduser() if (name := self.out.line_edit.value.strip()) else None
-
-    def head(self) -> object:
-        try:
-            return None if self.model.value == AUTOMATIC else config_of(self.model.value).get("head", "gnn")
-        except OSError as error:
-            raise ValueError(f"The model's folder cannot be read: {error.strerror}.") from error
 
     def _open_model(self) -> None:
         if folder := QFileDialog.getExistingDirectory(self.open_model.native, "A model's folder"):

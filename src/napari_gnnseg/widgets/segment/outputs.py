@@ -1,13 +1,12 @@
 """What a result can give beside its labels: tracks, a table, and the graph as layers."""
 
-from collections.abc import Callable
 from typing import Any
 
 import napari
 import numpy as np
 
 import napari_gnnseg as gs
-from napari_gnnseg.core.progress import Report, silent
+from napari_gnnseg.core.progress import Report
 from napari_gnnseg.widgets.job import BackgroundJob
 from napari_gnnseg.widgets.recorded_calls import Code, layer_code, python_call
 from napari_gnnseg.widgets.segment.result import Result
@@ -19,81 +18,74 @@ KINDS = {
     "Affinities": "An image that is bright where the network sees a boundary.",
     "Graph edges": "Lines between neighbouring superpixels: yellow for one object, violet for two.",
 }
-_OF_THE_LABELS = {"Tracks", "Table"}
+_FOLLOW_THE_LABELS = {"Tracks", "Table"}
 
 
-class Extras:
-    """Tracks and the table follow the labels as they change."""
+class ExtraOutputs:
+    """Computes and shows the outputs of one result. The tracks and the table follow its labels."""
 
     def __init__(self, viewer: "napari.viewer.Viewer", result: Result) -> None:
         self._viewer, self._result, self._say = viewer, result, result.say
-        self._job: BackgroundJob | None = None
+        self._job = BackgroundJob(lambda error: result.say(str(error)))
         self.made: dict[str, Any] = {}
 
     def update(self, kinds: set[str]) -> None:
+        """Compute those of ``kinds`` that are missing or that depend on the labels, and show them."""
         result, request = self._result, self._result.request
         axes, spacing = request.axes.replace("C", ""), request.options["spacing"]
-        kinds = {kind for kind in kinds if kind in _OF_THE_LABELS or self.made.get(kind) not in self._viewer.layers}
+        kinds = {kind for kind in kinds if kind in _FOLLOW_THE_LABELS or self.made.get(kind) not in self._viewer.layers}
         kinds -= set() if "T" in axes else {"Tracks"}
 
         def table() -> Any:
             return gs.measure(result.labels, image=request.array(), axes=request.array_axes, spacing=spacing)
 
-        makers: dict[str, Callable[[], Any]] = {
-            "Tracks": lambda: gs.tracks(result.labels, axes=axes, spacing=spacing),
-            "Table": table,
-            "Affinities": result.graph.affinities,
-            "Graph edges": result.graph.edges,
+        # For each kind, what computes it in the background, and what shows it.
+        steps: dict[str, Any] = {
+            "Tracks": (lambda: gs.tracks(result.labels, axes=axes, spacing=spacing), self._tracks),
+            "Table": (table, self._table),
+            "Affinities": (result.graph.affinities, self._affinities),
+            "Graph edges": (result.graph.edges, self._edges),
         }
 
-        def work(report: Report) -> dict[str, Any]:
-            found = {}
-            for kind in (kind for kind in makers if kind in kinds):
-                report(kind, 0, 0)
-                found[kind] = makers[kind]()
+        def work(report: Report) -> list[Any]:
+            found = []
+            for kind, (compute, show) in steps.items():
+                if kind in kinds:
+                    report(kind, 0, 0)
+                    found.append((show, compute()))
             return found
 
-        self._cancel()
+        self._job.cancel()
         if "Table" not in kinds:
             self._close_table()
         if kinds:
-            self._job = BackgroundJob(
-                work, progressed=silent, returned=self._show, failed=lambda error: self._say(str(error))
-            )
+            self._job.start(work, self._show)
 
     def layers(self) -> list[Any]:
+        """Return the outputs that are still among the viewer's layers."""
         return [one for one in self.made.values() if one in self._viewer.layers]
 
     def close(self) -> None:
-        self._cancel()
+        self._job.cancel()
         self._close_table()
-
-    def _cancel(self) -> None:
-        if self._job is not None:
-            self._job.cancel()
 
     def _close_table(self) -> None:
         if (table := self.made.pop("Table", None)) is not None and table.parent() is not None:
             self._viewer.window.remove_dock_widget(table)
 
-    def _show(self, found: dict[str, Any]) -> None:
+    def _show(self, found: list[Any]) -> None:
         active = self._viewer.layers.selection.active
-        shows = {
-            "Tracks": self._tracks,
-            "Table": self._table,
-            "Affinities": self._affinities,
-            "Graph edges": self._edges,
-        }
-        for kind, value in found.items():
-            shows[kind](value)
+        for show, value in found:
+            show(value)
         self._viewer.layers.selection.active = active
 
     def _options(self, kind: str, call: str) -> dict[str, Any]:
+        """Return the name, recorded call and position of an output's layer."""
         name = f"{self._result.request.layers[0].name} {kind.lower()}"
         return {"name": name, "metadata": {"gnnseg_call": str(call)}, **self._result.geometry}
 
     def _in_layer(self, points: np.ndarray) -> np.ndarray:
-        """Coordinates of the labels as those of their layer, which may have an axis for the channels."""
+        """Convert coordinates of the labels to those of their layer, which may have a channel axis."""
         extra = self._result.layer.ndim > points.shape[-1]
         return np.insert(points, self._result.request.axes.index("C"), 0, axis=-1) if extra else points
 
@@ -127,23 +119,18 @@ class Extras:
 
     def _affinities(self, found: np.ndarray) -> None:
         options = self._options("Affinities", Code(f"{self._result.graph_code()}.affinities()"))
-        looks = {"colormap": "gray_r", "contrast_limits": (0, 1), "blending": "additive", "rgb": False}
+        style = {"colormap": "gray_r", "contrast_limits": (0, 1), "blending": "additive", "rgb": False}
         self.made["Affinities"] = self._viewer.add_image(
-            found.reshape(self._result.layer.data.shape), **looks, **options
+            found.reshape(self._result.layer.data.shape), **style, **options
         )
 
     def _edges(self, found: tuple[np.ndarray, np.ndarray]) -> None:
         lines, affinity = found
         if not len(lines):
-            self._say("The graph has no edges to show, for no two superpixels touch.")
+            self._say("The graph has no edges to show, because no two superpixels touch.")
         else:
             options = self._options("Graph edges", Code(f"{self._result.graph_code()}.edges()"))
-            looks = {
-                "edge_colormap": "viridis",
-                "edge_contrast_limits": (0, 1),
-                "vector_style": "line",
-                "edge_width": 0.7,
-            }
+            options |= {"edge_colormap": "viridis", "edge_contrast_limits": (0, 1), "edge_color": "affinity"}
             self.made["Graph edges"] = self._viewer.add_vectors(
-                self._in_layer(lines), features={"affinity": affinity}, edge_color="affinity", **looks, **options
+                self._in_layer(lines), features={"affinity": affinity}, vector_style="line", edge_width=0.7, **options
             )

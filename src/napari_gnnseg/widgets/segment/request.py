@@ -1,25 +1,31 @@
-"""What one run of the Segment widget is asked for, fixed when it starts."""
+"""The inputs of one run of the Segment widget, which are fixed when it starts."""
 
 import math
 from collections.abc import Sequence
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
+import napari_gnnseg as gs
 from napari_gnnseg.core.options import MICROSCOPY_MODEL, PHOTO_MODEL
+from napari_gnnseg.core.progress import Report
 from napari_gnnseg.io.arrays import file_of
-from napari_gnnseg.io.layers import layer_spacing, snapshot
+from napari_gnnseg.io.layers import layer_data, layer_spacing, snapshot
 from napari_gnnseg.models.catalog import config_of
 from napari_gnnseg.widgets.geometry import placed_like
-from napari_gnnseg.widgets.recorded_calls import Code, folder_command, layer_code
+from napari_gnnseg.widgets.recorded_calls import Code, folder_command, layer_code, python_call
 
-# A preview also takes this many planes, and for a model of motion frames, to each side of the one shown.
+# A preview takes this many more planes to each side of the shown one, and as many frames if its model needs time.
 _CONTEXT = 8
 
 
 class Request:
-    """``options`` are those of `build_graph`. With a ``view``, it is a preview of that part."""
+    """The layers to segment, at one ``level`` of their pyramid, with the ``options`` of `build_graph`.
+
+    With a ``view``, it is a preview of only that part.
+    """
 
     def __init__(
         self, layers: Sequence[Any], level: int, options: dict[str, Any], view: tuple[slice, ...] | None = None
@@ -30,42 +36,39 @@ class Request:
         options["spacing"] = layer_spacing(self._snapshots[0], self.axes)
         if options["diameter"] is not None:
             options["diameter"] *= options["spacing"][-1]
-        self._plain = bool(level) or view is not None
         self.array_axes = self.axes + "C" * (len(layers) > 1 and "C" not in self.axes)
-        if self._plain:
-            # With no axes, a picture's fourth channel is still opacity.
-            options["axes"] = None if layers[0].rgb and self.axes == "YXC" else self.array_axes
         shape = self._snapshots[0].data.shape
         sizes = [len(range(n)[span]) for n, span in zip(shape, view or [slice(None)] * len(shape), strict=True)]
         self.shape = tuple(size for size, letter in zip(sizes, self.axes, strict=True) if letter != "C")
 
-    def image(self) -> Any:
-        """The first argument of `build_graph`. It may read pixels, so it belongs off the GUI thread."""
-        return self.array() if self._plain else self._snapshots
+    def image(self) -> list[Any]:
+        """Return the first argument of `build_graph`. A preview reads pixels here, so call it off the GUI thread."""
+        if self.view is None:
+            return self._snapshots
+        return [SimpleNamespace(**vars(one) | {"data": one.data[self.view]}) for one in self._snapshots]
 
     def array(self) -> Any:
-        """The layers as one array, whose axes are `array_axes`."""
-        parts = [one.data if self.view is None else one.data[self.view] for one in self._snapshots]
+        """Return the layers as one array, whose axes are `array_axes`."""
+        parts = [one.data for one in self.image()]
         if len(parts) > 1:
             return np.concatenate(parts, self.axes.index("C")) if "C" in self.axes else np.stack(parts, -1)
         return parts[0]
 
     def code(self) -> Code:
-        """`image` as the napari console would write it."""
+        """Return the code that gives `image` in napari's console."""
         parts = [layer_code(layer.name) for layer in self.layers]
-        if not self._plain:
-            return parts[0] if len(parts) == 1 else Code(parts)
-        level = f"[{self.level}]" if self.layers[0].multiscale else ""
-        spans = f"[{', '.join(f'{span.start}:{span.stop}' for span in self.view)}]" if self.view else ""
-        parts = [Code(f"{part}.data{level}{spans}") for part in parts]
-        if len(parts) > 1:
-            return Code(
-                f"np.concatenate({parts}, {self.axes.index('C')})" if "C" in self.axes else f"np.stack({parts}, -1)"
-            )
-        return parts[0]
+        if self.level or self.view:
+            level = f"[{self.level}]" if self.layers[0].multiscale else ""
+            spans = f"[{', '.join(f'{span.start}:{span.stop}' for span in self.view)}]" if self.view else ""
+            # A bare array would lose the EXIF orientation, and whether a fourth channel is opacity.
+            parts = [
+                python_call("napari.layers.Image", Code(f"{part}.data{level}{spans}"), rgb=x.rgb, metadata=x.metadata)
+                for part, x in zip(parts, self._snapshots, strict=True)
+            ]
+        return parts[0] if len(parts) == 1 else Code(parts)
 
     def command(self, detail: float) -> str:
-        """Raises a ValueError if the command could not give these labels."""
+        """Return the command that segments all such files, or raise a ValueError if none gives these labels."""
         path, axes = self.layers[0].source.path, self.axes
         if self.level or any(layer.source.path != path for layer in self.layers):
             raise ValueError("the command takes one file for each image, at its finest level. Use Copy Python.")
@@ -87,11 +90,38 @@ class Request:
         return folder_command(path and Path(path), shown | {"spacing": self.options["spacing"] if calibrated else None})
 
     def placed(self, labels: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:
+        """Return the data and the options of a layer that puts ``labels`` on the image."""
         start = [span.start for span in self.view or ()][: self.layers[0].ndim] or 0
         return placed_like(self.layers[0], labels, self.axes, self.level, start)
 
+    def add_labels(self, viewer: Any, levels: Sequence[Any], **options: Any) -> Any:
+        """Add a Labels layer that lies on the image. ``levels`` holds one array, or those of a pyramid."""
+        arrays, geometries = zip(*map(self.placed, levels), strict=True)
+        name = f"{self.layers[0].name} {'objects' if self.view is None else 'preview'}"
+        options = {"name": name, "opacity": 0.55} | geometries[0] | options
+        return viewer.add_labels(list(arrays) if len(arrays) > 1 else arrays[0], **options)
+
+    def record(self, detail: float, **more: Any) -> dict[str, Any]:
+        """Return a result's metadata: its options, and the call of `segment` that gives it."""
+        options = self.options | {"detail": detail}
+        return {"gnnseg": options, "gnnseg_call": str(python_call("gs.segment", self.code(), **options, **more))}
+
+    def stream_to_disk(self, path: Path, detail: float, report: Report) -> list[Any]:
+        """Segment into ``path``, and return its levels as lazy arrays.
+
+        An unfinished run with other settings is begun again.
+        """
+        import dask.array
+
+        from napari_gnnseg.io.registry import open_image
+
+        gs.segment(self.image(), **self.options, detail=detail, out=path, overwrite=not path.exists(), progress=report)
+        file = open_image(path, ids=True)
+        chunks = tuple(2048 if letter in "YX" else 1 for letter in self.axes.replace("C", ""))
+        return [dask.array.from_array(one, name=False, chunks=chunks) for one in (file.data, *file.coarser)]
+
     def keep_scale(self, image: Any) -> None:
-        """Make a model that sees a scene at one size see this part of it as it would see the whole."""
+        """Set the diameter, so that a model which resizes whole scenes sees a preview at the whole's scale."""
         from napari_gnnseg.io.source import Source
 
         if self.options["model"] is None:
@@ -105,18 +135,13 @@ class Request:
 
 
 def current_view(viewer: Any, layer: Any, level: int, axes: str, *, in_time: bool) -> tuple[slice, ...]:
-    """The part of the layer's ``level`` that the canvas shows, with all its channels."""
+    """Return the part of the layer's ``level`` that the canvas shows, with all its channels."""
     factors = layer.downsample_factors if layer.multiscale else np.ones((1, layer.ndim))
-    low, high = (
-        (layer.corner_pixels + np.array([[0], [1]]))
-        * factors[layer.data_level if layer.multiscale else 0]
-        / factors[level]
-    )
+    shown_factors = factors[layer.data_level if layer.multiscale else 0]
+    low, high = (layer.corner_pixels + np.array([[0], [1]])) * shown_factors / factors[level]
     here = np.floor((np.array(layer.world_to_data(viewer.dims.point)) + 0.5) / factors[level])
     shown, spans = [axis - viewer.dims.ndim + layer.ndim for axis in viewer.dims.displayed], []
-    for axis, (size, letter) in enumerate(
-        zip((layer.data[level] if layer.multiscale else layer.data).shape, axes, strict=True)
-    ):
+    for axis, (size, letter) in enumerate(zip(layer_data(layer, level).shape, axes, strict=True)):
         if letter == "C" or axis >= layer.ndim or (axis in shown and viewer.dims.ndisplay == 3):
             start, stop = 0, size
         elif axis in shown:

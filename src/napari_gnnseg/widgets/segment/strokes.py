@@ -13,7 +13,8 @@ import numpy as np
 from napari.utils import CyclicLabelColormap
 from qtpy.QtCore import QTimer
 
-from napari_gnnseg.widgets.segment.manual_edits import Join, Painting, changes_of
+from napari_gnnseg.widgets.compat import painted_pixels
+from napari_gnnseg.widgets.segment.manual_edits import Join, Painting
 
 JOIN, FIRST_SIDE, SECOND_SIDE = 1, 2, 0
 # napari gives label 1 the second colour, and so on round.
@@ -25,18 +26,21 @@ _ON_PAINT = "That stroke is on your own painting, which no cut changes. Part it 
 
 
 class _Drag(NamedTuple):
+    """One drag of the brush in the layer of strokes."""
+
     pixels: np.ndarray
     """Flat indices. They are kept, for later strokes may cover a part."""
     free: np.ndarray
     """Which of them were not painted over in the result."""
-    stand_ins: np.ndarray
+    anchors: np.ndarray
+    """Pixels of the computed objects whose painted extensions it crosses."""
     reached: set[int]
     """The objects that were under it."""
     time: float
 
 
 class StrokeLayer:
-    """Calls ``changed`` when its `corrections` do, and ``say`` with what to draw next."""
+    """Owns the layer. It calls ``changed`` when the `corrections` change, and ``say`` with what to draw next."""
 
     def __init__(
         self,
@@ -51,9 +55,9 @@ class StrokeLayer:
         self._painting = painting
         self._drawn: dict[int, list[_Drag]] = {}
         self._live: dict[int, _Drag] = {}
-        """Per label, what is left of its drags, as one."""
+        """For each label, its drags that were not erased or undone, merged into one."""
         self._given_up = 0
-        """Joins up to this label wait no longer for a second object."""
+        """Joins up to this label no longer wait for a second object."""
         self._kind, self._painted = JOIN, False
         self.layer = viewer.add_labels(
             np.zeros(result.data.shape, np.uint16),
@@ -68,28 +72,28 @@ class StrokeLayer:
         self.layer.events.set_data.connect(self._on_refresh)
 
     def draw(self, *, join: bool) -> None:
-        """Hand the user the brush."""
+        """Activate the layer's brush for a join or a split."""
         self._kind = JOIN if join else FIRST_SIDE
         self._given_up = max(self._drawn, default=0)
         self._viewer.dims.ndisplay = 2  # In 3D napari's brush paints only on what is painted already.
         self._viewer.layers.selection.active = self.layer
         self.layer.visible, self.layer.mode = True, "paint"
         self.layer.brush_size = max(round(_BRUSH / self._viewer.scene.camera.zoom / abs(self.layer.scale[-1])), 1)
-        self._next()
+        self._choose_next_label()
 
     def corrections(self, shape: tuple[int, ...]) -> dict[str, list[list[np.ndarray]]]:
-        """The options ``join`` and ``split`` of `cut`, for labels of ``shape``."""
-        points = {name: np.transpose(np.unravel_index(_places(one), shape)) for name, one in self._live.items()}
-        points = {name: at for name, at in points.items() if len(at)}
+        """Return the options ``join`` and ``split`` of `cut`, for labels of ``shape``."""
+        points = {label: np.transpose(np.unravel_index(_places(one), shape)) for label, one in self._live.items()}
+        points = {label: at for label, at in points.items() if len(at)}
+        second_sides = [label for label in points if label % 3 == SECOND_SIDE and label - 1 in points]
         return {
-            "join": [[at] for name, at in points.items() if self._joins(name)],
-            "split": [
-                [points[name - 1], at] for name, at in points.items() if name % 3 == SECOND_SIDE and name - 1 in points
-            ],
+            "join": [[at] for label, at in points.items() if self._joins(label)],
+            "split": [[points[label - 1], points[label]] for label in second_sides],
         }
 
     def joins(self) -> list[Join]:
-        return [(one.reached, _places(one)) for name, one in self._live.items() if self._joins(name)]
+        """Return the complete joins, so that they can be applied to painted objects too."""
+        return [(one.reached, _places(one)) for label, one in self._live.items() if self._joins(label)]
 
     def last_time(self) -> float:
         return max((one.time for one in self._live.values()), default=0.0)
@@ -103,26 +107,29 @@ class StrokeLayer:
         self.undo()
         self._say(reason)
 
-    def _joins(self, name: int) -> bool:
-        return name % 3 == JOIN and len(self._live[name].reached) > 1
+    def _joins(self, label: int) -> bool:
+        """Return whether this label's stroke is a join that has reached two objects or more."""
+        return label % 3 == JOIN and len(self._live[label].reached) > 1
 
     def _on_paint(self, event: Any) -> None:
-        change = changes_of(event, self.layer.data.shape)
-        pixels, name = np.unique(change.pixels), int(change.new[-1])
-        ids, free, fault = self._result.data.flat[pixels], ~self._painting.covers(pixels), ""
-        if name and not ids.any():
-            fault = _ON_NOTHING
-        elif name and name % 3 != JOIN and not ids[free].any():
-            fault = _ON_PAINT
-        elif name:
-            stand_ins = self._painting.stand_ins(pixels[~free & (name % 3 == JOIN)])
+        if (change := painted_pixels(event, self.layer.data.shape)) is None:
+            self._say("Strokes cannot be read in this version of napari. Correct the objects with the brush.")
+            return
+        pixels, label = np.unique(change.pixels), int(change.new[-1])
+        ids, free, refusal = self._result.data.flat[pixels], ~self._painting.covers(pixels), ""
+        if label and not ids.any():
+            refusal = _ON_NOTHING
+        elif label and label % 3 != JOIN and not ids[free].any():
+            refusal = _ON_PAINT
+        elif label:
+            anchors = self._painting.anchors(pixels[~free & (label % 3 == JOIN)])
             # With no object of its own, the cut would make one of the background under it.
             free &= ids[free].any()
-            drag = _Drag(pixels, free, stand_ins, set(ids.tolist()) - {0}, time.monotonic())
-            self._drawn.setdefault(name, []).append(drag)
+            drag = _Drag(pixels, free, anchors, set(ids.tolist()) - {0}, time.monotonic())
+            self._drawn.setdefault(label, []).append(drag)
         self._painted = True
-        # Later, for the event may come before the pixels change.
-        QTimer.singleShot(0, (lambda: self.refuse(fault)) if fault else self._read)
+        # This is deferred, because the event may come before the pixels change.
+        QTimer.singleShot(0, (lambda: self.refuse(refusal)) if refusal else self._read)
 
     def _on_refresh(self, _: object) -> None:
         QTimer.singleShot(0, self._read)
@@ -131,38 +138,39 @@ class StrokeLayer:
         """Find the strokes that are still there."""
         was, undoing, self._painted = self._live, not self._painted, False
         self._live, data = {}, self.layer.data
-        for name, drags in self._drawn.items():
-            if kept := [one for one in drags if (data.flat[one.pixels] == name).any()]:
+        for label, drags in self._drawn.items():
+            if kept := [one for one in drags if (data.flat[one.pixels] == label).any()]:
                 # A stroke across two objects is a whole join, and not the second half of an earlier one.
-                kept = [one for one in kept if name % 3 == JOIN and len(one.reached) > 1] or kept
-                pixels, free, stand_ins = (np.concatenate([one[i] for one in kept]) for i in range(3))
+                kept = [one for one in kept if label % 3 == JOIN and len(one.reached) > 1] or kept
+                pixels, free, anchors = (np.concatenate([one[i] for one in kept]) for i in range(3))
                 there, reached = data.flat[pixels] > 0, set[int]().union(*(one.reached for one in kept))
-                self._live[name] = _Drag(pixels[there], free[there], stand_ins, reached, kept[-1].time)
+                self._live[label] = _Drag(pixels[there], free[there], anchors, reached, kept[-1].time)
         last = max(self._live, default=0)
         if undoing and last % 3 == FIRST_SIDE and last + 1 in was:
             # A split is one correction, so its undoing takes both sides.
             self.layer.undo()
             del self._live[last]
-        before, now = ([(name, len(x.pixels), x.time) for name, x in one.items()] for one in (was, self._live))
+        before, now = ([(label, len(x.pixels), x.time) for label, x in one.items()] for one in (was, self._live))
         if before != now:
-            self._next()
+            self._choose_next_label()
             self._changed()
 
-    def _next(self) -> None:
+    def _choose_next_label(self) -> None:
         """Choose the label of the next stroke."""
         last = max(self._live, default=0)
         if self._kind == JOIN == last % 3 and last > self._given_up and not self._joins(last):
-            name, hint = last, "Now draw on the other object, in this or another frame."
+            label, hint = last, "Now draw on the other object, in this or another frame."
         elif self._kind == FIRST_SIDE and last % 3 == FIRST_SIDE:
-            name, hint = last + 1, "Now draw on the other side."
+            label, hint = last + 1, "Now draw on the other side."
         else:
-            name = (max(self._drawn, default=0) + 2) // 3 * 3 + self._kind
+            label = (max(self._drawn, default=0) + 2) // 3 * 3 + self._kind
             hint = (
                 "Draw across the objects to join." if self._kind == JOIN else "Draw on one side of the missed boundary."
             )
-        self.layer.selected_label = name
+        self.layer.selected_label = label
         self._say(hint)
 
 
 def _places(drag: _Drag) -> np.ndarray:
-    return np.concatenate([drag.pixels[drag.free], drag.stand_ins])
+    """Return the flat indices at which a drag acts on computed objects."""
+    return np.concatenate([drag.pixels[drag.free], drag.anchors])

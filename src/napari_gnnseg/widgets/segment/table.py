@@ -9,10 +9,11 @@ from qtpy.QtCore import QAbstractTableModel, Qt
 from qtpy.QtWidgets import QAbstractItemView, QFileDialog, QMessageBox, QPushButton, QTableView, QVBoxLayout, QWidget
 
 from napari_gnnseg.io.outputs.tables import write_table
+from napari_gnnseg.widgets.geometry import go_to
 
 
 class _Rows(QAbstractTableModel):
-    """Qt asks only for the cells in view, so the number of rows costs nothing."""
+    """A DataFrame as a Qt model. Qt asks only for the values in view, so many rows cost nothing."""
 
     def __init__(self, table: Any) -> None:
         super().__init__()
@@ -42,9 +43,9 @@ class _Rows(QAbstractTableModel):
 
 
 class Table(QWidget):
-    """Clicking a row selects its object and goes to it. Picking an object selects its row.
+    """A table in which clicking a row goes to its object, and picking an object selects its row.
 
-    ``steps`` has, for each axis of the layer, the table's column and the size of a pixel in it; or None.
+    ``steps`` has, for each axis of the layer, the name of the table's column and the size of a pixel in its unit.
     """
 
     def __init__(self, viewer: "napari.viewer.Viewer", layer: Any, steps: list[tuple[str, float]]) -> None:
@@ -67,21 +68,20 @@ class Table(QWidget):
         self.view.setSortingEnabled(True)
 
     def _go_to(self, index: Any) -> None:
-        row, viewer = self.rows.table.iloc[index.row()], self._viewer
-        world = list(viewer.dims.point)
-        world[-self._layer.ndim :] = self._layer.data_to_world([row.get(name, 0) / step for name, step in self._steps])
-        viewer.dims.point, viewer.scene.camera.center = tuple(world), [world[axis] for axis in viewer.dims.displayed]
+        row = self.rows.table.iloc[index.row()]
+        go_to(self._viewer, self._layer, [row.get(name, 0) / step for name, step in self._steps])
         self._layer.selected_label = int(row["label"])
 
     def _select(self, _: object) -> None:
+        """Select the row of the layer's selected label. In a movie, take the row nearest to the shown frame."""
         table = self.rows.table
-        if len(rows := np.flatnonzero(table["label"] == self._layer.selected_label)):
-            here = dict(
-                zip((name for name, _ in self._steps), self._layer.world_to_data(self._viewer.dims.point), strict=True)
-            )
-            self.view.selectRow(
-                int(rows[np.abs(table["t"].to_numpy()[rows] - here["t"]).argmin() if "t" in table else 0])
-            )
+        rows = np.flatnonzero(table["label"] == self._layer.selected_label)
+        if len(rows) and "t" in table:
+            time_axis = [name for name, _ in self._steps].index("t")
+            frame = self._layer.world_to_data(self._viewer.dims.point)[time_axis]
+            self.view.selectRow(int(rows[np.abs(table["t"].to_numpy()[rows] - frame).argmin()]))
+        elif len(rows):
+            self.view.selectRow(int(rows[0]))
 
     def _save(self) -> None:
         if name := QFileDialog.getSaveFileName(self, "Save the table", "objects.csv", "CSV (*.csv)")[0]:

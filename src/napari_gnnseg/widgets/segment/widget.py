@@ -1,6 +1,7 @@
 """The Segment widget."""
 
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import napari
@@ -9,37 +10,39 @@ from magicgui import widgets
 from qtpy.QtCore import QTimer
 
 import napari_gnnseg as gs
-from napari_gnnseg.core.progress import Report, silent
+from napari_gnnseg.core.progress import Report
+from napari_gnnseg.models.catalog import finds_motion
 from napari_gnnseg.widgets.base import Runner
-from napari_gnnseg.widgets.controls import button, folded, group, reoffer, text, unwrapped
+from napari_gnnseg.widgets.compat import unwrapped
+from napari_gnnseg.widgets.controls import button, folded, group, refresh_choices, text
 from napari_gnnseg.widgets.image_choice import ImageChooser
 from napari_gnnseg.widgets.job import BackgroundJob
 from napari_gnnseg.widgets.model_choice import AUTOMATIC, automatic_device, model_summary, own_models
-from napari_gnnseg.widgets.segment import streamed
 from napari_gnnseg.widgets.segment.doubts import Doubts
 from napari_gnnseg.widgets.segment.form import Form
-from napari_gnnseg.widgets.segment.outputs import KINDS, Extras
+from napari_gnnseg.widgets.segment.outputs import KINDS, ExtraOutputs
 from napari_gnnseg.widgets.segment.request import Request, current_view
 from napari_gnnseg.widgets.segment.result import Listener, Result, result_of
-from napari_gnnseg.widgets.stalls import short_collections
 
 
-class _Open(NamedTuple):
+class _OpenResult(NamedTuple):
+    """A result whose layer is in the viewer, with the tools that act on it."""
+
     result: Result
     doubts: Doubts
-    extras: Extras
+    extras: ExtraOutputs
 
 
 class SegmentWidget(Runner):
     """Choose an image and a model, get a Labels layer, and correct it."""
 
     def __init__(self, viewer: "napari.viewer.Viewer") -> None:
-        viewer = unwrapped(viewer)
+        self._viewer = viewer = unwrapped(viewer)
         self._chooser = chooser = ImageChooser(viewer, self._refresh)
         self.image, self.channels, self.level, self.axes = chooser.image, chooser.channels, chooser.level, chooser.axes
-        self._open: list[_Open] = []
+        self._open: list[_OpenResult] = []
         """The results whose layers are still there. The slider and the tools act on the last."""
-        self._growing: Any = None
+        self._partial_layer: Any = None
         self._device: str | None = None
         self._form = form = Form(chooser, lambda message: setattr(self.status, "value", message))
         self.model, self.method, self.diameter = form.model, form.method, form.diameter
@@ -60,11 +63,7 @@ class SegmentWidget(Runner):
         self.doubt = button(
             "Next uncertain (U)", "Go to the least certain boundary.", lambda: self._open[-1].doubts.next()
         )
-        self.copy_call = button(
-            "Copy Python",
-            "Copy the line that gives this result in the console.",
-            lambda: self._copy(self.result.call()),
-        )
+        self.copy_call = self._copy_call_button(lambda: self.result.call())
         self.copy_command = button(
             "Copy command",
             "Copy the command that segments all such files in the image's folder.",
@@ -78,7 +77,6 @@ class SegmentWidget(Runner):
             group(self.copy_call, self.copy_command, row=True),
         )
         super().__init__(
-            viewer,
             [*chooser.fields, self.model],
             "Add the objects as a new Labels layer.",
             above=[
@@ -92,27 +90,27 @@ class SegmentWidget(Runner):
         for field in (self.model, self.device, self.out):
             field.changed.connect(self._refresh)
         for box in self.also.values():
-            box.changed.connect(self._give_extras)
+            box.changed.connect(self._update_outputs)
         self.detail.changed.connect(self._on_detail)
         for signal in (own_models.events.added, own_models.events.changed):
             signal.connect(self._on_model)
             self.native.destroyed.connect(lambda _=None, signal=signal: signal.disconnect(self._on_model))
         viewer.layers.selection.events.active.connect(self._on_active)
         chooser.start()
-        for result in filter(None, map(result_of, viewer.layers)):  # Of a widget that was closed.
+        for result in filter(None, map(result_of, viewer.layers)):  # Left by a widget that was closed.
             self._adopt(result)
         self._show_detail()
-        self._probe = BackgroundJob(
-            lambda _: automatic_device(), progressed=silent, returned=self._on_device, failed=self._fail
-        )
+        self._probe = BackgroundJob(self._fail)
+        self._probe.start(lambda _: automatic_device(), self._on_device)
         self.native.destroyed.connect(self._probe.cancel)
 
     @property
     def result(self) -> Result:
+        """The result on which the slider and the tools act."""
         return self._open[-1].result
 
     def reset_choices(self, *_: Any) -> None:
-        """napari calls this when layers come, go or are renamed."""
+        """Update the choices. napari calls this when layers are added, removed or renamed."""
         self._chooser.reset()
 
     def _check(self) -> tuple[tuple[int, ...], str]:
@@ -123,75 +121,80 @@ class SegmentWidget(Runner):
         self._tools.visible = bool(self._open)
         try:
             self._form.check_input()
-            self.preview.enabled = self._job is None
+            self.preview.enabled = not self._job.running
         except ValueError:
             self.preview.enabled = False
         self.about.value = model_summary(self.model.value, "cpu" if self.device.value == "cpu" else self._device)
 
     def _start(self, *, preview: bool = False) -> None:
-        axes, level, detail = self._form.check_input()[1], self.level.value, self.detail.value
+        axes = self._form.check_input()[1]
+        level, detail = self.level.value, self.detail.value
         options = self._form.options(axes)
-        view = (
-            current_view(self._viewer, self.image.value, level, axes, in_time=self._form.head() == "motion")
-            if preview
-            else None
-        )
-        request, rough = Request(self._chooser.layers(), level, options, view), list[np.ndarray]()
+        in_time = finds_motion(options["model"])
+        view = current_view(self._viewer, self.image.value, level, axes, in_time=in_time) if preview else None
+        request = Request(self._chooser.layers(), level, options, view)
         if (path := self._form.destination()) is not None and not preview:
-            written = partial(streamed.show, self._viewer, request, path=path, detail=detail)
-            self._launch(
-                "Running…", list(request.layers), partial(streamed.stream_to_disk, request, path, detail), written
-            )
+            self._stream(request, path, detail)
             return
+        so_far: list[np.ndarray] = []
 
-        def glimpse(index: Any, labels: np.ndarray) -> None:
-            rough.extend([] if rough else [np.zeros(request.shape, np.uint32)])
-            rough[0][index] = labels
+        def store_partial(index: Any, labels: np.ndarray) -> None:
+            if not so_far:
+                so_far.append(np.zeros(request.shape, np.uint32))
+            so_far[0][index] = labels
 
-        def work(report: Report) -> tuple[Any, np.ndarray, np.ndarray]:
+        def work(report: Report) -> tuple[Any, tuple[np.ndarray, np.ndarray]]:
             image = request.image()
             if preview:
                 request.keep_scale(image)
-            graph = gs.build_graph(image, progress=report, preview=glimpse, **options)
+            graph = gs.build_graph(image, progress=report, preview=store_partial, **options)
             labels = graph.cut(detail=detail, progress=report)
-            return graph, labels, labels.copy()
+            return graph, (labels, labels.copy())
 
-        def grow() -> None:
-            if rough and self._growing is None:
-                placed, geometry = request.placed(rough[0])
-                self._growing = self._viewer.add_labels(
-                    placed, name="so far", metadata={"gnnseg_tool": "progress"}, opacity=0.55, **geometry
-                )
-                self._growing.editable = False
-            elif rough:
-                self._growing.refresh()
+        def show_partial() -> None:
+            if so_far and self._partial_layer is None:
+                metadata = {"gnnseg_tool": "progress"}
+                self._partial_layer = request.add_labels(self._viewer, so_far, name="so far", metadata=metadata)
+                self._partial_layer.editable = False
+            elif so_far:
+                self._partial_layer.refresh()
 
-        def show(found: tuple[Any, np.ndarray, np.ndarray]) -> str:
-            graph, *labels = found
+        def show(found: tuple[Any, tuple[np.ndarray, np.ndarray]]) -> str:
+            graph, labels = found
             options["model"] = graph.model
-            self._add(request, graph, (labels[0], labels[1]), detail)
+            self._add(request, graph, labels, detail)
             return f"{labels[0].max()} objects by {self.model.current_choice.replace(AUTOMATIC, graph.model)}"
 
-        self._launch("Running…", list(request.layers), work, show, meanwhile=grow)
+        self._launch("Running…", list(request.layers), work, show, meanwhile=show_partial)
+
+    def _stream(self, request: Request, path: Path, detail: float) -> None:
+        """Start a run whose labels go to disk, and are shown from there."""
+
+        def show(levels: list[Any]) -> str:
+            layer = request.add_labels(self._viewer, levels, metadata=request.record(detail, out=str(path)))
+            layer.editable = False
+            return f"Written to {path.name}"
+
+        self._launch("Running…", list(request.layers), partial(request.stream_to_disk, path, detail), show)
 
     def _add(self, request: Request, graph: Any, labels: tuple[np.ndarray, np.ndarray], detail: float) -> None:
+        """Show a new result, and remove the previews that the user has not corrected."""
         wanted = self.detail.value
         for old in [one for one in self._open if one.result.request.view is not None and not one.result.touched()]:
             for layer in (*old.extras.layers(), old.result.layer):
                 self._viewer.layers.remove(layer)
-        self._adopt(result := Result(self._viewer, request, graph, labels, detail, self._listener()))
-        self._give_extras()
+        self._adopt(result := Result(self._viewer, request, graph, labels, detail))
+        self._update_outputs()
         if wanted != detail:  # It was moved during the run.
             result.recut(wanted)
         self._show_detail()
 
-    def _listener(self) -> Listener:
-        # Later, for a paint event may come before the pixels change.
-        return Listener(self._say, self._cutting, self._settled, lambda: QTimer.singleShot(0, self._give_extras))
-
     def _adopt(self, result: Result) -> None:
-        result.listener = self._listener()
-        self._open.append(own := _Open(result, Doubts(self._viewer, result), Extras(self._viewer, result)))
+        """Make the slider and the tools act on ``result``."""
+        # The outputs are updated later, because a paint event may come before the pixels change.
+        painted = partial(QTimer.singleShot, 0, self._update_outputs)
+        result.listener = Listener(self._say, self._cutting, self._settled, painted)
+        self._open.append(own := _OpenResult(result, Doubts(self._viewer, result), ExtraOutputs(self._viewer, result)))
         result.layer.bind_key("U", lambda _: own.doubts.next(), overwrite=True)
         self._say("Move Detail, or correct the objects with Join and Split.")
         self._refresh()
@@ -214,7 +217,7 @@ class SegmentWidget(Runner):
         self.hint.value = message
 
     def _on_detail(self, detail: float) -> None:
-        if self._open and self._job is None and detail != self.result.detail:
+        if self._open and not self._job.running and detail != self.result.detail:
             self.result.recut(detail)
 
     def _cutting(self, stage: str, done: int, total: int) -> None:
@@ -222,16 +225,17 @@ class SegmentWidget(Runner):
         self._progress(stage, done, total)
 
     def _settled(self, result: Result) -> None:
-        if self._job is None:
+        if not self._job.running:
             self.cancel.visible = self.bar.visible = False
             self.status.value = f"{result.count} objects at detail {result.shown_detail:.2f}."
-        self._give_extras()
+        self._update_outputs()
 
-    def _give_extras(self) -> None:
+    def _update_outputs(self) -> None:
         if self._open:
             self._open[-1].extras.update({kind for kind, box in self.also.items() if box.value})
 
     def _on_active(self, event: Any) -> None:
+        """Switch to the result that the newly selected layer belongs to."""
         for one in self._open:
             if event.value is not None and event.value in one.result.layers():
                 self._open = [*(other for other in self._open if other is not one), one]
@@ -242,35 +246,32 @@ class SegmentWidget(Runner):
         for one in [one for one in self._open if one.result.layer is event.value]:
             self._open.remove(one)
             one.result.cancel()
-            one.doubts.close()
+            one.doubts.job.cancel()
             one.extras.close()
-            if self._job is None:
+            if not self._job.running:
                 self._show_detail()
             self._refresh()
 
     def _finish(self, message: str) -> None:
-        growing, self._growing = self._growing, None
+        partial_layer, self._partial_layer = self._partial_layer, None
         for one in self._open:
-            if one.result.busy and self._job is None:
+            if one.result.busy and not self._sources:  # With no run to end, Cancel stops the cuts.
                 one.result.cancel()
         super()._finish(message)
         if message:  # Cancelled or failed.
             self._show_detail()
-        if growing is not None:
-            # Not within the event of another layer's removal.
-            QTimer.singleShot(0, lambda: self._discard(growing))
+        if partial_layer is not None:
+            # This is deferred, because napari may be in the middle of removing another layer.
+            QTimer.singleShot(0, lambda: self._discard(partial_layer))
 
     def _discard(self, layer: Any) -> None:
-        """napari collects after each removal. Here that misses the layer itself, so its array is let go."""
         if layer in self._viewer.layers:
-            with short_collections():
-                self._viewer.layers.remove(layer)
-            layer.data = np.zeros((1,) * layer.ndim, layer.data.dtype)
+            self._viewer.layers.remove(layer)
 
     def _on_device(self, device: str) -> None:
         self._device = device
         self._refresh()
 
     def _on_model(self, name: str, *_: object) -> None:
-        reoffer(self.model)
+        refresh_choices(self.model)
         self.model.value = own_models[name]
