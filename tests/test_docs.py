@@ -31,7 +31,7 @@ def test_pages(page, tmp_path, monkeypatch):
         "napari_gnnseg.segmentation.graph",
         "napari_gnnseg.refinement.api",
         "napari_gnnseg.tracking.api",
-        *(f"graph_ops.{n}" for n in ("graphs", "mpgnn", "loss", "geodesic", "solvers", "spectral", "online")),
+        *(f"graph_ops.{n}" for n in ("graphs", "mpgnn", "loss", "lifting", "solvers", "spectral")),
     ],
 )
 def test_docstrings(module):
