@@ -1,4 +1,4 @@
-"""The public functions that segment an image. They load torch only once the work is known to fit."""
+"""The public functions that segment an image. They load torch only once the work is known to fit in memory."""
 
 from __future__ import annotations
 
@@ -141,11 +141,36 @@ def build_graph(
 ) -> SegmentationGraph:
     """Do the slow part of `segment` once, so that ``.cut(detail=...)`` can be tried at many settings.
 
-    The parameters are those of `segment` that do not concern ``detail`` and ``out``, and:
-
+    Parameters
+    ----------
+    image : array, napari layer, list of layers as channels, or path
+        The image, volume or movie. It is never changed.
+    axes : str, optional
+        One letter per axis, out of ``X``, ``Y``, ``Z``, ``T``, ``C`` and ``I``, as for `segment`.
+    spacing : sequence of float, optional
+        A pixel's size along each spatial axis, in any one unit.
+    series : int, optional
+        Which image of a TIFF that holds several, counted from 0.
+    model : str, folder or Model, optional
+        A shipped model's name, or a model of your own. The default is that of `segment`.
+    method : {"regions", "pixels", "lifted"}, optional
+        The graph that is built: superpixels, the pixel grid, or the pixel grid with lifted edges.
+    diameter : float, optional
+        The size of a typical object, in the unit of ``spacing``.
+    boundaries, affinities, superpixels : array, optional
+        Maps of your own, as for `segment`.
+    device : str
+        ``"auto"`` takes CUDA, then MPS, then the CPU.
+    progress : bool or callable
+        A callable gets ``(stage, done, total)``, and cancels the work by raising.
     preview : callable, optional
         For a stack, it gets ``(index, labels)`` as each image or volume is scored: rough labels for
         ``result[index]``, whose ids are not final.
+
+    Returns
+    -------
+    SegmentationGraph
+        The scored graph, which can be cut, corrected and inspected without running the networks again.
 
     Examples
     --------

@@ -1,4 +1,4 @@
-"""What a call has asked for, checked: the model, the method and any maps of the caller's."""
+"""The checked settings of a call, and the choice between the pipelines for still images and for movies."""
 
 import logging
 import math
@@ -25,14 +25,16 @@ from napari_gnnseg.segmentation.inference import BlockProgress, FrameInference, 
 from napari_gnnseg.segmentation.problem import MulticutProblem
 
 log = logging.getLogger("napari_gnnseg.api")
-# In pixels, and what a frame of so many needs.
-_SIDE_BY_SIDE, _BYTES_EACH = 1 << 22, 500_000_000
+# The largest frame that is scored side by side with others, and the memory that it needs.
+_MAX_THREADED_PIXELS, _BYTES_EACH = 1 << 22, 500_000_000
 FrameProblem = tuple[MulticutProblem, np.ndarray | None]
 """A frame's multicut problem, and its missing pixels if there are any."""
 
 
 @dataclass(frozen=True)
 class Plan:
+    """What a call has asked for: the image, the model, the method and any maps of the caller's."""
+
     source: Source
     given: CustomMaps
     network: Model | None
@@ -42,7 +44,7 @@ class Plan:
 
     @property
     def needs_time(self) -> bool:
-        """Whether the model finds what moves."""
+        """Whether the model finds moving objects."""
         return self.network is not None and self.network.config.needs_time
 
     @property
@@ -52,30 +54,34 @@ class Plan:
 
     @property
     def prior(self) -> float:
+        """The cut prior at ``detail=0.5``."""
         if self.network is None or self.given.has_any:
             return 0.5
         return self.network.config.prior(self.method, len(self.source.layout.space))
 
     def check_grid(self) -> None:
+        """Refuse an image that the model cannot take, or that is too large for the method."""
         check_grid(self.network, self.source.layout.space_shape, self.source.spacing, self.diameter, self.method)
 
     def score(
         self, index: int, frame: MaskedImage, step: BlockProgress, encoded: Encoded | None = None
     ) -> FrameProblem:
+        """Normalise one frame and score its graph. ``encoded`` has its features, if it was part of a batch."""
         network, given, spacing = self.network, self.given, self.source.spacing
         if encoded is None:
-            picture, missing = normalise(*frame, "photo" if network is None else network.config.channels)
+            rgb8, missing = normalise(*frame, "photo" if network is None else network.config.channels)
         else:
-            picture, missing = encoded.rgb8, frame[1]
-        look = None
+            rgb8, missing = encoded.rgb8, frame[1]
+        inference = None
         if network is not None:
-            look = FrameInference(network, picture, spacing, self.diameter, step, encoded and encoded.levels, missing)
+            inference = FrameInference(network, rgb8, spacing, self.diameter, step, encoded and encoded.levels, missing)
             if not given.has_any:
-                return look.score(self.method), missing
+                return inference.score(self.method), missing
         maps = given.cut(index), given.superpixels(index)
-        return score_custom_maps(*maps, look, picture, spacing, self.method, step), missing
+        return score_custom_maps(*maps, inference, rgb8, spacing, self.method, step), missing
 
     def graph(self, report: Report, preview: Preview | None = None) -> SegmentationGraph:
+        """Score the graphs of all frames in memory."""
         self.check_grid()
         if self.network is not None and self.needs_time:
             from napari_gnnseg.video.graph import movie_graph
@@ -90,17 +96,17 @@ class Plan:
             report("segment", len(frames) * total + done, layout.count * total)
 
         with closing(self._scored(step)) as found:
-            for index, (scored, missing) in enumerate(found):
-                frames.append((scored, missing))
+            for index, (problem, missing) in enumerate(found):
+                frames.append((problem, missing))
                 if preview is not None and layout.count > 1:
-                    preview(*layout.place(index, scored.solve(self.prior, lambda: step(0, blocks))))
+                    preview(*layout.place(index, problem.solve(self.prior, lambda: step(0, blocks))))
         report("segment", layout.count * blocks, layout.count * blocks)
         return SegmentationGraph(layout, self.source.spacing, frames, self.prior, self.name)
 
     def _scored(self, step: BlockProgress) -> Generator[FrameProblem, None, None]:
-        """Frames of a moderate size share the cores. A GPU then works on some while the CPU works on others."""
+        """Yield each frame's problem. Frames of moderate size run in threads, so that a GPU and the CPU both work."""
         layout, frames = self.source.layout, self.source.frames()
-        small = math.prod(layout.space_shape) <= _SIDE_BY_SIDE
+        small = math.prod(layout.space_shape) <= _MAX_THREADED_PIXELS
         threads = thread_count(layout.count, _BYTES_EACH) if small and self.method == "regions" else 1
         batches = encode_in_batches(self.network, frames, self.source.spacing, self.diameter)
         if threads == 1:
@@ -120,7 +126,7 @@ class Plan:
 def make_plan(
     source: Source, model: Any, method: str | None, diameter: float | None, maps: Sequence[Any], device: str
 ) -> Plan:
-    """``maps`` are the boundaries, the affinities and the superpixels."""
+    """Check the arguments of a call and load its model. ``maps`` are the boundaries, affinities and superpixels."""
     place = resolve_device(device)
     network = None if model is None else ready_model(model, place)
     if method not in (None, *METHODS):

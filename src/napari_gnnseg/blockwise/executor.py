@@ -30,7 +30,7 @@ _loading = threading.Lock()
 
 
 def active_client() -> Any:
-    """The default ``distributed.Client``, or None."""
+    """Return the default ``distributed.Client``, or None."""
     try:
         return distributed.default_client() if (distributed := sys.modules.get("distributed")) else None
     except ValueError:
@@ -38,27 +38,29 @@ def active_client() -> Any:
 
 
 class Workers:
+    """Runs a job's tasks and reports their progress."""
+
     def __init__(self, job: Job, report: Report) -> None:
         self.job, self.report, self._client = job, report, active_client()
         self.bytes_each = _BYTES_PER_THREAD
         self.whole = (0, 1)
-        """Which of how many frames the stages are about, for the progress."""
+        """The index of the current frame and the number of frames, for the progress."""
         if self._client is not None:
             self._posted = _post(job)
 
     def map(self, stage: str, task: Task[T], items: Sequence[Any], *, before: int = 0) -> list[T]:
-        """``task(job, item, tick)`` for each item. ``before`` more were done by an earlier run."""
+        """Return ``task(job, item, tick)`` for each item. An earlier run has done ``before`` more items."""
 
         def report(done: int) -> None:
             total = before + len(items)
             self.report(stage, self.whole[0] * total + before + done, self.whole[1] * total)
 
         report(0)
-        found = (self._here if self._client is None else self._there)(task, items, report) if items else []
+        found = (self._in_threads if self._client is None else self._on_cluster)(task, items, report) if items else []
         report(len(items))
         return found
 
-    def _here(self, task: Task[T], items: Sequence[Any], report: Callable[[int], None]) -> list[T]:
+    def _in_threads(self, task: Task[T], items: Sequence[Any], report: Callable[[int], None]) -> list[T]:
         done: list[None] = []
         # The scheduler is left last, after the tasks have been told to stop.
         with ThreadPoolExecutor(1) as scheduler, pool_of(thread_count(len(items), self.bytes_each)) as (pool, tick):
@@ -73,18 +75,18 @@ class Workers:
             answer = scheduler.submit(dask.compute, *tasks, scheduler="threads", pool=pool)
             return list(wait_for(answer, lambda: report(len(done))))
 
-    def _there(self, task: Task[T], items: Sequence[Any], report: Callable[[int], None]) -> list[T]:
+    def _on_cluster(self, task: Task[T], items: Sequence[Any], report: Callable[[int], None]) -> list[T]:
         calls = [partial(_run_posted, self._posted, task, item) for item in items]
         futures = self._client.compute([dask.delayed(call, name=task.__name__, pure=False)() for call in calls])
         finished, failed, changed = list[Any](), list[Any](), threading.Event()
 
-        def note(future: Any) -> None:
+        def record(future: Any) -> None:
             (finished if future.status == "finished" else failed).append(future)
             changed.set()
 
         try:
             for future in futures:
-                future.add_done_callback(note)
+                future.add_done_callback(record)
             while len(finished) < len(futures):
                 changed.wait(_POLL_SECONDS)
                 changed.clear()
@@ -105,7 +107,7 @@ class Workers:
 
 
 def _post(job: Job) -> tuple[Path, str]:
-    """Through the run's folder, from which a worker that joins late or anew can fetch it too."""
+    """Save the job in the run's folder, where late or restarted workers find it too. Return its path and digest."""
     try:
         content = cloudpickle.dumps(job)
     except TypeError as error:
@@ -125,7 +127,7 @@ def _run_posted(posted: tuple[Path, str], task: Task[T], item: Any) -> T:
 
 @lru_cache(2)
 def _fetch(path: Path, digest: str) -> Job:
-    """Once for each worker, model and all. The digest comes from the client, so no other pickle is ever loaded."""
+    """Load the job once for each worker. The digest comes from the client, so no other pickle is ever loaded."""
     if not path.is_file() or hashlib.sha256(content := path.read_bytes()).hexdigest() != digest:
         raise ValueError(f"A Dask worker does not see {path.parent}. Pass an out on a file system that all share.")
     job = cloudpickle.loads(content)

@@ -47,6 +47,7 @@ def _link(workers: Workers, clip: range) -> list[np.ndarray]:
 
 
 def _steps(job: Job, item: tuple[range, Box], tick: Tick) -> list[LinkStep]:
+    """Measure the objects in one box of some frames, and their overlaps with those of the frame before."""
     (span, box), layout = item, job.plan.source.layout
     before = int(span[0] % layout.length > 0)
     frames = (layout.read(job.frames, index, box) for index in ticking(range(span[0] - before, span.stop), tick))
@@ -54,11 +55,13 @@ def _steps(job: Job, item: tuple[range, Box], tick: Tick) -> list[LinkStep]:
 
 
 def _added(parts: tuple[LinkStep, ...]) -> LinkStep:
+    """Add up the measurements of a frame's boxes."""
     shared = [one for _, one in parts if one is not None]
     return Sums.of([one for one, _ in parts]), Sums.of(shared) if shared else None
 
 
 def _relabel(job: Job, item: tuple[int, int, Box], tick: Tick) -> None:
+    """Write the final ids of one box of a frame."""
     (index, start, box), layout = item, job.plan.source.layout
     at, labels = layout.place(
         index, open_table(job.folder / "ids.npy")[start:][layout.read(job.frames, index, box)], box
@@ -67,6 +70,7 @@ def _relabel(job: Job, item: tuple[int, int, Box], tick: Tick) -> None:
 
 
 def build_pyramid(workers: Workers) -> None:
+    """Fill each coarser level of the result from the one before it."""
     for level, coarse in enumerate(workers.job.levels[1:]):
         workers.map(
             "pyramid", _shrink, [(level, box) for box in boxes(coarse.shape, workers.job.plan.source.layout.axes)]

@@ -20,7 +20,7 @@ from napari_gnnseg.segmentation.inference import Scale, choose_scale
 
 WHOLE = 1 << 24
 """The most pixels in a frame that is one task."""
-# With so many frames there are tasks enough. A task takes up to so many pixels of small frames.
+# The number of frames that gives enough tasks without blocks, and the most pixels of small frames in one task.
 _MANY, _GROUP = 8, 1 << 21
 
 
@@ -48,6 +48,7 @@ def label_frames(workers: Workers) -> list[int]:
 
 
 def _whole_frames(job: Job, indices: range, tick: Tick) -> np.ndarray:
+    """Segment these frames in memory and write their labels. Return the largest id of each."""
     plan, layout = job.plan, job.plan.source.layout
     frames = [plan.source.read(index) for index in indices]
     checksums = [checksum_of(values) for values, _ in frames]
@@ -64,6 +65,7 @@ def _whole_frames(job: Job, indices: range, tick: Tick) -> np.ndarray:
 
 
 def _by_blocks(workers: Workers, index: int) -> int:
+    """Segment one frame block by block and write its labels. Return its largest id."""
     job, source = workers.job, workers.job.plan.source
     workers.whole = (index, source.layout.count)
     survey = Survey(workers, index)
@@ -90,7 +92,7 @@ def _by_blocks(workers: Workers, index: int) -> int:
 
 
 def _done_before(job: Job, first: int, checksums: list[int]) -> np.ndarray | None:
-    """The largest ids of these frames, if an earlier run has labelled these very pixels."""
+    """Return the largest ids of these frames, if an earlier run has labelled the same pixels."""
     if (path := job.folder / "done" / f"{first}.npz").exists():
         with np.load(path) as marker:
             if marker["checksums"].tolist() == checksums:

@@ -1,4 +1,4 @@
-"""One frame as the networks see it, read part by part."""
+"""Reading parts of one frame, normalised as the whole frame would be."""
 
 import math
 from collections.abc import Sequence
@@ -14,13 +14,13 @@ from napari_gnnseg.segmentation.scale import resize
 
 # In pixels: the side of what is read at once to be shrunk.
 _PIECE = {2: 4096, 3: 288}
-# In cells: how far the border of a part may be from that of a pixel, and how far to look for such a place.
+# In grid nodes: how far the border of a part may be from that of a pixel, and how far to look for such a place.
 _MISFIT, _SEARCH = 0.02, 16
 
 
 @dataclass(frozen=True)
 class NormalisedFrame:
-    """What the whole frame decides about each of its parts."""
+    """A frame's normalisation and denoising, which can be applied to any part of it."""
 
     index: int
     fourth: bool
@@ -28,11 +28,11 @@ class NormalisedFrame:
     limits: Normalisation | None = None
     holes: bool = False
     sigmas: Sequence[float] | None = None
-    """Of the smoothing of a noisy volume, which is then stretched ``again``."""
+    """The Gaussian that smooths a noisy volume, which is then normalised ``again``."""
     again: Normalisation | None = None
 
     def read(self, source: Source, box: Box) -> MaskedImage:
-        """As far as it is known: in 8-bit RGB if it has its ``limits``."""
+        """Read a box of the frame. It is in 8-bit RGB once the ``limits`` are known, and as stored before."""
         if self.limits is None:
             return source.read(self.index, box, fourth=self.fourth)
         margins = np.ceil(4 * np.array(self.sigmas or [0] * len(box))).astype(int)
@@ -49,31 +49,31 @@ class NormalisedFrame:
         return values, None if missing is None else missing[inner]
 
     def scaled(self, source: Source, size: Sequence[int], box: Box) -> MaskedImage:
-        """A ``box`` of the picture resized to ``size``, with the missing share of each pixel out of 255."""
+        """Read a ``box`` of the frame resized to ``size``, and the missing share of each pixel out of 255."""
         shape = source.layout.space_shape
         if tuple(size) == shape:
-            picture, missing = self.read(source, box)
-            return picture, None if missing is None else missing * np.uint8(255)
-        picture, holes = np.empty((*shape_of(box), 3), np.uint8), np.zeros(shape_of(box), np.uint8)
+            rgb8, missing = self.read(source, box)
+            return rgb8, None if missing is None else missing * np.uint8(255)
+        rgb8, holes = np.empty((*shape_of(box), 3), np.uint8), np.zeros(shape_of(box), np.uint8)
         sides = [math.ceil(_PIECE[len(shape)] * new / old) for new, old in zip(size, shape, strict=True)]
         for piece in divide(box, sides):
-            cells, pixels = matching(grown(piece, [1] * len(size), size), size, shape)
+            nodes, pixels = matching(grown(piece, [1] * len(size), size), size, shape)
             found, missing = self.read(source, pixels)
-            picture[within(piece, box)] = resize(found, shape_of(cells))[within(piece, cells)]
+            rgb8[within(piece, box)] = resize(found, shape_of(nodes))[within(piece, nodes)]
             if missing is not None:
-                holes[within(piece, box)] = resize(missing * np.uint8(255), shape_of(cells))[within(piece, cells)]
-        return picture, holes if holes.any() else None
+                holes[within(piece, box)] = resize(missing * np.uint8(255), shape_of(nodes))[within(piece, nodes)]
+        return rgb8, holes if holes.any() else None
 
 
 def matching(box: Box, grid: Sequence[int], shape: Sequence[int]) -> tuple[Box, Box]:
-    """A box of cells around ``box``, and the pixels that it covers, so that resizing it is as resizing the whole."""
-    cells, pixels = [], []
+    """Return a grid box around ``box`` and the pixels under it, which resize as they would within the whole."""
+    nodes, pixels = [], []
     for span, count, size in zip(box, grid, shape, strict=True):
         ends = []
         for end, way in ((span.start, -1), (span.stop, 1)):
             offers = (end + way * np.arange(_SEARCH)).clip(0, count)
             misfit = np.abs(offers - np.round(offers * size / count) * count / size)
             ends.append(int(offers[np.maximum(misfit, _MISFIT).argmin()]))
-        cells.append(slice(*ends))
+        nodes.append(slice(*ends))
         pixels.append(slice(*(round(end * size / count) for end in ends)))
-    return tuple(cells), tuple(pixels)
+    return tuple(nodes), tuple(pixels)

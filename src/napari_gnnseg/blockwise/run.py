@@ -1,4 +1,4 @@
-"""`segment` with ``out``, from start to finish."""
+"""The steps of `segment` with ``out``, from start to finish."""
 
 import hashlib
 import logging
@@ -70,7 +70,7 @@ def _job(plan: Plan, detail: float, device: str, folder: Path, levels: list[Any]
 
 
 def _settings(plan: Plan, detail: float) -> dict[str, object]:
-    """All that decides the labels, apart from the pixels, whose checksums are kept frame by frame."""
+    """Return all that decides the labels, apart from the pixels, whose checksums are kept frame by frame."""
     digest = hashlib.sha256()
     weights = [] if plan.network is None else [value.cpu().numpy() for value in plan.network.state_dict().values()]
     for array in (*weights, *plan.given.arrays):

@@ -27,11 +27,14 @@ _CAUTION = 1.5
 _KINDS = ("base", "lifted")
 BYTES_PER_EDGE = 400
 MOST_NODES = 1 << 17
-"""A graph of up to so many is solved as it is."""
+"""A graph of up to this many nodes is solved without contracting it first."""
 
 
 def contract(job: Job, item: tuple[Tiled, int], tick: Tick) -> int:
-    """Returns the number of edges that are left. An edge belongs to the block of its lower node."""
+    """Score a block's edges, contract its nodes into pieces, and save them. Return the number of edges left.
+
+    An edge belongs to the block of its lower node.
+    """
     frame, number = item
     first, stop = open_table(frame.firsts)[number : number + 2].tolist()
     nodes, stands_for, known, regions = _surroundings(frame, number, job.model.head.context_hops)
@@ -41,18 +44,18 @@ def contract(job: Job, item: tuple[Tiled, int], tick: Tick) -> int:
     pieces = (
         _pieces(base, lifted, own, job.prior) if open_table(frame.firsts)[-1] > MOST_NODES else np.arange(own.sum())
     )
-    # A piece goes by the name of its first node.
-    heads, named, found = nodes[own][np.unique(pieces, return_index=True)[1]], nodes.copy(), {}
-    named[own] = heads[pieces]
+    # A piece has the id of its first node.
+    leaders, piece_ids, found = nodes[own][np.unique(pieces, return_index=True)[1]], nodes.copy(), {}
+    piece_ids[own] = leaders[pieces]
     for kind, one in zip(_KINDS, (base, lifted), strict=True):
         pairs, costs = one.pairs, one.at(job.prior).costs
         mine = own[pairs.min(0)]
         found[kind], found[f"{kind} costs"] = merge_edges(
-            named[pairs[0, mine]], named[pairs[1, mine]], costs[mine, None]
+            piece_ids[pairs[0, mine]], piece_ids[pairs[1, mine]], costs[mine, None]
         )
     sizes = regions.sizes.numpy()
     sums = np.column_stack([np.bincount(pieces, one[own]) for one in (sizes, sizes * values, known)])
-    save(frame.path("contract", number), names=named[stands_for], heads=heads, sums=sums, **found)
+    save(frame.path("contract", number), ids=piece_ids[stands_for], leaders=leaders, sums=sums, **found)
     return sum(found[kind].shape[1] for kind in _KINDS)
 
 
@@ -67,10 +70,10 @@ def _pieces(base: Edges, lifted: Edges, own: np.ndarray, prior: float) -> np.nda
 
 
 def _surroundings(frame: Tiled, number: int, hops: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, Regions]:
-    """The graph within so many ``hops`` of a block, in which the parts of a superpixel are one node.
+    """Read the region graph within ``hops`` of a block, with the parts of each superpixel merged into one node.
 
-    Before it come each node's number, which is that of its first part; the node of each of the block's own parts;
-    and each node's cells that are not missing.
+    Returns each node's number in the frame, which is that of its first part; the node of each of the block's own
+    parts; each node's size outside the missing pixels; and the graph.
     """
     blocks, firsts = frame.scale.blocks, open_table(frame.firsts)
     near = blocks.touching(grown(blocks[number].core, [1] * len(blocks.shape), blocks.shape))
@@ -87,8 +90,8 @@ def _surroundings(frame: Tiled, number: int, hops: int) -> tuple[np.ndarray, np.
     inside = np.isin(pairs[1], nodes)
     edges = np.searchsorted(nodes, pairs[:, inside]), gather("connect", "contacts")[inside]
     tables = (gather("regions", name) for name in NODE_TABLES)
-    names, leading, (sums, descriptors, pairs, contacts) = unite(*tables, *edges)
-    own = names[(firsts[number] <= nodes) & (nodes < firsts[number + 1])]
+    ids, leading, (sums, descriptors, pairs, contacts) = unite(*tables, *edges)
+    own = ids[(firsts[number] <= nodes) & (nodes < firsts[number + 1])]
     step, kept = adjacency(EdgeList.from_pairs(pairs, len(leading))), np.isin(np.arange(len(leading)), own)
     for _ in range(hops):
         kept = step @ kept
@@ -96,11 +99,14 @@ def _surroundings(frame: Tiled, number: int, hops: int) -> tuple[np.ndarray, np.
     regions = means(
         sums[kept], descriptors[kept], place[pairs[:, used]], contacts[used], frame.scale.steps, len(blocks.shape)
     )
-    return nodes[leading[kept]], place[own], np.bincount(names, gather("regions", "known"))[kept], regions
+    return nodes[leading[kept]], place[own], np.bincount(ids, gather("regions", "known"))[kept], regions
 
 
 def solve_frame(job: Job, frame: Tiled, blocks: list[int], edges: int, tick: Callable[[], None]) -> np.ndarray:
-    """Each node's label, from 1 without gaps or 0, and a last 0. Only these ``blocks`` have nodes."""
+    """Solve the multicut of the pieces of these ``blocks``, which are all that have nodes.
+
+    Returns each node's label, from 1 without gaps or 0 for the background, and a last 0.
+    """
     if (needed := LIBRARIES + BYTES_PER_EDGE * edges) > machine_memory():
         raise MemoryError(
             f"The graph that joins the blocks has {edges:,} edges, and needs about {needed / 1e9:,.0f} GB. "
@@ -109,11 +115,11 @@ def solve_frame(job: Job, frame: Tiled, blocks: list[int], edges: int, tick: Cal
     if not blocks:
         return np.zeros(1, np.uint32)
     parts = [dict(np.load(frame.path("contract", one))) for one in blocks]
-    names, heads = (np.concatenate([part.pop(name) for part in parts]) for name in ("names", "heads"))
-    # A name may be that of a node in another block, which only that block knows the piece of.
-    while not np.array_equal(names, further := names[names]):
-        names = further
-    piece_of, count = np.searchsorted(heads, names), len(heads)
+    ids, leaders = (np.concatenate([part.pop(name) for part in parts]) for name in ("ids", "leaders"))
+    # An id may be that of a node in another block, which only that block knows the piece of.
+    while not np.array_equal(ids, further := ids[ids]):
+        ids = further
+    piece_of, count = np.searchsorted(leaders, ids), len(leaders)
     problem: list = []
     for kind in _KINDS:
         pairs = np.hstack([piece_of[part.pop(kind)] for part in parts])

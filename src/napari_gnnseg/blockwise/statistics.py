@@ -1,6 +1,6 @@
-"""Reading a frame through for what only the whole can say: its normalisation, its noise and its objects' size.
+"""Measuring what depends on a whole frame: its normalisation, its noise and its objects' size.
 
-The samples are those that would be taken in memory, so the networks see the same picture.
+The samples are those that would be taken in memory, so the networks see the same image.
 """
 
 import math
@@ -27,7 +27,7 @@ _WINDOW = {2: 4096, 3: 2048}
 
 
 class _Summary(NamedTuple):
-    """Of one box of the normalised picture."""
+    """What one box of the normalised frame adds to the statistics of the whole."""
 
     contrast: float
     rows: np.ndarray
@@ -71,13 +71,13 @@ class Survey:
 
 
 def _on_part(job: Job, item: tuple[NormalisedFrame, Box, Callable[[ImagePart], Any]], tick: Tick) -> tuple[Any, int]:
-    """Return the result of some work on one box of the picture, and a checksum of its pixels."""
-    picture, box, work = item
+    """Return the result of some work on one box of the frame, and a checksum of its pixels."""
+    frame, box, work = item
     source = job.plan.source
-    # A picture that is normalised needs no more than a median filter's margin.
-    margin = MARGIN if picture.limits is None else 1
+    # A frame that is normalised needs no more than a median filter's margin.
+    margin = MARGIN if frame.limits is None else 1
     outer = grown(box, [0, margin, margin][-len(box) :], source.layout.space_shape)
-    values, missing = picture.read(source, outer)
+    values, missing = frame.read(source, outer)
     return work(ImagePart(values, missing, box, outer)), checksum_of(values)
 
 
@@ -90,17 +90,18 @@ def _summarise(shape: tuple[int, ...], part: ImagePart) -> _Summary:
 
 
 def _fourth_range(job: Job, item: tuple[int, Box], tick: Tick) -> tuple[float, float]:
+    """Return the least and the greatest value of the fourth channel in a box."""
     values = job.plan.source.values(*item)[..., 3]
     return np.fmin.reduce(values, axis=None), np.fmax.reduce(values, axis=None)
 
 
 def _diameter(job: Job, item: tuple[NormalisedFrame, Box], tick: Tick) -> float | None:
-    (picture, around), source = item, job.plan.source
+    (frame, around), source = item, job.plan.source
     shape = source.layout.space_shape
     side = _WINDOW[len(shape)]
     middles = np.add([span.start for span in around], np.divide(shape_of(around), 2))[-2:]
     starts = np.minimum(middles - side / 2, np.subtract(shape[-2:], side)).clip(0).astype(int).tolist()
     window = tuple(slice(start, min(start + side, size)) for start, size in zip(starts, shape[-2:], strict=True))
     depths = [(slice(z, z + 1),) for z in range(0, shape[0], math.ceil(shape[0] / PLANES))] if len(shape) == 3 else [()]
-    planes = [picture.read(source, (*depth, *window))[0] for depth in ticking(depths, tick)]
+    planes = [frame.read(source, (*depth, *window))[0] for depth in ticking(depths, tick)]
     return large_diameter(job.model, np.concatenate(planes), source.spacing)

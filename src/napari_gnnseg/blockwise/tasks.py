@@ -19,7 +19,7 @@ from napari_gnnseg.segmentation.scale import resize
 from napari_gnnseg.segmentation.superpixels import shifted
 from napari_gnnseg.segmentation.upsample import upsample
 
-# In cells: how far a boundary's place at full size depends on what is around it.
+# In grid nodes: how far a boundary's place at full size depends on what is around it.
 _SNAP_REACH = 3
 
 
@@ -27,11 +27,12 @@ _SNAP_REACH = 3
 class Tiled:
     """A frame in blocks, and the files of its unfinished work."""
 
-    picture: NormalisedFrame
+    image: NormalisedFrame
     scale: Scale
     folder: Path
 
     def path(self, stage: str, block: int) -> Path:
+        """Return the file of one stage of a block."""
         return self.folder / stage / f"{block}.npz"
 
     def tables(self, block: int) -> Tables:
@@ -49,7 +50,7 @@ class Tiled:
         return self.folder / "objects.npy"
 
     def superpixels(self) -> Any:
-        """Numbered within each block. No chunk belongs to two blocks."""
+        """Open the zarr array of superpixels, which are numbered within each block. No chunk is in two blocks."""
         sides = self.scale.blocks.sides
         chunks = (ALIGNMENT, *sides[1:]) if len(sides) == 3 else sides
         return open_array(self.folder / "superpixels", self.scale.grid, np.int32, chunks)
@@ -59,9 +60,7 @@ def infer_block(job: Job, item: tuple[Tiled, int], tick: Tick) -> None:
     """Run the pixel network on a block, and save its superpixels and its part of the region graph."""
     frame, number = item
     scale, block = frame.scale, frame.scale.blocks[number]
-    rgb8, holes = frame.picture.scaled(
-        job.plan.source, [scale.stride * side for side in scale.grid], scale.pixels(block)
-    )
+    rgb8, holes = frame.image.scaled(job.plan.source, [scale.stride * side for side in scale.grid], scale.pixels(block))
     _, labels, tables = summarise(*job.model.head.predict(scale.block_input(block, rgb8, tick)))
     known = tables["sums"][:, 0]
     if holes is not None:
@@ -84,22 +83,23 @@ def paint(job: Job, item: tuple[Tiled, Box], tick: Tick) -> None:
     grid, shape = frame.scale.grid, source.layout.space_shape
     if grid == shape:
         nodes = _nodes(frame, box)
-        missing = frame.picture.read(source, box)[1] if frame.picture.holes else None
+        missing = frame.image.read(source, box)[1] if frame.image.holes else None
     else:
         spans = zip(box, grid, shape, strict=True)
-        under = tuple(slice(s.start * cells // size, math.ceil(s.stop * cells / size)) for s, cells, size in spans)
-        cells, pixels = matching(grown(under, [1, _SNAP_REACH, _SNAP_REACH][-len(grid) :], grid), grid, shape)
-        picture, missing = frame.picture.read(source, pixels)
-        nodes = upsample(_nodes(frame, cells), picture)[within(box, pixels)]
+        under = tuple(slice(s.start * count // size, math.ceil(s.stop * count / size)) for s, count, size in spans)
+        around, pixels = matching(grown(under, [1, _SNAP_REACH, _SNAP_REACH][-len(grid) :], grid), grid, shape)
+        rgb8, missing = frame.image.read(source, pixels)
+        nodes = upsample(_nodes(frame, around), rgb8)[within(box, pixels)]
         missing = None if missing is None else missing[within(box, pixels)]
     labels = open_table(frame.objects)[nodes]
     if missing is not None:
         labels[missing] = 0
-    at, labels = source.layout.place(frame.picture.index, labels, box)
+    at, labels = source.layout.place(frame.image.index, labels, box)
     job.frames[at] = labels
 
 
 def _nodes(frame: Tiled, box: Box) -> np.ndarray:
+    """Return the region graph's node for each grid node in ``box``."""
     nodes, firsts, blocks = frame.superpixels()[box], open_table(frame.firsts), frame.scale.blocks
     for number in blocks.touching(box):
         spans = zip(blocks[number].core, box, strict=True)

@@ -11,11 +11,11 @@ from torch.nn import functional as F
 from napari_gnnseg.models.dropout import Dropout
 
 DESCRIPTOR = 32
-"""Channels of the learned embedding, and of each sketch of the encoder's features."""
+"""Channels of the learned embedding, and of the principal components of each level of the encoder."""
 
 
 class Decoder(nn.Module):
-    """Its finest level has one cell for every ``stride`` pixels along each axis."""
+    """A top-down decoder whose finest level has one node for every ``stride`` pixels along each axis."""
 
     def __init__(
         self,
@@ -31,8 +31,8 @@ class Decoder(nn.Module):
         # Index into `widths`. A level coarser than the decoder's coarsest joins that one.
         self.depths = [min((own // stride).bit_length() - 1, len(widths) - 1) for own in strides]
         self.inputs: Any = nn.ModuleList(
-            _Input(count, widths[depth], with_pca=sketch)
-            for count, sketch, depth in zip(channels, with_pca, self.depths, strict=True)
+            _Input(count, widths[depth], with_pca=pca)
+            for count, pca, depth in zip(channels, with_pca, self.depths, strict=True)
         )
         self.colours = nn.Conv2d(3, widths[0], stride + 2, stride, 1)
         self.narrow = nn.ModuleList(nn.Conv2d(wide, thin, 1) for thin, wide in pairwise(widths))
@@ -40,17 +40,18 @@ class Decoder(nn.Module):
         self.context = ConvBlock(widths[-1], dilation=3)
 
     def decode(self, image: Tensor, levels: Sequence[Tensor]) -> list[Tensor]:
-        """The features at each depth, finest first."""
+        """Return the features at each depth, finest first."""
         return self.merge(image, self.project(levels))
 
     def project(self, levels: Sequence[Tensor]) -> list[list[Tensor]]:
-        """What arrives from the encoder at each depth."""
+        """Project the encoder's levels to the decoder's widths, and group them by the depth at which they enter."""
         arriving: list[list[Tensor]] = [[] for _ in self.blocks]
         for project, level, depth in zip(self.inputs, levels, self.depths, strict=True):
             arriving[depth].append(project(level))
         return arriving
 
     def merge(self, image: Tensor, arriving: list[list[Tensor]]) -> list[Tensor]:
+        """Merge the projected levels from coarse to fine. Return the features at each depth, finest first."""
         arriving[0].insert(0, self.colours(image))
         found = []
         for depth in reversed(range(len(arriving))):
@@ -64,7 +65,7 @@ class Decoder(nn.Module):
 
 
 def sum_at(size: Sequence[int], maps: Sequence[Tensor]) -> Tensor:
-    """The sum of ``maps``, each resized to ``size``."""
+    """Return the sum of ``maps``, each resized to ``size``."""
     first, *rest = (x if list(x.shape[2:]) == list(size) else F.interpolate(x, size, mode="bilinear") for x in maps)
     return sum(rest, first)
 
@@ -100,7 +101,7 @@ class _Input(nn.Module):
 
     @torch.no_grad()
     def fit_pca(self, samples: Tensor) -> None:
-        """Make the sketch the leading components of ``samples``, with a mean squared length of 1."""
+        """Make ``sketch`` project onto the principal components of ``samples``, with a mean squared length of 1."""
         if self.sketch is not None:
             variances, axes = torch.linalg.eigh((samples / self.spread).T.cov().cpu())
             weight = (axes[:, -DESCRIPTOR:] / variances[-DESCRIPTOR:].sum().sqrt()).T.to(samples) / self.spread
@@ -108,6 +109,8 @@ class _Input(nn.Module):
 
 
 class ConvBlock(nn.Module):
+    """Two 3x3 convolutions with a residual connection."""
+
     def __init__(self, width: int, dilation: int = 1) -> None:
         super().__init__()
         self.first = nn.Conv2d(width, width, 3, padding=dilation, dilation=dilation)

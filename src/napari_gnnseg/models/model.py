@@ -23,7 +23,20 @@ _IMAGENET_MEAN, _IMAGENET_SPREAD = (123.675, 116.28, 103.53), (58.395, 57.12, 57
 
 
 class Model(nn.Module):
-    """A segmentation model. Get one from `load_model`."""
+    """A segmentation model. Get one from `load_model` or `train`, and pass it to `segment`.
+
+    Parameters
+    ----------
+    config : Config
+        The architecture. The weights of a model that is built this way are random.
+
+    Attributes
+    ----------
+    config : Config
+        The model's architecture, scale and calibration.
+    encoder, pixels, regions : torch.nn.Module
+        The encoder, the network that scores the pixel grid, and the one that scores the graph of superpixels.
+    """
 
     def __init__(self, config: Config) -> None:
         super().__init__()
@@ -52,11 +65,17 @@ class Model(nn.Module):
         return max(self.encoder.strides) if self.head.pads_to_encoder_stride else ALIGNMENT
 
     def save(self, folder: str | PathLike[str]) -> None:
-        """Write the model into ``folder``, from which `load_model` reads it."""
+        """Write the model into a folder, from which `load_model` reads it.
+
+        Parameters
+        ----------
+        folder : path
+            It gets ``config.json`` and ``weights.safetensors``, and is made if it does not exist.
+        """
         write_folder(Path(folder), self.config, self.state_dict())
 
     def prepare(self, images: np.ndarray) -> Tensor:
-        """One uint8 RGB picture, or a batch, as the encoder's input: standardised, and padded after its end."""
+        """Turn a uint8 RGB image or batch into the encoder's input, which is standardised and padded at its end."""
         images = images.reshape(-1, *images.shape[-3:])
         padding = [(0, -side % self.alignment) for side in images.shape[1:3]]
         # Mirrored, because repeating the last row makes streaks, and their start looks like a boundary.
@@ -65,20 +84,42 @@ class Model(nn.Module):
         return x.flatten(2).sub_(mean).div_(spread).view(x.shape).permute(0, 3, 1, 2)
 
     def draw_maps(self, images: np.ndarray) -> Tensor:
-        """The maps (N, 5, Y, X) of a `MapNet` for uint8 RGB ``images`` (N, Y, X, 3)."""
+        """Return the maps (N, C, Y, X) of a pixel network like `MapNet`, for uint8 RGB ``images`` (N, Y, X, 3)."""
         image = self.prepare(images)
         with fast_precision(self.device):
             maps = self.pixels(image, self.encoder(image))
         return maps[..., : images.shape[1], : images.shape[2]].to(torch.float32, memory_format=torch.contiguous_format)
 
     def score_nodes(self, graph: Graph, features: Tensor, shape: tuple[int, ...]) -> Tensor:
-        """Affinity logits (rounds + 1, E) of the pixel ``graph`` over the first ``shape`` of ``features``."""
+        """Return the affinity logits (rounds + 1, E) of a pixel ``graph`` of ``shape``, from padded ``features``."""
         nodes = features[0, :, : shape[0], : shape[1]].permute(1, 2, 0).flatten(0, 1).float()
         return self.pixels.gnn(graph, nodes).logits
 
 
 def load_model(name_or_folder: str | PathLike[str]) -> Model:
-    """A shipped model by its name, or the model saved in a folder."""
+    """Load a shipped model, or one that was saved in a folder.
+
+    Parameters
+    ----------
+    name_or_folder : str or path
+        A shipped model's name, such as ``"nuclei"``, or a folder that `Model.save` wrote.
+
+    Returns
+    -------
+    Model
+        On the CPU, in evaluation mode.
+
+    Raises
+    ------
+    ValueError
+        If there is no such model, or its files are damaged.
+
+    Examples
+    --------
+    >>> import napari_gnnseg as gs
+    >>> gs.load_model("nuclei").config.takes_volumes
+    True
+    """
     if not isinstance(name_or_folder, str | PathLike):
         raise TypeError(f"model is a {type(name_or_folder).__name__}. Pass a name, a folder or a Model.")
     folder = find_folder(name_or_folder if isinstance(name_or_folder, str) else Path(name_or_folder))
@@ -99,7 +140,7 @@ def load_model(name_or_folder: str | PathLike[str]) -> Model:
 
 
 def ready_model(model: str | PathLike[str] | Model, device: torch.device) -> Model:
-    """``model`` on ``device``, for inference. Shipped models load once, and a caller's object is never changed."""
+    """Return ``model`` on ``device``, for inference. Shipped models load once, and a caller's is never changed."""
     if isinstance(model, Model):
         check_finite(model.state_dict(), "model")
         there = model.device == torch.empty(0, device=device).device

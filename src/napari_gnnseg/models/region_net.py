@@ -23,19 +23,19 @@ _TYPICAL_CONTACT = 6
 
 
 class Regions(NamedTuple):
-    """N superpixels and their E contacts. Lengths and areas are in cells."""
+    """N superpixels and their E contacts. Lengths and areas are in grid nodes."""
 
     pairs: Tensor
     """(2, E)"""
     sizes: Tensor
     centres: Tensor
     appearance: Tensor
-    """(N, APPEARANCE): the means of the evidence's appearance and of the cut probability."""
+    """(N, APPEARANCE): the means of the appearance maps and of the cut probability."""
     descriptors: Tensor
-    """(N, a multiple of DESCRIPTOR): the means of the embedding and of the sketches."""
+    """(N, a multiple of DESCRIPTOR): the means of the embedding and of the PCA features."""
     contact_lengths: Tensor
     contacts: Tensor
-    """(E, CONTACT): means of the cut probability (first), of its logarithm (third) and of what is beside it."""
+    """(E, CONTACT): the means of the cut probability (first), its logarithm (third) and two measures around it."""
 
 
 class RegionFeatures(NamedTuple):
@@ -90,7 +90,7 @@ def region_features(regions: Regions) -> RegionFeatures:
 
 
 def compare(regions: Regions, pairs: Tensor) -> Tensor:
-    """The last features of each edge: how alike its ends are, how far apart and how large."""
+    """Return the last features of each edge: how alike its two nodes are, how far apart and how large."""
     ends = EdgeList(pairs[0], pairs[1], len(regions.sizes)).ends
     groups = regions.descriptors.unflatten(1, (regions.descriptors.shape[1] // DESCRIPTOR, DESCRIPTOR))
     cosines = torch.einsum("egc,egc->eg", *ends(F.normalize(groups, dim=2)))
@@ -116,6 +116,8 @@ def _log_size(regions: Regions) -> Tensor:
 
 
 class RegionNet(nn.Module):
+    """An MPGNN over the region graph. For a ``movie`` it also says which nodes move."""
+
     def __init__(self, descriptors: int, channels: int, rounds: int, *, movie: bool = False) -> None:
         super().__init__()
         appearance = APPEARANCE + movie * OF_MOTION
@@ -136,16 +138,16 @@ class RegionNet(nn.Module):
         if movie:
             self.moving = nn.Linear(channels, 1)
 
-    def forward(self, problem: RegionFeatures) -> Tensor:
-        """Affinity logits (rounds + 1, edges)."""
-        return self._scores(problem).logits
+    def forward(self, given: RegionFeatures) -> Tensor:
+        """Return the affinity logits, as (rounds + 1, edges)."""
+        return self._scores(given).logits
 
-    def judge(self, problem: RegionFeatures) -> tuple[Tensor, Tensor]:
-        """For a movie: those, and what to add to each node's logit of being on an object that moves."""
-        logits, features = self._scores(problem)
+    def judge(self, given: RegionFeatures) -> tuple[Tensor, Tensor]:
+        """For a movie, return the affinity logits, and what to add to each node's logit of being on a moving object."""
+        logits, features = self._scores(given)
         return logits, self.moving(features)[:, 0]
 
-    def _scores(self, problem: RegionFeatures) -> Scores:
+    def _scores(self, given: RegionFeatures) -> Scores:
         device = next(self.parameters()).device
-        graph = explicit_graph(problem.pairs[0], problem.pairs[1], len(problem.nodes))
-        return self.gnn(graph, self.nodes(problem.nodes.to(device)), problem.edges.to(device))
+        graph = explicit_graph(given.pairs[0], given.pairs[1], len(given.nodes))
+        return self.gnn(graph, self.nodes(given.nodes.to(device)), given.edges.to(device))

@@ -1,4 +1,4 @@
-"""A model's folder: ``config.json`` and ``weights.safetensors``. Nothing in it is ever run."""
+"""Reading and writing a model's folder: ``config.json`` and ``weights.safetensors``. Neither can run code."""
 
 import json
 import math
@@ -23,7 +23,7 @@ _MOST_ROUNDING = 0.01
 
 
 def find_folder(model: str | Path) -> Path:
-    """The folder of a shipped name, or ``model`` itself."""
+    """Return the folder of a shipped model, or ``model`` itself if it is the folder of one."""
     folder = WEIGHTS / model if model in shipped_models() else Path(model).expanduser()
     if not (folder / CONFIG).is_file():
         raise ValueError(
@@ -33,6 +33,7 @@ def find_folder(model: str | Path) -> Path:
 
 
 def read_folder(folder: Path) -> tuple[Config, dict[str, Tensor]]:
+    """Return the checked config and weights in ``folder``."""
     try:
         fields = json.loads((folder / CONFIG).read_bytes())
         if not isinstance(fields, dict) or "format" not in fields:

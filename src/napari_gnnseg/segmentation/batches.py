@@ -1,4 +1,4 @@
-"""Encoding several photographs at once, for one by itself leaves most of a GPU idle."""
+"""Encoding several photographs at once, because a single one leaves most of a GPU idle."""
 
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -19,6 +19,8 @@ _BATCH = 8
 
 
 class Encoded(NamedTuple):
+    """A normalised image and its encoder's features."""
+
     rgb8: np.ndarray
     levels: list[Tensor]
 
@@ -26,7 +28,7 @@ class Encoded(NamedTuple):
 def encode_in_batches(
     model: Model | None, frames: Iterator[MaskedImage], spacing: Sequence[float], diameter: float | None
 ) -> Iterator[tuple[MaskedImage, Encoded | None]]:
-    """Each frame; with its features, if it is one block of a scene and the model is on a GPU."""
+    """Yield each frame, with its features if it is a single block and its model encodes batches on a GPU."""
     while model is not None and model.head.takes_levels and model.device.type != "cpu":
         if not (batch := list(islice(frames, _BATCH))):
             return
@@ -39,10 +41,11 @@ def encode_in_batches(
 
 
 def _encode(model: Model, batch: Sequence[MaskedImage], grid: Sequence[int]) -> list[Encoded] | None:
-    pictures = [to_rgb8(*frame) for frame in batch]
+    """Encode a batch of frames. Return None if it does not fit in the GPU's memory."""
+    images = [to_rgb8(*frame) for frame in batch]
     try:
         with torch.inference_mode(), fast_precision(model.device):
-            levels = model.encoder(model.prepare(np.stack([at_model_scale(x, grid, model.config) for x in pictures])))
+            levels = model.encoder(model.prepare(np.stack([at_model_scale(x, grid, model.config) for x in images])))
     except torch.OutOfMemoryError:
         return None
-    return [Encoded(picture, [level[n : n + 1] for level in levels]) for n, picture in enumerate(pictures)]
+    return [Encoded(rgb8, [level[n : n + 1] for level in levels]) for n, rgb8 in enumerate(images)]

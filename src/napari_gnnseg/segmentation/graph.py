@@ -27,15 +27,16 @@ _DETAIL_SPAN = 8.0
 _NEARLY = 0.2
 MAX_EDGES = 1 << 20
 FrameTick = Callable[[int], None] | None
-"""Called with the number of frames that are done. None if nobody can cancel."""
+"""Called with the number of frames that are done. It is None if the work cannot be cancelled."""
 
 
 def prior_at(detail: float, default: float) -> float:
-    """The cut prior for ``detail``, which is ``default`` at 0.5."""
+    """Return the cut prior for ``detail``, which is ``default`` at 0.5."""
     return float(expit(logit(default) + _DETAIL_SPAN * (detail - 0.5)))
 
 
 def check_result(layout: Layout) -> None:
+    """Refuse a result that would not fit in memory."""
     check_memory(layout, "labels", "Take the labels one frame at a time from .frames()")
 
 
@@ -48,7 +49,15 @@ def with_distinct_ids(clips: Iterable[Sequence[np.ndarray]]) -> Iterator[np.ndar
 
 
 class SegmentationGraph:
-    """The result of `build_graph`: all that the networks found, ready to be cut."""
+    """The scored graph of an image, a volume or a movie, ready to be cut. Get one from `build_graph`.
+
+    Attributes
+    ----------
+    shape : tuple of int
+        The shape of the labels.
+    model : str
+        The name of the model that scored the graph.
+    """
 
     def __init__(
         self,
@@ -60,9 +69,7 @@ class SegmentationGraph:
     ) -> None:
         self._layout, self._spacing, self._frames, self._prior = layout, spacing, frames, prior
         self.shape = layout.shape
-        """That of the labels."""
         self.model = model
-        """Says which model scored it."""
 
     def cut(
         self,
@@ -115,53 +122,98 @@ class SegmentationGraph:
         return labels if previous is None else keep_ids(labels, previous)
 
     def frames(self, *, detail: float = 0.5) -> Iterator[np.ndarray]:
-        """Each image or volume of `cut` in turn."""
+        """Return the labels of `cut`, one image or volume at a time.
+
+        Parameters
+        ----------
+        detail : float
+            From 0 (few objects) to 1 (many).
+
+        Returns
+        -------
+        iterator of uint32 arrays
+            The labels of each image or volume.
+        """
         stored = replace(self._layout, orientation=1)
         return iter(stored.frames_of(self.cut(detail=detail)))
 
     def doubts(self, *, detail: float = 0.5, count: int = 100) -> np.ndarray:
-        """A point on each of the ``count`` least certain boundaries, drawn or missed, with the least certain first."""
+        """Find the least certain boundaries, whether they were drawn or nearly drawn.
+
+        Parameters
+        ----------
+        detail : float
+            From 0 (few objects) to 1 (many).
+        count : int
+            The most boundaries to return.
+
+        Returns
+        -------
+        array of shape (N, ndim)
+            A point on each boundary, in the labels' coordinates, with the least certain first.
+        """
         priors = [prior_at(check_detail(detail) + more, self._prior) for more in (0, _NEARLY)]
-        found = [doubtful_contacts(scored, *priors) for scored in self._scored()]
+        found = [doubtful_contacts(problem, *priors) for problem in self._scored()]
         points = np.vstack([self._layout.points(index, places) for index, (_, places) in enumerate(found)])
         return points[np.argsort(np.concatenate([sure for sure, _ in found]), kind="stable")[:count]]
 
     def affinities(self) -> np.ndarray:
-        """In the labels' shape: the affinity of the edge on whose contact a pixel lies, and 1 within a superpixel."""
+        """Draw the affinities of the graph's edges as an image.
+
+        Returns
+        -------
+        float32 array
+            In the labels' shape. A pixel on the contact of two superpixels has the affinity of their edge, and a pixel
+            within a superpixel has 1.
+        """
         check_result(self._layout)
         found = np.empty(self.shape, np.float32)
-        for out, scored in zip(self._layout.frames_of(found), self._scored(), strict=True):
-            out[...] = affinity_map(scored)
+        for out, problem in zip(self._layout.frames_of(found), self._scored(), strict=True):
+            out[...] = affinity_map(problem)
         return found
 
     def edges(self) -> tuple[np.ndarray, np.ndarray]:
-        """The edges within frames, for ``viewer.add_vectors``: (E, 2, ndim) starts and directions, and affinities."""
-        if (count := sum(scored.base.graph.num_edges() for scored in self._scored())) > MAX_EDGES:
+        """Return the edges within each frame, in the form that ``viewer.add_vectors`` takes.
+
+        Returns
+        -------
+        vectors : array of shape (E, 2, ndim)
+            The start and the direction of each edge.
+        affinities : array of shape (E,)
+            The probability that the two ends of each edge are in one object.
+
+        Raises
+        ------
+        ValueError
+            If the graph has too many edges to show.
+        """
+        if (count := sum(problem.base.graph.num_edges() for problem in self._scored())) > MAX_EDGES:
             raise ValueError(f"The graph has {count:,} edges, and the limit to show is {MAX_EDGES:,}. Segment a part.")
-        found = [edge_lines(scored) for scored in self._scored()]
+        found = [edge_lines(problem) for problem in self._scored()]
         lines = np.concatenate([self._layout.points(index, ends) for index, (ends, _) in enumerate(found)])
         lines[:, 1] -= lines[:, 0]
         return lines, np.concatenate([affinity for _, affinity in found])
 
     def _scored(self) -> Iterator[MulticutProblem]:
-        return (scored for scored, _ in self._frames)
+        return (problem for problem, _ in self._frames)
 
     def _fill(self, outs: Sequence[np.ndarray], prior: float, strokes: Strokes, tick: FrameTick) -> None:
-        for index, ((scored, missing), out) in enumerate(zip(self._frames, outs, strict=True)):
+        """Write the labels of each frame into ``outs``, with ids that hold through time."""
+        for index, ((problem, missing), out) in enumerate(zip(self._frames, outs, strict=True)):
             own, waiting = strokes.part(strokes.frames == index), tick and partial(tick, index)
             if waiting:
                 waiting()
             if len(own.frames):
-                enforce(solved := scored.solved(prior, index, waiting), own, waiting)
+                enforce(solved := problem.solved(prior, index, waiting), own, waiting)
                 solved.ids = np.unique(np.append(0, solved.ids), return_inverse=True)[1][1:]
                 out[...] = solved.paint(index)
             else:
-                out[...] = scored.solve(prior, waiting)
+                out[...] = problem.solve(prior, waiting)
             if missing is not None:
                 sizes = np.bincount(out.ravel())
                 out[missing] = 0
                 known = np.bincount(out.ravel(), minlength=len(sizes))
-                kept = are_seen(known, sizes, background=scored.sizes is not None)
+                kept = are_seen(known, sizes, background=problem.sizes is not None)
                 kept[out[*own.places.T]], kept[0] = True, False
                 out[...] = number_kept(kept)[out]
         if len(outs) > 1:

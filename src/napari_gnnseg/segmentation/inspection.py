@@ -1,4 +1,4 @@
-"""What the networks made of one frame's graph, as things to look at."""
+"""Turning one frame's scored graph into images, lines and points that a user can inspect."""
 
 import numpy as np
 from scipy import sparse
@@ -8,10 +8,10 @@ from napari_gnnseg.core.labels import Runs, moments, objects_of
 from napari_gnnseg.segmentation.problem import MulticutProblem
 
 
-def affinity_map(scored: MulticutProblem) -> np.ndarray:
-    """Each pixel's least affinity with the next along an axis: 1 within a node, and 0 next to the background."""
-    nodes, edges = scored.nodes() + 1, scored.base
-    shape = (scored.base.graph.num_nodes() + 1,) * 2
+def affinity_map(problem: MulticutProblem) -> np.ndarray:
+    """Return each pixel's least affinity with the next along an axis: 1 within a node, 0 beside the background."""
+    nodes, edges = problem.nodes() + 1, problem.base
+    shape = (problem.base.graph.num_nodes() + 1,) * 2
     u, v = edges.pairs + 1
     pairs, sums = merge_edges(u, v, np.column_stack([1 - edges.probability.numpy(), np.ones(len(u))]))
     table, least = sparse.csr_array((sums[:, 0] / sums[:, 1], tuple(pairs)), shape), np.ones(nodes.shape, np.float32)
@@ -23,12 +23,12 @@ def affinity_map(scored: MulticutProblem) -> np.ndarray:
     return least
 
 
-def edge_lines(scored: MulticutProblem) -> tuple[np.ndarray, np.ndarray]:
-    """The centres (E, 2, ndim) of the ends of each base edge, and its affinity."""
-    nodes, edges = scored.nodes() + 1, scored.base
+def edge_lines(problem: MulticutProblem) -> tuple[np.ndarray, np.ndarray]:
+    """Return the centres (E, 2, ndim) of the two nodes of each base edge, and its affinity."""
+    nodes, edges = problem.nodes() + 1, problem.base
     found, centres = (
         objects_of(moments(Runs(nodes)), [1] * nodes.ndim),
-        np.full((scored.base.graph.num_nodes(), nodes.ndim), np.nan),
+        np.full((problem.base.graph.num_nodes(), nodes.ndim), np.nan),
     )
     centres[found.ids - 1] = found.centres
     lines = centres[edges.pairs.T]
@@ -36,10 +36,10 @@ def edge_lines(scored: MulticutProblem) -> tuple[np.ndarray, np.ndarray]:
     return lines[known], 1 - edges.probability.numpy()[known]
 
 
-def doubtful_contacts(scored: MulticutProblem, prior: float, finer: float) -> tuple[np.ndarray, np.ndarray]:
-    """For each boundary at the ``finer`` prior: how sure its state at ``prior`` is, and a point on it."""
-    ids, edges, nodes = scored.segments(finer, None), scored.base.at(prior), scored.nodes()
-    weights = np.broadcast_to(scored.base.weights, edges.costs.shape)
+def doubtful_contacts(problem: MulticutProblem, prior: float, finer: float) -> tuple[np.ndarray, np.ndarray]:
+    """For each boundary at the ``finer`` prior, return how certain its state at ``prior`` is, and a point on it."""
+    ids, edges, nodes = problem.segments(finer, None), problem.base.at(prior), problem.nodes()
+    weights = np.broadcast_to(problem.base.weights, edges.costs.shape)
     u, v = ids[edges.pairs] - 1
     pairs, sums = merge_edges(u, v, np.column_stack([edges.costs, weights]))
     labels = np.append(ids - 1, -1)[nodes]
@@ -59,5 +59,5 @@ def doubtful_contacts(scored: MulticutProblem, prior: float, finer: float) -> tu
         apart = np.where(keys[row] == own, np.linalg.norm(np.transpose(at) - middles[row], axis=1), np.nan)
         np.fmin.at(least, row, apart)
         points[row[apart == least[row]]] = np.transpose(at)[apart == least[row]]
-    # A very short one matters little.
+    # A very short boundary matters little, so it counts as certain.
     return np.abs(costs) / (weights + 1e-9) + 5 / lengths, points

@@ -1,4 +1,4 @@
-"""The three ways from evidence to a multicut problem."""
+"""The three methods that turn a model's predictions into a multicut problem: regions, pixels and lifted."""
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
@@ -54,34 +54,35 @@ def score_regions(model: Model, regions: Regions) -> tuple[Edges, Edges, np.ndar
 
 
 def painter(superpixels: np.ndarray) -> partial[np.ndarray]:
-    # A movie's graph holds those of every frame.
+    """Return the `MulticutProblem.paint` of a graph whose nodes are ``superpixels``."""
+    # 16 bits save memory, because a movie's graph holds the superpixels of every frame.
     return partial(_paint_regions, superpixels.astype(np.int16) if superpixels.max() < 1 << 15 else superpixels)
 
 
 def stitch(
     grid: Sequence[int], blocks: Iterable[tuple[Block, PixelPredictions]]
 ) -> tuple[np.ndarray, np.ndarray | None]:
-    """The cut probabilities of the whole grid, and its foreground if there is a background."""
+    """Return the cut probabilities of the whole grid, and its foreground mask if there is a background."""
     cut, inside = np.empty((len(grid), *grid), np.float32), None
-    for block, evidence in blocks:
-        own = block_superpixels(evidence, block.inner)[2] if evidence.layered else evidence.cut
+    for block, predictions in blocks:
+        own = block_superpixels(predictions, block.inner)[2] if predictions.layered else predictions.cut
         cut[:, *block.core] = own[:, *block.inner]
-        if evidence.foreground is not None:
+        if predictions.foreground is not None:
             inside = np.empty(grid, bool) if inside is None else inside
-            inside[block.core] = evidence.foreground[block.inner] > FOREGROUND_LEVEL
+            inside[block.core] = predictions.foreground[block.inner] > FOREGROUND_LEVEL
     return cut, inside
 
 
 def by_pixels(
     cut: np.ndarray,
     inside: np.ndarray | None,
-    picture: np.ndarray,
+    rgb8: np.ndarray,
     step: Callable[[int, int], None],
     *,
     lift: int,
     device: torch.device = _CPU,
 ) -> MulticutProblem:
-    """The pixel grid with the probabilities ``cut`` (ndim, *grid), and its geodesic lifting at the radius ``lift``."""
+    """Make a problem of the grid with the probabilities ``cut`` (ndim, *grid), lifted by the radius ``lift``."""
     grid = cut.shape[1:]
     graph = grid_graph(grid)
     thin = [np.delete(_thin(plane, axis), -1, axis).ravel() for axis, plane in enumerate(cut)]
@@ -94,7 +95,7 @@ def by_pixels(
             graph if device == _CPU else Grid(grid), probability.to(device), radius=lift, tick=partial(step, 0, 1)
         )
         lifted = Edges(far, chance.cpu())
-    paint = partial(_paint_nodes, grid, inside, picture)
+    paint = partial(_paint_nodes, grid, inside, rgb8)
     return MulticutProblem(
         Edges(graph, probability), lifted, paint, None if inside is None else inside.ravel(), len(grid)
     )
@@ -104,14 +105,12 @@ def _paint_regions(superpixels: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return labels[superpixels]
 
 
-def _paint_nodes(
-    grid: tuple[int, ...], inside: np.ndarray | None, picture: np.ndarray, labels: np.ndarray
-) -> np.ndarray:
-    cells = labels[:-1].reshape(grid)
-    return upsample(cells if inside is None else cells * inside, picture)
+def _paint_nodes(grid: tuple[int, ...], inside: np.ndarray | None, rgb8: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    on_grid = labels[:-1].reshape(grid)
+    return upsample(on_grid if inside is None else on_grid * inside, rgb8)
 
 
 def _thin(cut: np.ndarray, axis: int) -> np.ndarray:
-    """Weaken the edges beside a boundary's crest, or a multicut would make slivers of the cells between them."""
+    """Weaken the edges beside a boundary's crest, or a multicut would make slivers of the nodes between them."""
     crest = cut == ndimage.maximum_filter1d(cut, 3, axis)
     return np.where(crest, cut, cut * _OFF_CREST)

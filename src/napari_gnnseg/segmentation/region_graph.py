@@ -1,4 +1,4 @@
-"""Summing a block's evidence over its superpixels, and joining the blocks into one region graph."""
+"""Summing a block's predictions over its superpixels, and joining the blocks into one region graph."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
@@ -59,7 +59,7 @@ def summarise(block: Block, predictions: PixelPredictions) -> BlockRegions:
         "sums": np.column_stack([moments[:, 0], places, *(_sum_over(labels.ravel(), x.ravel(), count) for x in maps)]),
         "descriptors": _sum_descriptors(predictions, inner, labels, count),
     }
-    along = _edge_evidence(predictions._replace(cut=cut), inner)
+    along = _edge_values(predictions._replace(cut=cut), inner)
     tables["pairs"], tables["contacts"] = contacts(labels, along)
     for axis, (core, outer) in enumerate(zip(block.core, block.outer, strict=True)):
         tables[f"first{axis}"], tables[f"last{axis}"] = labels.take(0, axis), labels.take(-1, axis)
@@ -73,6 +73,7 @@ def summarise(block: Block, predictions: PixelPredictions) -> BlockRegions:
 def _sum_descriptors(
     predictions: PixelPredictions, inner: tuple[slice, ...], labels: np.ndarray, count: int
 ) -> np.ndarray:
+    """Return the sum of the descriptors over each superpixel."""
     if (descriptors := predictions.descriptors) is None:
         return np.zeros((count, 0), np.float32)
     places = [
@@ -86,20 +87,22 @@ def _sum_descriptors(
     return members @ table
 
 
-def _edge_evidence(evidence: PixelPredictions, inner: tuple[slice, ...]) -> EdgeValues:
+def _edge_values(predictions: PixelPredictions, inner: tuple[slice, ...]) -> EdgeValues:
+    """Return a function that gives the columns of ``contacts`` for grid edges within the block's core."""
+
     def along(axis: int, within: tuple[np.ndarray, ...]) -> np.ndarray:
         at = tuple(index + span.start for index, span in zip(within, inner, strict=True))
-        cuts = evidence.cut[axis]
+        cuts = predictions.cut[axis]
         cut = cuts[at]
-        # A boundary's place is uncertain by a cell or two, which spreads its probability over several edges.
-        if evidence.depth is None:
+        # A boundary's place is uncertain by a node or two, which spreads its probability over several edges.
+        if predictions.depth is None:
             extra = cut**2, cv2.GaussianBlur(cuts, (5, 5), 1.0)[at]
         else:
             before, after = (
                 (*at[:axis], (at[axis] + s).clip(0, cuts.shape[axis] - 1), *at[axis + 1 :]) for s in (-1, 1)
             )
-            spread = cut if evidence.layered and axis == 0 else np.minimum(cuts[before] + cut + cuts[after], 1)
-            extra = spread, np.minimum(evidence.depth[at], evidence.depth[after])
+            spread = cut if predictions.layered and axis == 0 else np.minimum(cuts[before] + cut + cuts[after], 1)
+            extra = spread, np.minimum(predictions.depth[at], predictions.depth[after])
         return np.column_stack([np.ones_like(cut), cut, extra[0], np.log(cut + 1e-4), extra[1]])
 
     return along
@@ -150,13 +153,20 @@ def join(
 def unite(
     seeds: np.ndarray, sums: np.ndarray, descriptors: np.ndarray, pairs: np.ndarray, along: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]]:
-    """Make one node of those with one seed. Gives each old node's new one, each new one's first old one, and sums."""
+    """Merge the nodes that share a seed, because they are parts of one superpixel in different blocks.
+
+    Returns each old node's new id, each new node's first old one, and the four tables of the merged graph.
+    """
     _, firsts, which = np.unique(seeds, return_index=True, return_inverse=True)
-    firsts, names = np.unique(firsts[which], return_inverse=True)
+    firsts, new_ids = np.unique(firsts[which], return_inverse=True)
     members = sparse.csr_array(
-        (np.ones(len(names), np.float32), (names, np.arange(len(names)))), (len(firsts), len(names))
+        (np.ones(len(new_ids), np.float32), (new_ids, np.arange(len(new_ids)))), (len(firsts), len(new_ids))
     )
-    return names, firsts, (members @ sums, members @ descriptors, *merge_edges(names[pairs[0]], names[pairs[1]], along))
+    return (
+        new_ids,
+        firsts,
+        (members @ sums, members @ descriptors, *merge_edges(new_ids[pairs[0]], new_ids[pairs[1]], along)),
+    )
 
 
 def means(
@@ -167,7 +177,7 @@ def means(
     steps: Sequence[float] | None,
     ndim: int,
 ) -> Regions:
-    """From the sums that a `BlockRegions` has."""
+    """Turn the sums of `Tables` into the means that the region network takes."""
     sizes, (centres, appearance) = sums[:, 0], np.hsplit(sums[:, 1:] / sums[:, :1], [ndim])
     centres = centres if steps is None else centres * steps / steps[-1]
     fields = sizes, centres, appearance, descriptors / sums[:, :1], along[:, 0], along[:, 1:] / along[:, :1]
@@ -176,7 +186,7 @@ def means(
 
 @numba.njit(cache=True, nogil=True)
 def _moments(labels: np.ndarray, count: int) -> np.ndarray:
-    """Each label's number of cells, and the sums of their Z, Y and X."""
+    """Return each label's number of nodes, and the sums of their Z, Y and X."""
     sums = np.zeros((count, 4))
     for z, y in np.ndindex(labels.shape[:2]):
         start = 0
@@ -192,7 +202,7 @@ def _moments(labels: np.ndarray, count: int) -> np.ndarray:
 
 @numba.njit(cache=True, nogil=True)
 def _sum_over(labels: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
-    """As ``bincount`` would, without its copies in 64 bits."""
+    """Sum ``values`` by label as ``bincount`` would, but without its 64-bit copies."""
     sums = np.zeros(count)
     for at in range(len(labels)):
         if labels[at] >= 0:

@@ -1,4 +1,4 @@
-"""The size at which a model looks at an image."""
+"""The size at which a model sees an image."""
 
 import math
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from napari_gnnseg.models.config import Config
 def grid_shape(
     shape: Sequence[int], config: Config, *, spacing: Sequence[float] | None = None, diameter: float | None = None
 ) -> tuple[int, ...]:
-    """The number of cells along each axis. Cells are square in space, except that none is smaller than a pixel."""
+    """Return the shape of the pixel grid. Its nodes are square in space, but never smaller than a pixel."""
     spacing = spacing or [1.0] * len(shape)
     extent, finest = [size * step for size, step in zip(shape, spacing, strict=True)], min(spacing[-2:])
     if diameter is not None:
@@ -25,18 +25,18 @@ def grid_shape(
     return tuple(min(max(round(length * per_unit), 1), size) for length, size in zip(extent, shape, strict=True))
 
 
-def resize(picture: np.ndarray, shape: Sequence[int]) -> np.ndarray:
-    """A flat ``picture``, or a volume, at ``shape``, without aliasing."""
-    if picture.shape[: len(shape)] == tuple(shape):
-        return picture
+def resize(image: np.ndarray, shape: Sequence[int]) -> np.ndarray:
+    """Resize an image or a volume to ``shape``, without aliasing."""
+    if image.shape[: len(shape)] == tuple(shape):
+        return image
     if len(shape) == 3:
-        planes = np.stack([resize(plane, shape[1:]) for plane in picture])
+        planes = np.stack([resize(plane, shape[1:]) for plane in image])
         sheet = planes.reshape(len(planes), -1)
-        return resize(sheet, (shape[0], sheet.shape[1])).reshape(*shape, *picture.shape[3:])
-    shrinks = shape[0] < 0.8 * picture.shape[0] or shape[1] < 0.8 * picture.shape[1]
-    return cv2.resize(picture, (shape[1], shape[0]), interpolation=cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR)
+        return resize(sheet, (shape[0], sheet.shape[1])).reshape(*shape, *image.shape[3:])
+    shrinks = shape[0] < 0.8 * image.shape[0] or shape[1] < 0.8 * image.shape[1]
+    return cv2.resize(image, (shape[1], shape[0]), interpolation=cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR)
 
 
-def at_model_scale(picture: np.ndarray, grid: Sequence[int], config: Config) -> np.ndarray:
-    """``picture`` with the model's number of pixels per cell of ``grid``."""
-    return resize(picture, [config.stride * cells for cells in grid])
+def at_model_scale(image: np.ndarray, grid: Sequence[int], config: Config) -> np.ndarray:
+    """Resize an image to the model's number of pixels per node of ``grid``."""
+    return resize(image, [config.stride * nodes for nodes in grid])

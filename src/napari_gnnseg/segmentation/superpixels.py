@@ -1,4 +1,4 @@
-"""Superpixels: connected patches of cells that no likely boundary crosses."""
+"""Superpixels: connected patches of the pixel grid that no likely boundary crosses."""
 
 import math
 
@@ -24,9 +24,13 @@ _WEAK = 0.2
 
 
 def superpixels(cut: np.ndarray, spacing: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
-    """A watershed on the edges' ``cut`` probabilities (ndim, *shape), numbered from 0 without gaps; and its seeds."""
+    """Run a watershed on the edges' ``cut`` probabilities (ndim, *shape).
+
+    Returns the labels, from 0 without gaps, and the place of each one's seed. ``spacing`` thins the seeds, as
+    `PixelPredictions.seed_spacing` describes.
+    """
     height = ndimage.gaussian_filter(cut.sum(0), _SEED_SIGMA)
-    # Edges that run along a boundary are not cut. Without the height, slivers one cell wide would flood along them.
+    # Edges that run along a boundary are not cut. Without the height, slivers one node wide would flood along them.
     ridges = ndimage.gaussian_filter(cut, _RIDGE_SIGMA, axes=range(1, cut.ndim)) + height
     seeds = height == ndimage.minimum_filter(height, _SEED_WINDOW)
     if spacing is not None:
@@ -78,7 +82,7 @@ def shifted(labels: np.ndarray, first: int) -> np.ndarray:
 def _in_pieces(
     cut: np.ndarray, depth: np.ndarray, inside: np.ndarray | None, core: Box
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each piece of the ``core`` is flooded with a margin, or boundaries near its sides would move onto them."""
+    """Flood the ``core`` in pieces. Each has a margin, or boundaries near its sides would move onto them."""
     if depth.size <= _FLOOD_NODES and shape_of(core) == depth.shape:
         return _around_peaks(cut, depth, inside)
     sides, labels = list(shape_of(core)), np.empty(shape_of(core), np.int32)
@@ -93,17 +97,17 @@ def _in_pieces(
         used = np.bincount(own.ravel() + 1, minlength=len(seeds) + 1)[1:] > 0
         keys.append(np.where(used, np.ravel_multi_index(tuple((seeds + [s.start for s in around]).T), depth.shape), -1))
         count += len(seeds)
-    names, table = np.unique(np.append(np.concatenate(keys), -1), return_inverse=True)
-    return (table - 1).astype(np.int32)[labels], np.column_stack(np.unravel_index(names[1:], depth.shape))
+    used_seeds, table = np.unique(np.append(np.concatenate(keys), -1), return_inverse=True)
+    return (table - 1).astype(np.int32)[labels], np.column_stack(np.unravel_index(used_seeds[1:], depth.shape))
 
 
 def _around_peaks(cut: np.ndarray, depth: np.ndarray, inside: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-    """One superpixel for each peak of ``depth``, so a round object needs only one or two."""
+    """Grow one superpixel from each peak of ``depth``, so that a round object needs only one or two."""
     level = _smooth(depth - cut.sum(0))
     if inside is not None:
         level[~inside] = -len(cut) - 1
     peaks = level == _highest_nearby(level)
-    # Both ends count alike, so each cell joins its highest neighbour. Otherwise slivers flood along a boundary.
+    # Both ends count alike, so each node joins its highest neighbour. Otherwise slivers flood along a boundary.
     affinities = -cut
     for axis, plane in enumerate(affinities):
         first, second = ((slice(None),) * axis + (part,) for part in (slice(-1), slice(1, None)))
@@ -112,7 +116,7 @@ def _around_peaks(cut: np.ndarray, depth: np.ndarray, inside: np.ndarray | None)
 
 
 def _flood(affinities: np.ndarray, seeds: np.ndarray, inside: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-    """The labels, and the place of each one's first seed."""
+    """Return the labels of a seeded watershed, and the place of each one's first seed."""
     offsets = np.eye(len(affinities), dtype=int).tolist()
     markers, at = bic.segmentation.label(seeds, connectivity=1), np.flatnonzero(seeds)
     first = at[np.unique(markers.ravel()[at], return_index=True)[1]]
@@ -121,19 +125,20 @@ def _flood(affinities: np.ndarray, seeds: np.ndarray, inside: np.ndarray | None)
 
 
 def _smooth(x: np.ndarray) -> np.ndarray:
-    """By OpenCV, which is ten times as fast as scipy at this."""
+    """Blur an image or volume with OpenCV, which is ten times as fast as scipy at this."""
     planes = np.stack([cv2.GaussianBlur(plane, (5, 5), 1.0) for plane in x.reshape(-1, *x.shape[-2:])])
     return cv2.GaussianBlur(planes.reshape(len(planes), -1), (1, 5), 1.0).reshape(x.shape)
 
 
 def _highest_nearby(x: np.ndarray) -> np.ndarray:
+    """Apply a maximum filter to an image or volume."""
     window = np.ones((_PEAK_WINDOW, _PEAK_WINDOW), np.uint8)
     planes = np.stack([cv2.dilate(plane, window) for plane in x.reshape(-1, *x.shape[-2:])])
     return cv2.dilate(planes.reshape(len(planes), -1), window[:, :1].copy()).reshape(x.shape)
 
 
 def _flat_objects(labels: np.ndarray, cut: np.ndarray) -> np.ndarray:
-    """A rough segmentation of one plane, in which the background is one object."""
+    """Merge one plane's superpixels into rough objects. The background is one of them."""
     pairs, sums = contacts(labels, lambda axis, at: np.column_stack([np.ones(len(at[0])), cut[axis][at]]))
     u, v = pairs[:, sums[:, 1] < _WEAK * sums[:, 0]]
     graph = sparse.coo_array((np.ones(len(u)), (u, v)), shape=(labels.max() + 2,) * 2)
@@ -141,7 +146,7 @@ def _flat_objects(labels: np.ndarray, cut: np.ndarray) -> np.ndarray:
 
 
 def _overlap(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """At each pixel, the share of the smaller of its two objects that the other one covers."""
+    """Return at each pixel the share of the smaller of its two objects that the other one covers."""
     u, v = first.ravel(), second.ravel()
     starts = np.flatnonzero(np.append(True, (u[1:] != u[:-1]) | (v[1:] != v[:-1])))
     u, v, runs = u[starts], v[starts], np.diff(starts, append=first.size)

@@ -1,4 +1,4 @@
-"""Carrying labels from the cells back to the image's own pixels, with boundaries that follow the image."""
+"""Carrying labels from the pixel grid back to the image's own pixels, with boundaries that follow the image."""
 
 import math
 
@@ -13,22 +13,22 @@ _COLOUR_SCALE = 20.0
 _RING = ((-1, 0), (-1, 1), (0, 1), (1, 1), (1, 0), (1, -1), (0, -1), (-1, -1))
 
 
-def upsample(labels: np.ndarray, picture: np.ndarray) -> np.ndarray:
-    """int32 ``labels`` at the size of ``picture``, which is no smaller along any axis.
+def upsample(labels: np.ndarray, rgb8: np.ndarray) -> np.ndarray:
+    """Enlarge int32 ``labels`` to the size of ``rgb8``, which is no smaller along any axis.
 
     The size doubles step by step. At each step, the pixels on a boundary go to the label whose coarser pixels
     nearby are most like them in colour. A connected label stays connected, and labels that touched still
-    touch, so any segment that is connected on the cells is connected in the result.
+    touch, so any segment that is connected on the grid is connected in the result.
     """
-    if labels.shape == picture.shape[:-1]:
+    if labels.shape == rgb8.shape[:-1]:
         return labels
     if labels.ndim == 3:
-        nearest = (np.arange(len(picture)) + 0.5) * len(labels) // len(picture)
-        return np.stack([upsample(labels[int(z)], plane) for z, plane in zip(nearest, picture, strict=True)])
-    ratio = np.divide(picture.shape[:2], labels.shape)
+        nearest = (np.arange(len(rgb8)) + 0.5) * len(labels) // len(rgb8)
+        return np.stack([upsample(labels[int(z)], plane) for z, plane in zip(nearest, rgb8, strict=True)])
+    ratio = np.divide(rgb8.shape[:2], labels.shape)
     steps = max(round(math.log2(ratio.max())), int(ratio.max() > 1))
     # From 0, since the kernel has another use for the background's -1.
-    pyramid, labels = [picture], labels + 1
+    pyramid, labels = [rgb8], labels + 1
     for step in reversed(range(steps)):
         pyramid.append(resize(pyramid[-1], np.round(labels.shape * ratio ** (step / steps)).astype(int).tolist()))
     for coarse, fine in zip(pyramid[:0:-1], pyramid[-2::-1], strict=True):
@@ -38,6 +38,7 @@ def upsample(labels: np.ndarray, picture: np.ndarray) -> np.ndarray:
 
 @numba.njit(cache=True, nogil=True)
 def _snap(labels: np.ndarray, coarse: np.ndarray, fine: np.ndarray) -> np.ndarray:
+    """Enlarge ``labels`` from the size of ``coarse`` to that of ``fine``, and move their boundaries by a vote."""
     height, width = fine.shape[:2]
     rows, row_weights = _parents(height, labels.shape[0])
     columns, column_weights = _parents(width, labels.shape[1])
@@ -83,7 +84,7 @@ def _snap(labels: np.ndarray, coarse: np.ndarray, fine: np.ndarray) -> np.ndarra
 
 @numba.njit(cache=True, nogil=True)
 def _parents(fine: int, coarse: int) -> tuple[np.ndarray, np.ndarray]:
-    """Along one axis, the three coarse pixels around each fine one, and their weights by distance."""
+    """Return the three coarse pixels around each fine one along an axis, and their weights by distance."""
     index, weights = np.empty((fine, 3), np.int32), np.empty((fine, 3), np.float32)
     for at in range(fine):
         position = (at + 0.5) * coarse / fine

@@ -23,7 +23,7 @@ class SamAndDino(nn.Module):
 
     channels = (96, 192, 256, 384)
     strides = (4, 8, 16, 16)
-    # Of the picture, for each network. SAM learned on large pictures, and finds finer edges in an enlarged one.
+    # The zoom of each network's input. SAM learned on large images, and finds finer edges in an enlarged one.
     zooms = (1.1, 1.0)
 
     def forward(self, x: Tensor) -> list[Tensor]:
@@ -45,7 +45,7 @@ class SamAndDino(nn.Module):
 
 
 class QuickSamAndDino(SamAndDino):
-    """The same networks on smaller pictures, for movies."""
+    """The same networks on smaller images, for movies."""
 
     zooms = (1.0, 0.7)
 
@@ -53,7 +53,7 @@ class QuickSamAndDino(SamAndDino):
 def _attend(
     module: nn.Module, query: Tensor, key: Tensor, value: Tensor, attention_mask: None, scaling: float, **_: Any
 ) -> tuple[Tensor, None]:
-    """On a CPU, in bfloat16 and for few tokens, it is nearly twice as fast written out as torch's fused kernel is."""
+    """Compute attention. For few bfloat16 tokens on a CPU, plain products are twice as fast as torch's kernel."""
     if query.device.type == "cpu" and query.dtype == torch.bfloat16 and key.shape[2] <= _MOST_TOKENS:
         read = (query * scaling @ key.mT).softmax(-1) @ value
     else:
@@ -62,7 +62,7 @@ def _attend(
 
 
 def load_networks(device: torch.device, attention: str = _ATTENTION) -> tuple[Any, Any]:
-    """SAM's image encoder and DINOv2, from the Hugging Face cache or, the first time, from the hub."""
+    """Load SAM's image encoder and DINOv2 from the Hugging Face cache or, the first time, from the hub."""
     # While it loads a network, transformers changes settings of the whole process. Two threads would mix them up.
     with _loading:
         return _load_networks(device, attention)

@@ -27,7 +27,7 @@ class VGG16(nn.Module):
                 x = F.max_pool2d(x, 2) if stage > 1 else x
                 for weight, bias in layers:
                     x = F.conv2d(x, weight, bias, padding=1).relu_()
-                # The first stage is finer than the cells.
+                # The first stage is finer than the pixel grid.
                 levels.append(x := x if stage else F.max_pool2d(x, 2))
         return levels
 

@@ -20,10 +20,12 @@ from napari_gnnseg.models.heads.predictions import PixelPredictions
 from napari_gnnseg.models.region_net import RegionNet
 
 STRIDE = HEADS["gnn"].stride
-"""A node of the pixel grid, a cell, covers this many pixels per axis at the model's scale."""
+"""A node of the pixel grid covers this many pixels per axis at the model's scale."""
 
 
 class Decoded(NamedTuple):
+    """The output of a `PixelNet`."""
+
     node_features: Tensor
     """(1, C, H / 2, W / 2): the node features of the pixel MPGNN."""
     embedding: Tensor
@@ -31,7 +33,7 @@ class Decoded(NamedTuple):
 
 
 class PixelNet(Decoder):
-    """Gives each cell features, from which an MPGNN scores the pixel grid, and an embedding."""
+    """Gives each grid node an embedding, and features from which an MPGNN scores the pixel grid."""
 
     def __init__(self, channels: Sequence[int], strides: Sequence[int], widths: Sequence[int], rounds: int) -> None:
         super().__init__(channels, strides, widths, stride=STRIDE, with_pca=[stride >= 8 for stride in strides])
@@ -40,18 +42,20 @@ class PixelNet(Decoder):
         self.descriptors = 1 + sum(stride >= 8 for stride in strides)
 
     def forward(self, image: Tensor, levels: Sequence[Tensor]) -> Decoded:
-        cells, *coarse = self.decode(image, levels)
-        return Decoded(cells, self.embedding(coarse))
+        features, *coarse = self.decode(image, levels)
+        return Decoded(features, self.embedding(coarse))
 
     def embedding(self, coarse: Sequence[Tensor]) -> Tensor:
+        """Return the embedding, from the decoder's coarse levels."""
         return sum_at(coarse[0].shape[2:], [embed(x) for embed, x in zip(self.embed, coarse, strict=True)][::-1])
 
     def pca_features(self, levels: Sequence[Tensor], size: Sequence[int]) -> list[Tensor]:
+        """Return the principal components of the encoder's coarse levels, resized to ``size``."""
         pairs = zip(self.inputs, levels, strict=True)
         return [sum_at(size, [project.sketch(level)]) for project, level in pairs if project.sketch is not None]
 
     def describe(self, embedding: Tensor, levels: Sequence[Tensor]) -> Tensor:
-        """The unit embedding beside the sketches: (1, descriptors * DESCRIPTOR, H / 4, W / 4)."""
+        """Return the unit embedding and the PCA features, as (1, descriptors * DESCRIPTOR, H / 4, W / 4)."""
         return torch.cat([F.normalize(embedding), *self.pca_features(levels, embedding.shape[2:])], dim=1)
 
 
@@ -103,36 +107,37 @@ class PixelHead(Head):
 
 def run_pixel_stage(
     model: Networks,
-    picture: np.ndarray,
+    rgb8: np.ndarray,
     *,
     graph_of: Callable[[tuple[int, ...]], Graph] = Grid,
     levels: list[Tensor] | None = None,
 ) -> PixelPredictions:
-    """Score the graph that ``graph_of`` makes of the cells of ``picture``, encoding it unless ``levels`` are given."""
-    shape = tuple(side // STRIDE for side in picture.shape[:2])
+    """Score the graph that ``graph_of`` makes of an image's grid. The encoder runs unless ``levels`` are given."""
+    shape = tuple(side // STRIDE for side in rgb8.shape[:2])
     with torch.inference_mode():
-        image = model.prepare(picture)
+        image = model.prepare(rgb8)
         with fast_precision(model.device):
             levels = model.encoder(image) if levels is None else levels
-            cells, embedding = model.pixels(image, levels)
+            features, embedding = model.pixels(image, levels)
             descriptors = model.pixels.describe(embedding, levels)
-        cut = cut_planes(model, graph_of(shape), cells, shape)
+        cut = cut_planes(model, graph_of(shape), features, shape)
         described = descriptors[0].permute(1, 2, 0).float().cpu().numpy()
-    colours = cv2.cvtColor(cv2.resize(picture, shape[::-1], interpolation=cv2.INTER_AREA), cv2.COLOR_RGB2Lab)
+    colours = cv2.cvtColor(cv2.resize(rgb8, shape[::-1], interpolation=cv2.INTER_AREA), cv2.COLOR_RGB2Lab)
     return PixelPredictions(cut, colour_maps(colours), described)
 
 
-def cut_planes(model: Networks, graph: Graph, cells: Tensor, shape: tuple[int, ...]) -> np.ndarray:
-    """The pixel MPGNN's `PixelPredictions.cut`."""
-    return cut_of_logits(model.score_nodes(graph, cells, shape)[-1], shape)
+def cut_planes(model: Networks, graph: Graph, features: Tensor, shape: tuple[int, ...]) -> np.ndarray:
+    """Run the pixel MPGNN, and return its cut probabilities as (2, *shape)."""
+    return cut_of_logits(model.score_nodes(graph, features, shape)[-1], shape)
 
 
 def cut_of_logits(affinities: Tensor, shape: tuple[int, ...]) -> np.ndarray:
+    """Turn the affinity logits of a grid's edges into cut probabilities (2, *shape)."""
     down, across = Grid(shape).by_offset((-affinities).sigmoid().cpu())
     return torch.stack([F.pad(down, (0, 0, 0, 1)), F.pad(across, (0, 1))]).numpy()
 
 
 def colour_maps(colours: np.ndarray) -> list[np.ndarray]:
-    """The `PixelPredictions.appearance` of cells in 8-bit Lab."""
+    """Return four appearance maps of an image in 8-bit Lab: its scaled channels, and its local contrast."""
     lab = (colours - np.float32(128)) / np.array([64, 24, 24], np.float32)
     return [*np.moveaxis(lab, 2, 0), np.abs(cv2.Laplacian(lab[..., 0], -1))]

@@ -1,4 +1,4 @@
-"""The pixel stage for movies: a stream for appearance, and one for motion that attends over it."""
+"""The head for movies, with one stream for appearance and one for motion that attends over it."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -13,11 +13,13 @@ from napari_gnnseg.models.heads.pixel_net import PixelHead, PixelNet
 from napari_gnnseg.models.region_net import RegionNet
 
 MOTION = 24
-"""Maps of the cells that the motion stream takes."""
+"""The number of input maps of the motion stream."""
 _HEADS, _LAYERS = 2, 2
 
 
 class DecodedFrame(NamedTuple):
+    """The output of a `VideoNet`."""
+
     node_features: Tensor
     embedding: Tensor
     moving: Tensor
@@ -41,24 +43,25 @@ class VideoNet(PixelNet):
         self.moving = nn.Conv2d(widths[0], 1, 1)
 
     def keep(self, levels: Sequence[Tensor]) -> list[Tensor]:
-        """The appearance stream of a key frame, at strides 4, 8 and 16."""
+        """Return the appearance stream of a key frame, at strides 4, 8 and 16."""
         found = self.project(levels)[1:]
         return [sum_at([side >> depth for side in levels[0].shape[2:]], maps) for depth, maps in enumerate(found)]
 
     def key_frame_features(self, levels: Sequence[Tensor]) -> Tensor:
-        """The sketches of a key frame, at stride 8."""
+        """Return the PCA features of a key frame, at stride 8."""
         return torch.cat(self.pca_features(levels, levels[1].shape[2:]), dim=1)
 
     def watch(self, image: Tensor, appearance: Sequence[Tensor], motion: Tensor) -> DecodedFrame:
+        """Decode a frame from its pixels, its appearance stream and its motion maps."""
         arriving = [[self.fine_motion(motion)]]
-        for stage, mix, looks in zip(self.motion, self.mix, appearance, strict=True):
+        for stage, mix, appears in zip(self.motion, self.mix, appearance, strict=True):
             gate, shift = mix((motion := stage(motion)).relu()).chunk(2, dim=1)
-            arriving.append([torch.addcmul(shift, looks, 1 + gate.tanh())])
+            arriving.append([torch.addcmul(shift, appears, 1 + gate.tanh())])
         arriving[1].append(self.glance(image))
         for layer in self.attend:
             arriving[-1][0] = layer(arriving[-1][0], appearance[-1], motion)
-        cells, *coarse = self.merge(image, arriving)
-        return DecodedFrame(cells, self.embedding(coarse), self.moving(cells.relu()), [motion, *coarse[1:]])
+        features, *coarse = self.merge(image, arriving)
+        return DecodedFrame(features, self.embedding(coarse), self.moving(features.relu()), [motion, *coarse[1:]])
 
 
 class VideoHead(PixelHead):
@@ -74,7 +77,7 @@ class VideoHead(PixelHead):
 
 
 class _Attention(nn.Module):
-    """Each place asks, by how it moves and looks, which places look alike, and learns how those move."""
+    """Attention by which each place reads the motion of the places that resemble it."""
 
     def __init__(self, width: int, motion: int) -> None:
         super().__init__()
@@ -83,10 +86,11 @@ class _Attention(nn.Module):
         self.block = ConvBlock(width, dilation=2)
 
     def forward(self, x: Tensor, appearance: Tensor, motion: Tensor) -> Tensor:
-        own, looks, moves = (F.layer_norm(a.flatten(2).mT, a.shape[1:2]) for a in (x, appearance, motion))
+        own, appears, moves = (F.layer_norm(a.flatten(2).mT, a.shape[1:2]) for a in (x, appearance, motion))
         both = torch.cat([own, moves], dim=2)
         query, key, value = (
-            a.unflatten(2, (_HEADS, -1)).transpose(1, 2) for a in (self.query(both), self.key(looks), self.value(both))
+            a.unflatten(2, (_HEADS, -1)).transpose(1, 2)
+            for a in (self.query(both), self.key(appears), self.value(both))
         )
         # Written out, which on a CPU is four times as fast as torch's fused attention at this size.
         weights = (query * query.shape[-1] ** -0.5 @ key.mT).softmax(-1)
