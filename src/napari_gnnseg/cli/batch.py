@@ -14,8 +14,7 @@ from typing import Any, NamedTuple
 from napari_gnnseg.core.options import shipped_models
 from napari_gnnseg.io.atomic import reserving
 from napari_gnnseg.io.formats import HDF5, LABEL_SUFFIXES, container, is_zarr
-from napari_gnnseg.io.outputs.provenance import read_record
-from napari_gnnseg.io.outputs.stamps import overlay_record
+from napari_gnnseg.io.outputs.provenance import overlay_record, read_record
 
 log = logging.getLogger(__name__)
 _CONTAINER_SUFFIX = re.compile(r"(\.ome)?\.(zarr|h5|hdf5|hdf)$", re.IGNORECASE)

@@ -12,8 +12,7 @@ from PIL import Image
 from napari_gnnseg.io.formats.pillow import write_picture
 from napari_gnnseg.io.formats.video import frame_rate, write_video
 from napari_gnnseg.io.outputs.checks import check_output, check_overlay
-from napari_gnnseg.io.outputs.provenance import Record
-from napari_gnnseg.io.outputs.stamps import stamp_overlay
+from napari_gnnseg.io.outputs.provenance import Record, stamp_overlay
 from napari_gnnseg.io.source import Source
 from napari_gnnseg.metrics.boundaries import boundary_map
 

@@ -25,7 +25,7 @@ from napari_gnnseg.io.outputs import checks
 from napari_gnnseg.io.outputs.checks import Output
 from napari_gnnseg.io.outputs.provenance import Record, describe_model, make_record, refine_inputs
 from napari_gnnseg.io.registry import open_image, read_image
-from napari_gnnseg.io.source import Source, labels_like, movie_axes
+from napari_gnnseg.io.source import Source, labels_like, named_axes
 
 log = logging.getLogger(__name__)
 _RECORDED = ("axes", "trust", "kind", "window")
@@ -148,7 +148,7 @@ def _write_overlay(overlay: Path, refined: Output, image: Path | None, axes: str
     """Draw the refined masks on the movie if it has the same frames, and otherwise on the masks themselves."""
     masks = open_movie(refined.path, ids=True)
     shape, movie = masks.data.shape, None if image is None else open_movie(image)
-    axes = check_mask_axes(shape, axes or movie_axes(masks))
+    axes = check_mask_axes(shape, axes or named_axes(masks, movie=True))
     shown = Source(masks.data, axes.replace("C", ""), None)
     with suppress(ValueError):
         if movie is not None:
@@ -168,7 +168,7 @@ def _refine_stack(
     has_channels = shape[-1] in (3, 4) if masks.axes is None else "C" in masks.axes
     if axes is None and has_channels:
         raise ValueError(f"{source} has shape {shape}, with colours or channels. Save masks with one channel.")
-    axes = check_mask_axes(shape, axes or movie_axes(masks), str(source))
+    axes = check_mask_axes(shape, axes or named_axes(masks, movie=True), str(source))
     movie = None if image is None else open_movie(image)
     others = [open_movie(one, ids=True).data for one in also]
     gs.refine(masks, image=movie, also=others, axes=axes, **options)

@@ -73,19 +73,17 @@ class Source:
                 f"image has layers whose shape, scale and translate are {sorted(places)}. "
                 "As channels, they must have one shape and lie in one place."
             )
-        if is_layer(first):
-            own_axes, self._has_alpha = layer_axes(first), getattr(first, "rgb", False)
-        else:
-            # Four channels that the caller names might be four stains, so only a picture's fourth is opacity.
-            own_axes, self._has_alpha = file.axes, axes is None and (not file.axes or file.opacity)
+        # Four channels that the caller names might be four stains, so only a picture's fourth is opacity.
+        is_picture = axes is None and (not file.axes or file.opacity)
+        self._has_alpha = getattr(first, "rgb", False) if is_layer(first) else is_picture
         shape = tuple(self._arrays[0].shape)
-        self.axes = check_axes(shape, own_axes if axes is None else axes)
+        self.axes = check_axes(shape, named_axes(first) if axes is None else axes)
         sizes = tuple(size for size, letter in zip(shape, self.axes, strict=True) if letter != "C")
         self.layout = Layout(sizes, self.axes.replace("C", ""))
         self.channels = len(given) * (shape[self.axes.index("C")] if "C" in self.axes else 1)
         in_memory = type(self._arrays[0]) is np.ndarray
         self.bytes_to_read = 0 if in_memory else self.channels * getattr(self._arrays[0].dtype, "itemsize", 4)
-        metadata = layer_file(first, self.axes) if is_layer(first) else file
+        metadata = metadata_of(first, self.axes)
         self.spacing = space_spacing(metadata.steps(self.axes) if spacing is None else spacing, self.layout)
         _check_oblong(self.spacing)
         self.metadata = replace(labels_like(metadata, self.axes, spacing), compact=True)
@@ -183,12 +181,22 @@ def check_file_axes(path: Path, file: ImageFile, axes: str | None) -> str:
         raise ValueError(f"{path}: {error}") from error
 
 
-def movie_axes(file: ImageFile) -> str | None:
-    """Return the axes of a file that is to be read as a movie, or None if they have no T and so cannot be trusted.
+def named_axes(given: Any, *, movie: bool = False) -> str | None:
+    """Return the axes that a layer or an `ImageFile` names, or None if it names none or is a plain array.
 
-    ImageJ calls the planes of a stack slices until it is told that they are frames.
+    A file that is to be read as a ``movie`` is believed only if it has a T, because ImageJ calls the planes of a stack
+    slices until it is told that they are frames.
     """
-    return file.axes if "T" in (file.axes or "") else None
+    if isinstance(given, ImageFile):
+        return None if movie and "T" not in (given.axes or "") else given.axes
+    return layer_axes(given) if is_layer(given) else None
+
+
+def metadata_of(given: Any, axes: str) -> ImageFile:
+    """Return the calibration of an `ImageFile`, or of a layer with these ``axes``. A plain array has none."""
+    if isinstance(given, ImageFile):
+        return given
+    return layer_file(given, axes) if is_layer(given) else ImageFile(None)
 
 
 def labels_like(image: ImageFile, axes: str, spacing: Sequence[float] | None = None) -> ImageFile:

@@ -22,8 +22,7 @@ from napari_gnnseg.cli.overlay import overlay
 from napari_gnnseg.io.atomic import reserving
 from napari_gnnseg.io.outputs import digests
 from napari_gnnseg.io.outputs.ledger import Entry, Ledger
-from napari_gnnseg.io.outputs.provenance import edit_id, read_record
-from napari_gnnseg.io.outputs.stamps import overlay_record, stamp_overlay
+from napari_gnnseg.io.outputs.provenance import edit_id, overlay_record, read_record, stamp_overlay
 from napari_gnnseg.io.registry import read_image, write_labels
 from napari_gnnseg.plugin.reader_writer import read_layers, write_layer
 

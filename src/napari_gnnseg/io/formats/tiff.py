@@ -5,6 +5,7 @@ import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
@@ -69,14 +70,11 @@ def read_tiff(path: Path, ids: bool, number: int | None) -> ImageFile:
         # tifffile calls a plain stack of pages I or Q, which says nothing of what they are.
         is_named = not is_picture and set(letters) <= set("XYZTC") and len(set(letters)) == len(letters)
         levels = range(1, len(series.levels)) if data is stored and isinstance(data, Stored) else ()
-        calibration = calibration_of(tiff, series)
-        return ImageFile(
-            data,
-            letters if is_named else None,
-            calibration.spacing,
-            calibration.unit,
+        return replace(
+            calibration_of(tiff, series),
+            data=data,
+            axes=letters if is_named else None,
             orientation=int(page.tags.valueof("Orientation", 1)),
-            interval=calibration.interval,
             coarser=tuple(_stored(path, series, level) for level in levels),
             opacity=is_colour,
             provenance=provenance_in(page.tags.valueof(PROVENANCE_TAG)),

@@ -2,11 +2,12 @@
 
 import math
 import re
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any
 
 from tifffile import RESUNIT, TiffFile, TiffPage, TiffPageSeries, xml2dict
 
-from napari_gnnseg.io.image_file import NO_UNITS, UNITS, in_one_unit, seconds, symbol_of
+from napari_gnnseg.io.image_file import NO_UNITS, UNITS, ImageFile, in_one_unit, seconds, symbol_of
 
 _INCH = 25_400
 """In micrometres, as are the values of ``_MICROMETRES``."""
@@ -16,18 +17,11 @@ _PRINTER_DPI = (150, 180, 200, 240, 300, 350, 360, 400, 600, 720, 1200, 1440, 24
 _LARGEST_PIXEL = {RESUNIT.INCH: 2.5, RESUNIT.CENTIMETER: 100}
 """Micrometres. Programs for screens and print fill in the resolution tags in these units, whatever the picture."""
 _TIFFFILE_S_IMAGEJ = "1.11a"
+_UNKNOWN = ImageFile(None)
 
 
-class Calibration(NamedTuple):
-    """The fields of `ImageFile` that say how large a pixel is, and how far apart the frames are."""
-
-    spacing: dict[str, float] | None = None
-    unit: str | None = None
-    interval: float | None = None
-
-
-def calibration_of(tiff: TiffFile, series: TiffPageSeries) -> Calibration:
-    """Read the metadata of the program that wrote the file, or else the resolution tags."""
+def calibration_of(tiff: TiffFile, series: TiffPageSeries) -> ImageFile:
+    """Return the spacing, unit and interval from the writing program's metadata, or else the resolution tags."""
     page = series.keyframe
     if series.kind == "ome":
         images = xml2dict(tiff.ome_metadata or "")["OME"]["Image"]
@@ -37,17 +31,17 @@ def calibration_of(tiff: TiffFile, series: TiffPageSeries) -> Calibration:
         return _ome(metadata)
     if lsm := tiff.lsm_metadata:
         sizes = {axis: lsm.get(f"VoxelSize{axis}", 0) * 1e6 for axis in "ZYX"}
-        return _known(sizes, "µm")._replace(interval=seconds(lsm.get("TimeIntervall"), "s"))
+        return replace(_known(sizes, "µm"), interval=seconds(lsm.get("TimeIntervall"), "s"))
     if (stk := tiff.stk_metadata) and stk.get("SpatialCalibration"):
         return _metamorph(stk)
     if page.is_svs and (size := re.search(r"\|\s*MPP = ([\d.]+)", page.description)):
         return _known({"X": float(size[1])}, "µm")
     imagej = tiff.imagej_metadata or {}
     found = _imagej(page, imagej) if "unit" in imagej or "spacing" in imagej else _resolution(page)
-    return found._replace(interval=seconds(imagej.get("finterval"), imagej.get("tunit", "s")))
+    return replace(found, interval=seconds(imagej.get("finterval"), imagej.get("tunit", "s")))
 
 
-def _known(sizes: dict[str, float], unit: str | None, units: dict[str, str] | None = None) -> Calibration:
+def _known(sizes: dict[str, float], unit: str | None, units: dict[str, str] | None = None) -> ImageFile:
     """Keep the real sizes, in one ``unit``. Some may have other ``units``."""
     units = units or {}
     if unit is not None:
@@ -56,9 +50,9 @@ def _known(sizes: dict[str, float], unit: str | None, units: dict[str, str] | No
     if unit is not None:
         sizes = in_one_unit(sizes, {axis: own for axis, own in units.items() if axis in sizes}, unit)
     if (side := sizes.get("X", sizes.get("Y"))) is None or (unit is None and set(sizes.values()) == {1}):
-        return Calibration()
+        return _UNKNOWN
     # With one side given, the pixels are square.
-    return Calibration({"Y": side, "X": side} | sizes, unit)
+    return ImageFile(None, spacing={"Y": side, "X": side} | sizes, unit=unit)
 
 
 def _unit(name: object) -> str | None:
@@ -71,23 +65,23 @@ def _is_usual_dpi(dpi: float) -> bool:
     return any(abs(dpi - usual) <= (2.54 if is_rounded else usual / 1000) for usual in (*_SCREEN_DPI, *_PRINTER_DPI))
 
 
-def _unless_for_display(found: Calibration) -> Calibration:
+def _unless_for_display(found: ImageFile) -> ImageFile:
     """Drop a pixel size that is only a screen's or a printer's resolution. Those never come with a depth."""
     if found.spacing is None or "Z" in found.spacing or found.unit not in UNITS:
         return found
     dpi = _INCH / (found.spacing["X"] * UNITS[found.unit][1] * 1e6)
-    return Calibration() if _is_usual_dpi(dpi) else found
+    return _UNKNOWN if _is_usual_dpi(dpi) else found
 
 
-def _ome(pixels: dict[str, Any]) -> Calibration:
+def _ome(pixels: dict[str, Any]) -> ImageFile:
     sizes = {axis: float(pixels[key]) for axis in "XYZ" if (key := f"PhysicalSize{axis}") in pixels}
     units = {axis: _unit(pixels.get(f"PhysicalSize{axis}Unit", "µm")) for axis in sizes}
     found = _known(sizes, units.get("X", units.get("Y")), {axis: own or "pixel" for axis, own in units.items()})
     interval = seconds(pixels.get("TimeIncrement"), pixels.get("TimeIncrementUnit", "s"))
-    return _unless_for_display(found)._replace(interval=interval)
+    return replace(_unless_for_display(found), interval=interval)
 
 
-def _metamorph(metadata: dict[str, Any]) -> Calibration:
+def _metamorph(metadata: dict[str, Any]) -> ImageFile:
     sizes = {axis: float(metadata.get(f"{axis}Calibration", 0)) for axis in "YX"}
     sizes["Z"] = abs(float(metadata.get("ZDistance", [0])[0]))
     return _known(sizes, _unit(metadata.get("CalibrationUnits")))
@@ -97,30 +91,30 @@ def _tag_sizes(page: TiffPage) -> dict[str, float]:
     return {axis: 1 / dots for axis, dots in zip("XY", page.resolution, strict=True) if dots > 0}
 
 
-def _resolution(page: TiffPage) -> Calibration:
+def _resolution(page: TiffPage) -> ImageFile:
     sizes = _tag_sizes(page)
     if (factor := _MICROMETRES.get(page.resolutionunit)) is None:
-        return Calibration() if _is_usual_dpi(page.resolution[0]) else _known(sizes, None)
+        return _UNKNOWN if _is_usual_dpi(page.resolution[0]) else _known(sizes, None)
     sizes = {axis: size * factor for axis, size in sizes.items()}
     if sizes.get("X", 0) > _LARGEST_PIXEL.get(page.resolutionunit, math.inf):
-        return Calibration()
+        return _UNKNOWN
     return _unless_for_display(_known(sizes, "µm"))
 
 
-def _imagej(page: TiffPage, metadata: dict[str, Any]) -> Calibration:
+def _imagej(page: TiffPage, metadata: dict[str, Any]) -> ImageFile:
     sizes, unit = _tag_sizes(page), _unit(metadata.get("unit"))
     if unit == "inch":
         # ImageJ takes a picture's dots per inch for a calibration, and saves them as one.
         if sizes.get("X", 0) * _INCH > _LARGEST_PIXEL[RESUNIT.INCH]:
-            return Calibration()
+            return _UNKNOWN
         inches = sizes | {"Z": abs(metadata.get("spacing", 0))}
         return _known({axis: size * _INCH for axis, size in inches.items()}, "µm")
     if unit is None and _is_usual_dpi(page.resolution[0]):
-        return Calibration()
+        return _UNKNOWN
     units = {axis: symbol_of(str(metadata[key])) for axis, key in (("Y", "yunit"), ("Z", "zunit")) if key in metadata}
     found = _unless_for_display(_known(sizes | {"Z": abs(metadata.get("spacing", 0))}, unit, units))
     if found.spacing and "Z" not in found.spacing | units and _means_a_step_of_one(metadata, found.spacing["X"]):
-        return found._replace(spacing=found.spacing | {"Z": 1.0})
+        return replace(found, spacing=found.spacing | {"Z": 1.0})
     return found
 
 

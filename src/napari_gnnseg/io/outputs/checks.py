@@ -8,8 +8,15 @@ from pathlib import Path
 
 from napari_gnnseg.io.formats import BY_SUFFIX, FRAME_SUFFIXES, HDF5, PICTURE, container, is_zarr
 from napari_gnnseg.io.movies import frames_in, is_frame_folder, is_movie
-from napari_gnnseg.io.outputs.provenance import Record, difference, edit_id, origin_id, read_record, run_id
-from napari_gnnseg.io.outputs.stamps import overlay_record
+from napari_gnnseg.io.outputs.provenance import (
+    Record,
+    difference,
+    edit_id,
+    origin_id,
+    overlay_record,
+    read_record,
+    run_id,
+)
 from napari_gnnseg.io.outputs.unrecorded import keep_copy, looks_like_old_labels, looks_like_old_overlay
 
 log = logging.getLogger(__name__)

@@ -13,12 +13,15 @@ In a file, it also has the ``checksum`` of the pixels that were written.
 import hashlib
 import json
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
+
+from PIL import PngImagePlugin
 
 from napari_gnnseg.core.options import WEIGHTS, shipped_models
 from napari_gnnseg.io.checksums import checksum
@@ -31,6 +34,8 @@ from napari_gnnseg.io.registry import open_image
 
 Record = dict[str, Any]
 _COMMANDS = ("segment", "refine")
+_PNG_END_BYTES, _JPEG_END, _JPEG_COMMENT = 12, b"\xff\xd9", b"\xff\xfe"
+_TAIL_BYTES = 1 << 16
 
 
 def make_record(command: str, inputs: Mapping[str, Any], model: Record | None, options: Mapping[str, Any]) -> Record:
@@ -107,6 +112,30 @@ def edit_id(path: Path) -> str | None:
 
 def _files_of(path: Path) -> list[Path]:
     return frame_paths(path) if is_frame_folder(path) else [path]
+
+
+def stamp_overlay(path: Path, record: Record) -> None:
+    """Mark a finished PNG, JPEG or MP4 file as an overlay, by adding the ``record`` as a comment at its end."""
+    text = b"gnnseg-overlay\0" + json.dumps(record | {"holds": "overlay"}).encode() + b"\n"
+    with path.open("r+b") as file:
+        if path.suffix.lower() == ".png":
+            file.seek(-_PNG_END_BYTES, os.SEEK_END)
+            PngImagePlugin.putchunk(file, b"tEXt", text)
+            PngImagePlugin.putchunk(file, b"IEND")
+        elif path.suffix.lower() == ".mp4":
+            file.seek(0, os.SEEK_END)
+            file.write((len(text) + 8).to_bytes(4) + b"free" + text)
+        else:
+            file.seek(-len(_JPEG_END), os.SEEK_END)
+            file.write(_JPEG_COMMENT + (len(text) + 2).to_bytes(2) + text + _JPEG_END)
+
+
+def overlay_record(path: Path) -> Record | None:
+    """Return what `stamp_overlay` has written, or None for any other file."""
+    with path.open("rb") as file:
+        file.seek(max(path.stat().st_size - _TAIL_BYTES, 0))
+        found = re.search(rb"gnnseg-overlay\0(\{.*\})\n", file.read())
+    return None if found is None else json.loads(found[1])
 
 
 def difference(found: Record, wanted: Record) -> str | None:
