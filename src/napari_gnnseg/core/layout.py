@@ -60,7 +60,9 @@ class Layout:
 
     def boxes(self) -> list[Box]:
         """Return the parts in which a frame is read or written, if it may be too large to hold."""
-        return boxes(self.space_shape, self.space)
+        # Each must be whole chunks as they are stored, or two threads would write to one chunk and lose labels.
+        mirrored = map(self._mirrored, boxes(self.space_shape, self.space))
+        return sorted(mirrored, key=lambda box: [span.start for span in box])
 
     def place(self, index: int, frame: np.ndarray, box: Box | None = None) -> tuple[tuple[Any, ...], np.ndarray]:
         """Return the index of a frame or its ``box`` in the labels, and ``frame`` with its axes in their order."""
@@ -88,12 +90,15 @@ class Layout:
 
     def _stored(self, box: Box) -> Box:
         """Return where a ``box`` of the upright frame is stored."""
+        return self._mirrored(box)[:: -1 if self.orientation in TRANSPOSED else 1]
+
+    def _mirrored(self, box: Box) -> Box:
         spans = list(box)
         for axis in FLIPPED_AXES.get(self.orientation, ()):
             size = self.space_shape[axis]
             taken = range(size)[spans[axis]]
             spans[axis] = slice(size - 1 - taken[-1], size - taken[0], taken.step) if taken else slice(0, 0)
-        return tuple(spans[::-1] if self.orientation in TRANSPOSED else spans)
+        return tuple(spans)
 
     def _flipped(self, places: np.ndarray) -> np.ndarray:
         places = places.copy()

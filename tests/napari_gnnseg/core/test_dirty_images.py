@@ -12,9 +12,10 @@ from PIL import Image
 from scipy import ndimage
 
 import napari_gnnseg as gs
-from napari_gnnseg.blockwise import frames
+from napari_gnnseg.blockwise import frames, run
 from napari_gnnseg.core import boxes
 from napari_gnnseg.core.intensity.normalisation import fit_in_memory, normalise
+from napari_gnnseg.io.formats import ome_zarr
 from napari_gnnseg.metrics.instances import ap50
 from napari_gnnseg.metrics.regions import region_scores
 
@@ -196,10 +197,16 @@ def test_the_search_for_rare_objects_needs_less_memory_than_the_volume():
     assert peak < volume.nbytes
 
 
+def stream_in_small_boxes(monkeypatch, side):
+    """The stored chunks must shrink with the boxes, or two threads would write to one chunk and lose labels."""
+    monkeypatch.setattr(frames, "WHOLE", 0)
+    for module in (boxes, ome_zarr, run):
+        monkeypatch.setattr(module, "chunk_shape", lambda shape, axes: (side, side))
+
+
 def test_streaming_sees_the_same_no_data(field, tmp_path, monkeypatch):
     image = np.pad(np.where(np.random.default_rng(0).random(SHAPE) < 0.1, -9999, field[0]), 40)
-    monkeypatch.setattr(frames, "WHOLE", 0)
-    monkeypatch.setattr(boxes, "chunk_shape", lambda shape, axes: (50, 50))
+    stream_in_small_boxes(monkeypatch, 50)
     streamed = gs.segment(image, out=tmp_path / "labels.zarr")[:]
     assert ap50(streamed, np.pad(field[1], 40)) == 1
     assert_array_equal(streamed > 0, gs.segment(image) > 0)
@@ -208,8 +215,7 @@ def test_streaming_sees_the_same_no_data(field, tmp_path, monkeypatch):
 def test_streaming_sees_the_same_specimen(field, tmp_path, monkeypatch):
     image = np.pad(field[0] + 30_000 * disc((180, 215), 12), [(60, 0), (0, 90)])
     image.flat[::997] = 65535
-    monkeypatch.setattr(frames, "WHOLE", 0)
-    monkeypatch.setattr(boxes, "chunk_shape", lambda shape, axes: (25, 25))
+    stream_in_small_boxes(monkeypatch, 25)
     streamed = gs.segment(image, out=tmp_path / "labels.zarr")[:]
     assert ap50(streamed[:218], np.pad(field[1], [(60, 0), (0, 90)])[:218]) == 1
     assert_array_equal(streamed > 0, gs.segment(image) > 0)
