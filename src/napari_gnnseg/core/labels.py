@@ -1,6 +1,5 @@
 """The sizes and centroids of the objects in a label image, and the overlap of two label images."""
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -16,19 +15,15 @@ class Runs:
     def __init__(self, labels: np.ndarray) -> None:
         self.shape = labels.shape
         changes = np.ones(labels.shape, bool)
-        changes[..., 1:] = labels[..., 1:] != labels[..., :-1]
+        np.not_equal(labels[..., 1:], labels[..., :-1], out=changes[..., 1:])
         self.starts = np.flatnonzero(changes)
         self.lengths = np.diff(self.starts, append=labels.size)
-        self.ids, self.rows = np.unique(labels[changes], return_inverse=True)
+        self.ids, self.rows = np.unique(labels.flat[self.starts], return_inverse=True)
         """The ids that occur, 0 included, and each run's index among them."""
 
     def total(self, values: np.ndarray) -> np.ndarray:
         """Sum a value per run over each id but 0."""
         return np.bincount(self.rows, values)[self.ids != 0]
-
-    def ids_at(self, pixels: np.ndarray) -> np.ndarray:
-        """Return the ids at these flat indices."""
-        return self.ids[self.rows[np.searchsorted(self.starts, pixels, "right") - 1]]
 
 
 class Objects(NamedTuple):
@@ -82,19 +77,14 @@ def objects_of(found: Sums, spacing: Sequence[float]) -> Objects:
     return Objects(found.keys, pixels * np.prod(spacing), sums / pixels[:, None] * spacing)
 
 
-def overlaps(first: Runs, second: Runs, *, lag: int = 0) -> Sums:
-    """Count the pixels that each two objects share. The keys are ``first id << 32 | second id``.
-
-    With a ``lag``, ``first`` is compared with what ``second`` has so many steps later along the first axis.
-    """
-    offset = lag * math.prod(first.shape[1:])
-    end = math.prod(first.shape) - offset
-    starts = np.sort(np.concatenate([first.starts, second.starts - offset]), kind="stable")
-    starts = starts[(starts >= 0) & (starts < end)]
-    u, v = first.ids_at(starts), second.ids_at(starts + offset)
+def overlaps(first: Runs, second: Runs) -> Sums:
+    """Count the pixels that each two objects share. The keys are ``first id << 32 | second id``."""
+    starts = np.union1d(first.starts, second.starts)
+    lengths = np.diff(starts, append=np.prod(first.shape))
+    u, v = (runs.ids[runs.rows[np.searchsorted(runs.starts, starts, "right") - 1]] for runs in (first, second))
     both = (u > 0) & (v > 0)
     keys, which = np.unique(u[both].astype(np.int64) << 32 | v[both].astype(np.int64), return_inverse=True)
-    return Sums(keys, np.bincount(which, np.diff(starts, append=end)[both], len(keys))[:, None])
+    return Sums(keys, np.bincount(which, lengths[both], len(keys))[:, None])
 
 
 def contingency_table(first: np.ndarray, second: np.ndarray, weights: np.ndarray | None = None) -> sparse.coo_array:

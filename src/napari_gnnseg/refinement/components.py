@@ -7,12 +7,11 @@ numbers them anew in each.
 from dataclasses import dataclass
 
 import cv2
+import numba
 import numpy as np
 from scipy import sparse
 from scipy.spatial import KDTree
 from skimage.measure import label
-
-from napari_gnnseg.core.labels import Runs, moments, overlaps
 
 MAX_GAP = 2
 """An object may be missing from this many frames in a row."""
@@ -70,10 +69,8 @@ class Groups:
 
 def find_groups(labels: np.ndarray) -> Groups:
     """Link the connected pieces of ``labels`` through time, and tell lasting objects from specks."""
-    numbers = _number_pieces(labels)
-    runs = Runs(numbers)
-    pieces = _measure(numbers, runs, labels)
-    links = _Links(pieces, runs)
+    pieces = _find_pieces(labels)
+    links = _Links(pieces)
     for lag in range(1, MAX_GAP + 2):
         links.by_overlap(lag)
         links.by_distance(lag)
@@ -100,16 +97,19 @@ def _stands_alone(pieces: Pieces, lasting: np.ndarray) -> np.ndarray:
 class _Links:
     """The links between pieces in different frames. ``forward`` and ``backward`` mark the pieces that have one."""
 
-    def __init__(self, pieces: Pieces, runs: Runs) -> None:
-        self._pieces, self._runs, self._pairs = pieces, runs, [np.zeros((2, 0), int)]
+    def __init__(self, pieces: Pieces) -> None:
+        self._pieces, self._pairs = pieces, [np.zeros((2, 0), int)]
         self._ids = np.unique(pieces.id, return_inverse=True)[1]
         self._renumbered = False
         self.forward, self.backward = np.zeros((2, len(pieces.id)), bool)
 
     def by_overlap(self, lag: int) -> None:
         """Link pieces that are mostly the same pixels, whatever their ids, and then any of one id that overlap."""
-        pieces, overlap = self._pieces, overlaps(self._runs, self._runs, lag=lag)
-        (u, v), shared = overlap.pairs, overlap.values[:, 0]
+        pieces, count = self._pieces, len(self._pieces.id)
+        first, second, runs = _overlaps(pieces.numbers, lag)
+        table = sparse.coo_array((runs, (first, second)), shape=(count, count))
+        table.sum_duplicates()
+        (u, v), shared = table.coords, table.data
         free = ~self.forward[u] & ~self.backward[v]
         same = pieces.id[u] == pieces.id[v]
         clear = 3 * shared > pieces.area[u] + pieces.area[v]
@@ -117,7 +117,7 @@ class _Links:
         if lag == 1:
             self._renumbered = renamed.sum() > _RENUMBERED * clear.sum()
         if self._renumbered:  # Ids say nothing, so only two pieces that overlap each other most belong together.
-            most = np.zeros((2, len(pieces.id)))
+            most = np.zeros((2, count), int)
             for row, ends in zip(most, (u, v), strict=True):
                 np.maximum.at(row, ends, shared)
             same = (shared == most[0, u]) & (shared == most[1, v])
@@ -159,8 +159,7 @@ class _Links:
         self.forward[u] = self.backward[v] = True
 
 
-def _number_pieces(labels: np.ndarray) -> np.ndarray:
-    """Label the connected components of each frame, in one sequence through all frames."""
+def _find_pieces(labels: np.ndarray) -> Pieces:
     numbers, count = np.zeros(labels.shape, np.int32), 0
     for frame, out in zip(labels, numbers, strict=True):
         if len(frame) == 1 and not ((frame != frame.max()) & (frame != 0)).any():  # OpenCV is faster, but only binary.
@@ -170,18 +169,38 @@ def _number_pieces(labels: np.ndarray) -> np.ndarray:
             found, more = label(frame, return_num=True)
         np.add(found, count, out=out, where=frame != 0, casting="unsafe")
         count += more
-    return numbers
+    return Pieces(numbers, *_measure(numbers, labels, count + 1))
 
 
-def _measure(numbers: np.ndarray, runs: Runs, labels: np.ndarray) -> Pieces:
-    sums = np.pad(moments(runs).values, ((1, 0), (0, 0)))
-    means = sums[:, 1:] / np.maximum(sums[:, :1], 1)
-    inside = runs.ids[runs.rows] > 0
-    piece, first = runs.ids[runs.rows[inside]], np.unravel_index(runs.starts[inside], runs.shape)
-    ids = np.zeros(len(sums), labels.dtype)
-    ids[piece] = labels[first]
-    start, stop = np.full((len(sums), 3), 1 << 40), np.zeros((len(sums), 3), np.int64)
-    for axis, length in enumerate((1, 1, runs.lengths[inside])):
-        np.minimum.at(start[:, axis], piece, first[axis + 1])
-        np.maximum.at(stop[:, axis], piece, first[axis + 1] + length)
-    return Pieces(numbers, means[:, 0].astype(np.int64), ids, sums[:, 0].astype(np.int64), means[:, 1:], start, stop)
+# These two are compiled, because `core.labels` takes twice as long on a window of many small objects.
+@numba.njit(cache=True, nogil=True)
+def _measure(numbers: np.ndarray, labels: np.ndarray, count: int) -> tuple[np.ndarray, ...]:
+    frame, ids, area = np.zeros(count, np.int64), np.zeros(count, labels.dtype), np.zeros(count, np.int64)
+    centre, start, stop = np.zeros((count, 3)), np.full((count, 3), 1 << 40), np.zeros((count, 3), np.int64)
+    for t, z, y in np.ndindex(numbers.shape[:3]):
+        for x in range(numbers.shape[3]):
+            piece = numbers[t, z, y, x]
+            if piece:
+                frame[piece], ids[piece] = t, labels[t, z, y, x]
+                area[piece] += 1
+                for axis, at in enumerate((z, y, x)):
+                    centre[piece, axis] += at
+                    start[piece, axis] = min(start[piece, axis], at)
+                    stop[piece, axis] = max(stop[piece, axis], at + 1)
+    return frame, ids, area, centre / np.maximum(area, 1).reshape(-1, 1), start, stop
+
+
+@numba.njit(cache=True, nogil=True)
+def _overlaps(numbers: np.ndarray, lag: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return both pieces and the length of each run that is in one piece and, ``lag`` frames later, in another."""
+    flat, step = numbers.ravel(), lag * numbers[0].size
+    first, second, runs = [0], [0], [0]
+    for at in range(len(flat) - step):
+        u, v = flat[at], flat[at + step]
+        if u and v:
+            if u != first[-1] or v != second[-1]:
+                first.append(int(u))
+                second.append(int(v))
+                runs.append(0)
+            runs[-1] += 1
+    return np.array(first)[1:], np.array(second)[1:], np.array(runs)[1:]

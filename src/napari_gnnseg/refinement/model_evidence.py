@@ -8,11 +8,10 @@ import numpy as np
 
 from napari_gnnseg.core.intensity.normalisation import movie_normalisation, to_rgb8
 from napari_gnnseg.models.decoder import DESCRIPTOR
-from napari_gnnseg.models.heads.pixel_net import STRIDE
+from napari_gnnseg.models.heads.pixel_net import STRIDE, run_pixel_stage
 from napari_gnnseg.models.model import Model
 from napari_gnnseg.refinement.appearance import local_fit
 from napari_gnnseg.refinement.object_crop import ObjectCrop
-from napari_gnnseg.segmentation.pixel_stage import run_pixel_stage
 from napari_gnnseg.segmentation.scale import at_model_scale, resize
 from napari_gnnseg.segmentation.superpixels import superpixels
 from napari_gnnseg.segmentation.upsample import upsample

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from functools import partial
-from itertools import count
+from itertools import accumulate, count
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from napari_gnnseg.io.source import Source
 from napari_gnnseg.models.model import Model
 from napari_gnnseg.segmentation.corrections.constraints import enforce
 from napari_gnnseg.segmentation.corrections.strokes import Strokes
-from napari_gnnseg.segmentation.graph import FrameTick, SegmentationGraph, prior_at
+from napari_gnnseg.segmentation.graph import FrameTick, SegmentationGraph, prior_at, with_distinct_ids
 from napari_gnnseg.segmentation.problem import NO_EDGES, MulticutProblem, Solution
 from napari_gnnseg.segmentation.scale import resize
 from napari_gnnseg.video.foreground import encoding_pool, foreground, input_shape
@@ -75,12 +75,9 @@ class MovieGraph(SegmentationGraph):
 
     def _ids(self, prior: float, tick: FrameTick) -> list[np.ndarray]:
         """Return the object of each node of each frame. Every shot has ids of its own."""
-        found, used = list[np.ndarray](), 0
-        for shot in self._shots:
-            own = follow_objects(shot, prior, tick and partial(tick, len(found)))
-            found += [np.where(ids > 0, ids + used, 0) for ids in own]
-            used += max(int(ids.max(initial=0)) for ids in own)
-        return found
+        firsts = accumulate(map(len, self._shots), initial=0)
+        ticks = [tick and partial(tick, first) for first in firsts]
+        return list(with_distinct_ids(follow_objects(shot, prior, ticks[n]) for n, shot in enumerate(self._shots)))
 
     def _without_missing(self, frame: int, labels: np.ndarray) -> np.ndarray:
         return labels if (missing_pixels := self._missing[frame]) is None else labels * ~missing_pixels()

@@ -14,8 +14,8 @@ from torch.nn import functional as F
 
 from graph_ops import Grid
 from napari_gnnseg.core.devices import fast_precision
+from napari_gnnseg.models.heads.pixel_net import cut_planes
 from napari_gnnseg.models.model import Model
-from napari_gnnseg.segmentation.pixel_stage import cut_planes
 from napari_gnnseg.video.feature_warping import FeatureWarper
 from napari_gnnseg.video.motion import FrameMotion, motion_maps
 

@@ -12,10 +12,10 @@ from torch.nn import functional as F
 
 from napari_gnnseg.core.blocks import whole
 from napari_gnnseg.core.flow import warp_by_flow
+from napari_gnnseg.models.heads.pixel_net import colour_maps
+from napari_gnnseg.models.heads.predictions import PixelPredictions
 from napari_gnnseg.models.model import Model
 from napari_gnnseg.models.region_net import IN_TIME, RegionFeatures, Regions, compare, region_features
-from napari_gnnseg.segmentation.pixel_stage import colour_maps
-from napari_gnnseg.segmentation.predictions import PixelPredictions
 from napari_gnnseg.segmentation.region_graph import join, summarise
 from napari_gnnseg.video.keyframes import FramePredictions
 from napari_gnnseg.video.motion import FrameMotion
