@@ -5,7 +5,7 @@ from importlib.metadata import PackageNotFoundError, version
 
 import torch
 
-from graph_ops.engine import load_dgl
+from graph_ops import load_dgl
 from napari_gnnseg.core.devices import fast_dtype, resolve_device
 from napari_gnnseg.core.memory import machine_memory
 from napari_gnnseg.core.options import shipped_models

@@ -107,7 +107,7 @@ def test_every_part_agrees_with_the_cpu(elsewhere):
 def test_the_models_with_frozen_encoders_and_their_training(elsewhere, photo, monkeypatch):
     for name in ("video", "paper"):
         encoder = RECIPES[name].config.encoder
-        monkeypatch.setitem(models.ENCODERS, encoder, lambda like=models.ENCODERS[encoder]: Colours(like))
+        monkeypatch.setitem(models.ENCODERS, encoder, lambda like=models.ENCODERS[encoder]: Colours(like()))
     movie, on = samples.moving_objects()[0][0][:4, ::4, ::4], {"device": "meta", "progress": False}
     assert gs.segment(movie, axes="TYXC", model="video", **on).shape == movie.shape[:3]
     picture = photo[:48, :64]
