@@ -9,6 +9,9 @@ from torch.nn import functional as F
 from graph_ops.passing import Graph, Passing, primitives
 
 
+_USUAL_DEGREE = 4
+
+
 class Scores(NamedTuple):
     """What an `MPGNN` returns."""
 
@@ -49,6 +52,10 @@ class MPGNN(nn.Module):
         themselves it still passes 1/e of what the self-loop does.
     residual : bool
         A node becomes ``LayerNorm(m + MLP(h, m))`` in place of ``m``.
+    edge_messages : bool
+        Edges send messages too: that MLP also gets the sum of the states of a node's edges, both as they are
+        and weighted by their affinities. A node can then tell how much it is joined to. It needs ``edge_state``
+        and ``residual``.
 
     References
     ----------
@@ -74,6 +81,7 @@ class MPGNN(nn.Module):
         edge_state: bool = False,
         log_attention: bool = False,
         residual: bool = False,
+        edge_messages: bool = False,
     ) -> None:
         super().__init__()
         if rounds < 0:
@@ -84,8 +92,10 @@ class MPGNN(nn.Module):
             raise ValueError(f'edge_update is {edge_update!r}. Pass "learned" or "cosine".')
         if edge_update == "cosine" and (edge_channels or edge_state):
             raise ValueError('A cosine reads no edge features or state. Pass edge_update="learned".')
+        if edge_messages and not (edge_state and residual):
+            raise ValueError("edge_messages sends the edges' states to the nodes. Pass edge_state and residual too.")
         self.channels, self.edge_channels, self.log_attention = channels, edge_channels, log_attention
-        self.node_updates = nn.ModuleList(_NodeUpdate(channels, message, residual) for _ in range(rounds))
+        self.node_updates = nn.ModuleList(_NodeUpdate(channels, message, residual, edge_messages) for _ in range(rounds))
 
         def edge_layer(first: bool) -> nn.Module:
             if edge_state:
@@ -111,7 +121,8 @@ class MPGNN(nn.Module):
         logits = [logit]
         for update_nodes, update_edges in zip(self.node_updates, later, strict=True):
             scores, loop = (F.logsigmoid(logit), 0.0) if self.log_attention else (logit.sigmoid(), 1.0)
-            features = update_nodes(passing, features, *passing.softmax(scores, loop=loop))
+            weights, loops = passing.softmax(scores, loop=loop)
+            features = update_nodes(passing, features, weights, loops, edges, logit)
             logit, edges = update_edges(passing, features, edges)
             logits.append(logit)
         return Scores(torch.stack(logits), features)
@@ -127,17 +138,24 @@ def _symmetric(passing: Passing, features: Tensor, edges: Tensor) -> Tensor:
 
 
 class _NodeUpdate(nn.Module):
-    def __init__(self, channels: int, message: str, residual: bool) -> None:
+    def __init__(self, channels: int, message: str, residual: bool, edge_messages: bool) -> None:
         super().__init__()
+        self.edge_messages = edge_messages
         self.message = _mlp(channels, channels) if message == "mlp" else nn.Linear(channels, channels)
-        self.mix = _mlp(2 * channels, channels) if residual else None
+        self.mix = _mlp((4 if edge_messages else 2) * channels, channels) if residual else None
         self.norm = nn.LayerNorm(channels) if residual else nn.Identity()
 
-    def forward(self, passing: Passing, features: Tensor, weights: Tensor, loops: Tensor) -> Tensor:
+    def forward(
+        self, passing: Passing, features: Tensor, weights: Tensor, loops: Tensor, edges: Tensor, logit: Tensor
+    ) -> Tensor:
         sent = self.message(features)
         received = passing.weighted_sum(sent, weights) + loops[:, None].to(sent.dtype) * sent
+        inputs = [features, received]
+        if self.edge_messages:
+            states = torch.cat([edges, edges * logit.sigmoid()[:, None]], dim=1)
+            inputs.append(passing.edge_sum(states) / _USUAL_DEGREE)
         if self.mix is not None:
-            received = received + self.mix(torch.cat([features, received], dim=1))
+            received = received + self.mix(torch.cat(inputs, dim=1))
         return self.norm(received)
 
 

@@ -45,6 +45,10 @@ class Passing(ABC):
         """Each node's sum of its neighbours' ``x`` (N, C), times ``weights`` (2, E)."""
 
     @abstractmethod
+    def edge_sum(self, values: Tensor) -> Tensor:
+        """Each node's sum (N, C) of the ``values`` (E, C) of its edges."""
+
+    @abstractmethod
     def min_plus(self, distance: Tensor, lengths: Tensor) -> Tensor:
         """One Bellman-Ford step: the least of ``distance`` (N, C) and of a neighbour's plus the edge.
 

@@ -39,6 +39,10 @@ class DGLKernels(Passing):
     def weighted_sum(self, x: Tensor, weights: Tensor) -> Tensor:
         return self._dgl.ops.u_mul_e_sum(self._both_ways, x, self._with_loops(weights, 0).to(x.dtype))
 
+    def edge_sum(self, values: Tensor) -> Tensor:
+        loops = values.new_zeros(self._graph.num_nodes(), values.shape[1])
+        return self._dgl.ops.copy_e_sum(self._both_ways, torch.cat([values, values, loops]))
+
     def min_plus(self, distance: Tensor, lengths: Tensor) -> Tensor:
         # Not update_all, which turns infinity into 0.
         best = self._dgl.ops.u_add_e_min(self._both_ways, distance, self._with_loops(lengths.repeat(2), 0))

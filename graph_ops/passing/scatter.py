@@ -51,6 +51,10 @@ class EdgeList(Passing):
         messages = x.index_select(0, self._source) * weights.reshape(-1, 1).to(x.dtype)
         return torch.zeros_like(x).index_add(0, self._target, messages)
 
+    def edge_sum(self, values: Tensor) -> Tensor:
+        total = values.new_zeros(self._num_nodes, values.shape[1])
+        return total.index_add(0, self._u, values).index_add(0, self._v, values)
+
     def min_plus(self, distance: Tensor, lengths: Tensor) -> Tensor:
         offers = distance.index_select(0, self._source) + lengths.repeat(2)[:, None]
         best = distance.scatter_reduce(0, self._target[:, None].expand_as(offers), offers, "amin")

@@ -87,6 +87,12 @@ class Grid(Passing):
             total[receiver].addcmul_(image[sender], part[..., None])
         return total.reshape(x.shape)
 
+    def edge_sum(self, values: Tensor) -> Tensor:
+        total = values.new_zeros(*self.shape, values.shape[1])
+        for _, receiver, part in self._directions(values, values):
+            total[receiver].add_(part)
+        return total.flatten(0, -2)
+
     def min_plus(self, distance: Tensor, lengths: Tensor) -> Tensor:
         image = distance.unflatten(0, self.shape)
         best = image.clone()

@@ -8,6 +8,7 @@ CONFIGURATIONS = [
     {"message": "linear", "edge_update": "cosine"},
     {"edge_channels": 2},
     {"edge_channels": 2, "edge_state": True, "log_attention": True, "residual": True},
+    {"edge_channels": 2, "edge_state": True, "residual": True, "edge_messages": True},
     {"rounds": 0, "edge_state": True},
 ]
 
@@ -53,6 +54,14 @@ def test_each_round_reaches_one_hop_further():
     for rounds, stage in enumerate(logits):
         (gradient,) = torch.autograd.grad(stage[0], x, retain_graph=True)
         assert gradient.any(1).sum() == 2 + rounds
+
+
+@pytest.mark.parametrize("edge_messages", [False, True])
+def test_only_with_edge_messages_does_a_node_learn_of_its_edges(edge_messages):
+    network = MPGNN(8, rounds=1, edge_channels=1, edge_state=True, residual=True, edge_messages=edge_messages)
+    features = network(grid_graph((3,)), torch.ones(3, 8), torch.ones(2, 1)).features
+    # The nodes are all alike, but the middle one has two edges.
+    assert torch.allclose(features[0], features[1], atol=1e-5) != edge_messages
 
 
 def test_rounds_learn_to_see_through_noise():

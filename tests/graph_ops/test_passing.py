@@ -64,6 +64,12 @@ def test_weighted_sum(graph):
     assert_same_with_gradients(found, dense(graph, *weights, 0) @ x, [x, weights])
 
 
+def test_edge_sum(graph):
+    values = random(graph.num_edges(), 3)
+    expected = torch.stack([dense(graph, column, column, 0).sum(1) for column in values.T], dim=1)
+    assert_same_with_gradients(primitives(graph).edge_sum(values), expected, [values])
+
+
 def test_min_plus_keeps_unreached_nodes_infinite(graph):
     start, lengths = random(graph.num_nodes(), 3), random(graph.num_edges())
     unreached = torch.rand(start.shape) < 0.8
