@@ -87,8 +87,7 @@ def score(kind, image_path, labels_path, rng):
     image = np.atleast_3d(np.asarray(Image.open(image_path), np.float32))[..., :3]
     image, truth = kind(image, np.asarray(Image.open(labels_path), np.int32), rng)
     labels = gs.segment(image, axes="YXC", model="nuclei", progress=False)
-    on_speck = np.bincount(labels.ravel(), (truth < 0).ravel()) > np.bincount(labels.ravel()) / 2
-    return ap50(np.where(on_speck[labels], 0, labels), truth.clip(0))
+    return ap50(labels, truth)
 
 
 def main(folder, last):

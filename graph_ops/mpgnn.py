@@ -8,7 +8,6 @@ from torch.nn import functional as F
 
 from graph_ops.passing import Graph, Passing, primitives
 
-
 _USUAL_DEGREE = 4
 
 
@@ -95,7 +94,9 @@ class MPGNN(nn.Module):
         if edge_messages and not (edge_state and residual):
             raise ValueError("edge_messages sends the edges' states to the nodes. Pass edge_state and residual too.")
         self.channels, self.edge_channels, self.log_attention = channels, edge_channels, log_attention
-        self.node_updates = nn.ModuleList(_NodeUpdate(channels, message, residual, edge_messages) for _ in range(rounds))
+        self.node_updates = nn.ModuleList(
+            _NodeUpdate(channels, message, residual, edge_messages) for _ in range(rounds)
+        )
 
         def edge_layer(first: bool) -> nn.Module:
             if edge_state:

@@ -20,7 +20,7 @@ from napari_gnnseg.core.intensity.normalisation import MARGIN, fit_normalisation
 from napari_gnnseg.core.intensity.thumbnail import ImagePart
 from napari_gnnseg.core.progress import ticking
 from napari_gnnseg.core.threads import Tick
-from napari_gnnseg.segmentation.diameter import PLANES, large_diameter
+from napari_gnnseg.segmentation.classify import PLANES, classify
 
 # The objects' size is judged in a window of this side, around the box with the most contrast.
 _WINDOW = {2: 4096, 3: 2048}
@@ -104,4 +104,4 @@ def _diameter(job: Job, item: tuple[NormalisedFrame, Box], tick: Tick) -> float 
     window = tuple(slice(start, min(start + side, size)) for start, size in zip(starts, shape[-2:], strict=True))
     depths = [(slice(z, z + 1),) for z in range(0, shape[0], math.ceil(shape[0] / PLANES))] if len(shape) == 3 else [()]
     planes = [frame.read(source, (*depth, *window))[0] for depth in ticking(depths, tick)]
-    return large_diameter(job.model, np.concatenate(planes), source.spacing)
+    return classify(np.concatenate(planes), source.spacing, job.model.device).large_diameter(job.model.config)

@@ -96,7 +96,11 @@ def _parser() -> argparse.ArgumentParser:
     train("--labels", type=Path, help="the image's labels, or a folder of labels named like the images")
     train("--base", help="the model to adapt (default: chosen to suit the labels)")
     train("--sparse", action="store_true", help="treat label 0 as unknown, and not as background")
-    train("--recipe", choices=models, help="without --labels, the shipped model to train anew (default: photo)")
+    train(
+        "--recipe",
+        choices=[*models, "classifier"],
+        help="without --labels, the shipped model to train anew (default: photo)",
+    )
     train("--seed", type=int, default=0, help="the seed of the random numbers (default: 0)")
     train("--budget", type=float, default=1.0, help="multiply the number of training steps by this (default: 1)")
 

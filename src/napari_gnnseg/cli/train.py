@@ -16,6 +16,7 @@ from napari_gnnseg.io.image_file import ImageFile
 from napari_gnnseg.io.movies import frame_paths, read_mask
 from napari_gnnseg.io.registry import read_image
 from napari_gnnseg.io.source import check_file_axes
+from napari_gnnseg.models.classifier import Classifier
 from napari_gnnseg.models.model import Model
 from napari_gnnseg.models.store import CONFIG, TENSORS, removed_if_empty
 from napari_gnnseg.training.recipes.run import train_recipe
@@ -47,7 +48,9 @@ def run(
     log.info("The model is in %s", out)
 
 
-def _train(data: Path, labels: Path | None, recipe: str | None, budget: float, work: Path, **options: Any) -> Model:
+def _train(
+    data: Path, labels: Path | None, recipe: str | None, budget: float, work: Path, **options: Any
+) -> Model | Classifier:
     if labels is not None and recipe is None:
         return _adapt(data, labels, steps=math.ceil(budget * TRAINING_STEPS), checkpoint=work, **options)
     if labels is None and not any(options[name] for name in ("base", "sparse", "axes", "spacing")):
@@ -87,7 +90,7 @@ def _aspect(file: ImageFile) -> float:
     return sizes.get("Z", 1) / sizes.get("X", 1) if "Z" in (file.axes or "") else 1
 
 
-def _from_recipe(data: Path, recipe: str, budget: float, work: Path, seed: int, device: str) -> Model:
+def _from_recipe(data: Path, recipe: str, budget: float, work: Path, seed: int, device: str) -> Model | Classifier:
     """Train a shipped model anew, with all its step counts multiplied by ``budget``."""
     plan = RECIPES[recipe]
     counts = ("pixel_steps", "cached_passes", "region_steps", "region_passes")

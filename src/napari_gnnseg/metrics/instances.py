@@ -17,7 +17,13 @@ def matches(labels: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndarr
 
 
 def ap50(labels: np.ndarray, truth: np.ndarray) -> float:
-    """TP / (TP + FP + FN) at IoU 0.5, and 1 if there are no objects."""
+    """Return TP / (TP + FP + FN) at IoU 0.5, and 1 if there are no objects.
+
+    Where ``truth`` is negative, nothing was labelled. A found object that lies mostly there does not count.
+    """
+    if (unknown := truth < 0).any():
+        is_unknown = np.bincount(labels.ravel(), unknown.ravel()) > np.bincount(labels.ravel()) / 2
+        labels, truth = np.where(is_unknown[labels], 0, labels), truth.clip(0)
     hits = len(matches(labels, truth)[0])
     total = sum(np.count_nonzero(np.bincount(ids.ravel())[1:]) for ids in (labels, truth)) - hits
     return float(hits / total) if total else 1.0

@@ -41,6 +41,7 @@ ENCODERS = {
     "efficientnet-b0": EncoderEntry("efficientnet.EfficientNetB0"),
     "sam2.1-tiny+dinov2-small": EncoderEntry("sam_dino.SamAndDino", (SAM, DINO)),
     "sam2.1-tiny+dinov2-small-quick": EncoderEntry("sam_dino.QuickSamAndDino", (SAM, DINO)),
+    "resnet18": EncoderEntry("resnet.ResNet18"),
     "small-cnn": EncoderEntry("small_cnn.SmallCNN"),
     "vgg16": EncoderEntry("vgg.VGG16", (VGG,)),
 }

@@ -32,6 +32,7 @@ class HeadEntry:
 HEADS = {
     "gnn": HeadEntry("pixel_net.PixelHead", stride=2, channels="photo", has_descriptors=True, max_betas=16),
     "maps": HeadEntry("map_net.MapHead", stride=1, channels="rgb", takes_volumes=True),
+    "objects": HeadEntry("object_net.ObjectHead", stride=1, channels="stains", takes_volumes=True),
     "motion": HeadEntry("video_net.VideoHead", stride=2, channels="photo", needs_time=True, has_descriptors=True),
 }
 

@@ -16,7 +16,7 @@ from napari_gnnseg.core.options import shipped_models
 from napari_gnnseg.models.catalog import ENCODERS, import_class
 from napari_gnnseg.models.config import HEADS, Config
 from napari_gnnseg.models.heads.base import Head
-from napari_gnnseg.models.store import check_finite, find_folder, read_folder, write_folder
+from napari_gnnseg.models.store import check_finite, fill_weights, find_folder, read_folder, write_folder
 
 ALIGNMENT = 32
 _IMAGENET_MEAN, _IMAGENET_SPREAD = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
@@ -124,16 +124,10 @@ def load_model(name_or_folder: str | PathLike[str]) -> Model:
         raise TypeError(f"model is a {type(name_or_folder).__name__}. Pass a name, a folder or a Model.")
     folder = find_folder(name_or_folder if isinstance(name_or_folder, str) else Path(name_or_folder))
     config, state = read_folder(folder)
-    # On the meta device no initial weights are drawn, so the caller's random numbers are left alone.
     with torch.device("meta"):
         model = Model(config)
-    empty = {
-        name: torch.empty_strided(value.shape, value.stride(), dtype=value.dtype, device="cpu")
-        for name, value in model.state_dict().items()
-    }
-    model.load_state_dict(empty, assign=True)
     try:
-        model.load_state_dict(state)
+        fill_weights(model, state)
     except RuntimeError as error:
         raise ValueError(f"model: the weights in {folder} do not fit its config.") from error
     return model.eval()

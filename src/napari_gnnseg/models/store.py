@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
-from torch import Tensor
+from torch import Tensor, nn
 
 from napari_gnnseg.core.options import WEIGHTS, shipped_models
 from napari_gnnseg.io.atomic import atomic
@@ -63,11 +63,28 @@ def check_finite(state: dict[str, Tensor], owner: str) -> None:
 
 def write_folder(folder: Path, config: Config, state: dict[str, Tensor]) -> None:
     """Write both files or neither. A model that is already in ``folder`` is kept if the writing fails."""
-    check_finite(state, "model")
-    stored = {name: _compact(value.cpu()) for name, value in state.items()}
     with removed_if_empty(folder), atomic(folder / CONFIG) as settings:
         settings.write_text(json.dumps({"format": FORMAT, **asdict(config)}, indent=2) + "\n")
-        write_tensors(folder / TENSORS, stored)
+        write_weights(folder, state)
+
+
+def write_weights(folder: Path, state: dict[str, Tensor]) -> None:
+    """Write a network's weights into ``folder``, in half precision where that loses nothing that matters."""
+    check_finite(state, "model")
+    write_tensors(folder / TENSORS, {name: _compact(value.cpu()) for name, value in state.items()})
+
+
+def fill_weights(network: nn.Module, state: dict[str, Tensor]) -> None:
+    """Load ``state`` into a network that was built on the meta device.
+
+    No initial weights are drawn there, so the caller's random numbers are left alone.
+    """
+    empty = {
+        name: torch.empty_strided(value.shape, value.stride(), dtype=value.dtype, device="cpu")
+        for name, value in network.state_dict().items()
+    }
+    network.load_state_dict(empty, assign=True)
+    network.load_state_dict(state)
 
 
 def write_tensors(path: Path, tensors: dict[str, Tensor]) -> None:

@@ -21,7 +21,7 @@ from napari_gnnseg.models.heads.orthoplanes import anisotropy
 from napari_gnnseg.models.heads.predictions import PixelPredictions
 from napari_gnnseg.models.model import Model
 from napari_gnnseg.models.region_net import Regions
-from napari_gnnseg.segmentation.diameter import large_diameter
+from napari_gnnseg.segmentation.classify import classify
 from napari_gnnseg.segmentation.methods import LIFTING_RADIUS, by_pixels, by_regions, max_nodes, stitch
 from napari_gnnseg.segmentation.problem import MulticutProblem, boundary_map_of
 from napari_gnnseg.segmentation.region_graph import join, summarise
@@ -124,7 +124,7 @@ class FrameInference:
         self._rgb8 = denoised(self._rgb8, self._missing, self._spacing)
 
     def object_diameter(self) -> float | None:
-        return large_diameter(self._model, self._rgb8, self._spacing)
+        return classify(self._rgb8, self._spacing, self._model.device).large_diameter(self._model.config)
 
     def blocks(self, *, explicit: bool = False) -> Iterator[tuple[Block, PixelPredictions]]:
         """Yield each block with its predictions."""

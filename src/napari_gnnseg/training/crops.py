@@ -11,9 +11,8 @@ import numpy as np
 from napari_gnnseg.models.heads.orthoplanes import MAX_ANISOTROPY
 from napari_gnnseg.training.appearance import restain, vary
 from napari_gnnseg.training.labelled import UNKNOWN, Labelled
+from napari_gnnseg.training.random_fields import smooth_noise
 
-# Objects this few pixels wide are seen only when their size is being estimated.
-_TINY = (2.5, 8.0)
 _VOLUME_SIDE = 80
 
 
@@ -31,8 +30,6 @@ class Crops:
     """The zoom at which the model will see each example."""
     jitter: float = 0.2
     """The range, either way, of the zoom's logarithm."""
-    diameters: tuple[float, float] | None = None
-    """If given, some crops show the objects at any size in this range, and some tiny."""
     any_stain: bool = False
     """Whether to change polarity and colours, and add heavy noise."""
 
@@ -40,17 +37,11 @@ class Crops:
         weights = np.array([example.weight for example in self.examples])
         index = rng.choice(len(weights), p=weights / weights.sum())
         example = self.examples[index]
-        zoom, mirrored = self.zooms[index] * math.exp(rng.uniform(-self.jitter, self.jitter)), False
-        if self.diameters is not None and example.diameter > 0:
-            if (chance := rng.random()) < 0.3:
-                mirrored = chance < 0.08
-                zoom = math.exp(rng.uniform(*np.log(_TINY if mirrored else self.diameters))) / example.diameter
-            else:
-                zoom = float(np.clip(zoom * example.diameter, *self.diameters)) / example.diameter
-        picture, labels, steps = _section(rng, example, zoom)
+        zoom = self.zooms[index] * math.exp(rng.uniform(-self.jitter, self.jitter))
+        picture, labels, steps = section(rng, example, zoom)
         if self.any_stain and rng.random() < 0.12:  # As in a section across the planes of a stack.
             steps = steps * [rng.uniform(1, MAX_ANISOTROPY), 1]
-        picture, labels = _warp(rng, picture, labels, steps, self.side, mirrored)
+        picture, labels = warp(rng, picture, labels, steps, self.side, mirrored=False)
         picture = restain(rng, picture, labels) if self.any_stain else vary(rng, picture)
         return Crop(picture, labels, zoom * example.diameter)
 
@@ -68,21 +59,23 @@ class Crops:
         return sheet.reshape(picture.shape), labels, (float(every), 1.0, 1.0)
 
 
-def _section(rng: np.random.Generator, example: Labelled, zoom: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def section(
+    rng: np.random.Generator, example: Labelled, zoom: float, *, stretched: bool = False
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """A plane that has labels, and the number of its pixels to one of the crop's along each axis."""
     steps = example.spacing[2] / np.array(example.spacing) / zoom
-    across = len(example.labels) >= 8 and example.whole and steps[0] * MAX_ANISOTROPY >= 1
+    across = len(example.labels) >= 8 and example.whole and (stretched or steps[0] * MAX_ANISOTROPY >= 1)
     axis = int(rng.integers(3)) if across else 0
-    # A cell of a volume is never thinner than a plane.
-    steps[0] = max(steps[0], 1)
+    if not stretched:
+        steps[0] = max(steps[0], 1)
     for at in rng.permutation(example.labels.shape[axis]):
-        if (labels := example.labels[(slice(None),) * axis + (at,)]).max() > UNKNOWN:
+        if (labels := example.labels[(slice(None),) * axis + (at,)]).max() > (UNKNOWN if rng.random() < 0.2 else 0):
             break
     return example.picture[(slice(None),) * axis + (at,)], labels, np.delete(steps, axis)
 
 
-def _warp(
-    rng: np.random.Generator, picture: np.ndarray, labels: np.ndarray, steps: np.ndarray, side: int, mirrored: bool
+def warp(
+    rng: np.random.Generator, picture: np.ndarray, labels: np.ndarray, steps: np.ndarray, side: int, *, mirrored: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """Turn, flip and bend. Labels past the border are unknown, for a mirrored object has a false shape."""
     shape = np.array(labels.shape)
@@ -98,18 +91,28 @@ def _warp(
         # Near an object, since some images are nearly empty.
         target = 2 * np.array(divmod(rng.choice(objects), (shape[1] + 1) // 2))
         centre += (target - centre) - np.clip(target - centre, -0.35 * side * steps, 0.35 * side * steps)
-    bend = cv2.resize(rng.normal(0, 2.0 * free, (5, 5, 2)), (side, side), interpolation=cv2.INTER_CUBIC)
-    at = (np.moveaxis(np.indices((side, side)), 0, -1) - (side - 1) / 2 + bend) @ turn * steps + centre
-    outside = ((at < -0.5) | (at > shape - 0.5)).any(2)
-    at = shape - 0.5 - np.abs((at + 0.5) % (2 * shape) - shape)
-    low = np.clip(at.min((0, 1)) - 2 * steps - 1, 0, shape - 1).astype(int)
-    window = tuple(map(slice, low, np.maximum(at.max((0, 1)) + 2 * steps + 2, low + 1).astype(int)))
-    picture, labels = np.ascontiguousarray(picture[window]), np.ascontiguousarray(labels[window])
+
+    # Where each pixel of the crop lies in the image, along Y and along X.
+    rows, columns = np.indices((side, side), np.float32) - np.float32((side - 1) / 2)
+    if free:
+        rows += 2 * smooth_noise(rng, rows.shape, 48)
+        columns += 2 * smooth_noise(rng, rows.shape, 48)
+    matrix = (turn * steps).tolist()
+    places = [rows * matrix[0][axis] + columns * matrix[1][axis] + float(centre[axis]) for axis in range(2)]
+    outside = np.zeros((side, side), bool)
+    window = []
+    for at, size, step in zip(places, labels.shape, steps.tolist(), strict=True):
+        outside |= (at < -0.5) | (at > size - 0.5)
+        # Whatever lies past a border is mirrored back, so a crop that reaches one is cut out no nearer to it.
+        reach = max(-at.min(), at.max() - size, 0) + 2 * step + 2
+        start = int(np.clip(min(at.min(), size) - reach, 0, size - 1))
+        window.append(slice(start, int(max(at.max(), 0) + reach)))
+        at -= start
+
+    picture, labels = np.ascontiguousarray(picture[*window]), labels[*window].astype(np.float32)
     if steps.max() > 1.3:
         picture = cv2.blur(picture, [2 * int(step / 2 + 0.2) + 1 for step in steps[::-1]])
-    y, x = np.moveaxis(at - low, -1, 0).astype(np.float32, order="C")
+    y, x = places
     picture = cv2.remap(picture, x, y, cv2.INTER_LINEAR if free else cv2.INTER_CUBIC, borderMode=cv2.BORDER_REFLECT)
-    labels = labels[
-        tuple(np.rint(along).astype(int).clip(0, n - 1) for along, n in zip((y, x), labels.shape, strict=True))
-    ]
+    labels = cv2.remap(labels, x, y, cv2.INTER_NEAREST, borderMode=cv2.BORDER_REFLECT).astype(np.int32)
     return picture, labels if mirrored else np.where(outside, UNKNOWN, labels)

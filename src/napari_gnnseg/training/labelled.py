@@ -22,6 +22,8 @@ class Labelled:
     spacing: Sequence[float] = (1.0, 1.0, 1.0)
     weight: float = 1.0
     """How often it is drawn, compared with the others."""
+    source: str = "made up"
+    """The name of its data set."""
 
     @cached_property
     def whole(self) -> bool:

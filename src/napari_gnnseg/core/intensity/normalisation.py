@@ -123,7 +123,7 @@ def movie_normalisation(frames: Iterable[tuple[np.ndarray, np.ndarray | None]]) 
         return None
     black = np.min([one.black for one in found], axis=0)
     white = np.max([one.white for one in found], axis=0)
-    hues = np.eye(3) if len(black) == 3 else _hues(np.flatnonzero(white > black), len(black))
+    hues = np.eye(3) if len(black) == 3 else channel_hues(np.flatnonzero(white > black), len(black))
     return Normalisation(black, white, hues)
 
 
@@ -133,7 +133,7 @@ def fit_normalisation(scan: Scan, shape: Sequence[int], channels: Channels) -> N
     count = len(thumbnail.values)
     if not thumbnail.known.any():
         darkest, brightest = find_extremes(scan)
-        return Normalisation(darkest, brightest, _hues(np.flatnonzero(brightest > darkest), count))
+        return Normalisation(darkest, brightest, channel_hues(np.flatnonzero(brightest > darkest), count))
 
     padding, known = find_padding(thumbnail, by_outline=channels != "photo")
     found = []
@@ -160,7 +160,7 @@ def fit_normalisation(scan: Scan, shape: Sequence[int], channels: Channels) -> N
     # If there is only noise, that is what the networks get to see.
     used = np.flatnonzero(in_use if in_use.any() else white - black == np.max(white - black))
 
-    hues = _hues(_by_brightness(found, used, black, white) if channels == "stains" else used, count)
+    hues = channel_hues(_by_brightness(found, used, black, white) if channels == "stains" else used, count)
     if (channels == "photo" and count == 3) or (channels == "rgb" and len(used) == 3):
         shared = black[used].min(), white[used].max()
         if all(found[index].has_signal for index in used):
@@ -222,7 +222,7 @@ def _by_brightness(found: Sequence[_Channel], used: np.ndarray, black: np.ndarra
     return used[np.argsort(means, kind="stable")]
 
 
-def _hues(used: Sequence[int] | np.ndarray, channels: int) -> np.ndarray:
+def channel_hues(used: Sequence[int] | np.ndarray, channels: int) -> np.ndarray:
     """Return (C, 3) weights that spread the ``used`` channels from red to blue. A single one becomes grey."""
     used = used if len(used) else [0]
     distance = np.abs(np.linspace(0, 2, len(used))[:, None] - np.arange(3))

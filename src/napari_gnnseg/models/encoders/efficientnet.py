@@ -52,7 +52,7 @@ class EfficientNetB0(nn.Module):
         from huggingface_hub import hf_hub_download
 
         state = load_file(hf_hub_download(_PRETRAINED[0], "model.safetensors", revision=_PRETRAINED[1]))
-        _fold(self.stem, state, "conv_stem", "bn1")
+        fold_batch_norm(self.stem, state, "conv_stem", "bn1")
         for name, block in self.stages.named_modules():
             if isinstance(block, _Block):
                 block.load_pretrained(state, f"blocks.{name}")
@@ -81,7 +81,7 @@ class _Block(nn.Module):
         else:
             convolutions = {"conv_pw": self.expand, "conv_dw": self.depthwise, "conv_pwl": self.project}
         for index, (name, convolution) in enumerate(convolutions.items(), 1):
-            _fold(convolution, state, f"{prefix}.{name}", f"{prefix}.bn{index}")
+            fold_batch_norm(convolution, state, f"{prefix}.{name}", f"{prefix}.bn{index}")
         for name, linear in (("conv_reduce", self.squeeze), ("conv_expand", self.excite)):
             weight, bias = (state[f"{prefix}.se.{name}.{part}"] for part in ("weight", "bias"))
             linear.load_state_dict({"weight": weight.flatten(1), "bias": bias})
@@ -91,7 +91,7 @@ def _conv(inputs: int, outputs: int, size: int, stride: int = 1, groups: int = 1
     return nn.Conv2d(inputs, outputs, size, stride, size // 2, groups=groups)
 
 
-def _fold(conv: nn.Conv2d, state: dict[str, Tensor], name: str, norm: str) -> None:
+def fold_batch_norm(conv: nn.Conv2d, state: dict[str, Tensor], name: str, norm: str) -> None:
     """Load a pretrained convolution with its batch normalisation folded in."""
     scale = state[f"{norm}.weight"] / (state[f"{norm}.running_var"] + 1e-5).sqrt()
     conv.load_state_dict(

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,7 +14,6 @@ from napari_gnnseg.models.heads.halving import run_in_halves
 
 MAX_ANISOTROPY = 2.5
 """The network still understands a section across the planes that is squashed by this factor."""
-# Above this anisotropy, a plane is interpolated between each two before the sections are taken.
 _STRETCHED = 2.0
 _LEAST_PLANES = 6
 _NODES_AT_ONCE = {"cpu": 1 << 17}
@@ -26,7 +26,12 @@ def anisotropy(grid: Sequence[int], steps: Sequence[float]) -> float:
     return math.inf if grid[0] < _LEAST_PLANES else steps[0] / min(steps[1:])
 
 
-def is_layered(anisotropy: float) -> bool:
+def is_stretched(anisotropy: float) -> bool:
+    """Return whether a plane is interpolated between each two before the sections across them are taken."""
+    return anisotropy > _STRETCHED
+
+
+def is_layered(anisotropy: float | Tensor) -> Any:
     """Return whether a stack's planes are too far apart for sections across them, even with interpolation."""
     return anisotropy > 1.8 * MAX_ANISOTROPY
 
@@ -78,7 +83,7 @@ def average_views(
     sums = torch.zeros(count + 1, *shape_of(box))
     for normal in normals:
         rows, columns = (axis for axis in range(3) if axis != normal)
-        stretched = normal > 0 and anisotropy > _STRETCHED
+        stretched = normal > 0 and is_stretched(anisotropy)
         slab = volume[(slice(None),) * normal + (box[normal],)]
         for planes, maps in draw(np.moveaxis(_doubled(slab) if stretched else slab, normal, 0), normal):
             if stretched:

@@ -1,6 +1,7 @@
 """Choosing each method's default cut prior on validation images."""
 
 import logging
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -52,12 +53,14 @@ def calibrate_scenes(model: Model, examples: Sequence[Example], report: Report) 
 
 def calibrate_microscopy(model: Model, examples: Sequence[Labelled], report: Report) -> None:
     """Set the priors with the best AP50, or the best VI if the model has no background. Volumes get their own."""
+    # Each data set counts by the square root of its size, so that the largest does not decide alone.
+    weights = {source: count**-0.5 for source, count in Counter(example.source for example in examples).items()}
 
     def judge(example: Labelled, build: Callable[..., SegmentationGraph], details: np.ndarray) -> list[float]:
-        graph, truth = build(example.picture, axes="ZYXC"), example.labels
+        graph, truth = build(example.picture, axes="ZYXC", spacing=example.spacing), example.labels
         cuts = (graph.cut(detail=detail) for detail in details)
         if model.config.background:
-            return [ap50(labels, truth) for labels in cuts]
+            return [weights[example.source] * ap50(labels, truth) for labels in cuts]
         return [-region_scores(labels, truth[None]).variation_of_information for labels in cuts]
 
     best = partial(_best_priors, model, judge=judge, merit=lambda column: float(np.mean(column)), report=report)

@@ -1,4 +1,4 @@
-"""The public data sets, and the made-up volumes, that the shipped microscopy models learn from."""
+"""The public data sets, and the made-up volumes, that `membranes` learns from."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -13,24 +13,9 @@ from napari_gnnseg.training.recipes import synthetic
 
 Split = tuple[list[Labelled], list[Labelled]]
 """To fit weights on, and to choose settings on."""
-_VOLUMES = 48
 
 
-def nuclei_data(data: Path, seed: int) -> Split:
-    """``data`` is DSB2018, whose last 64 training images are held out."""
-    real = [_labelled(*pair) for pair in _pairs(data / "train" / "images", data / "train" / "labels")]
-    # Stained tissue is the hardest, and large images have the most nuclei.
-    weights = [(1 + 0.7 * (np.ptp(x.picture, axis=-1).max() > 0)) * (x.labels.size / 256**2) ** 0.15 for x in real]
-    real = [replace(example, weight=weight) for example, weight in zip(real, weights, strict=True)]
-    held = min(64, len(real) // 2)
-    share = sum(weights[:-held]) / _VOLUMES
-    rng = np.random.default_rng([seed, 3])
-    made = [replace(synthetic.nuclei(rng), weight=0.3 * share) for _ in range(_VOLUMES)]
-    drawn = [replace(synthetic.discs(rng), weight=0.06 * share) for _ in range(_VOLUMES)]
-    return [*real[:-held], *made, *drawn], real[-held:]
-
-
-def membrane_data(data: Path, seed: int) -> Split:
+def membrane_examples(data: Path) -> Split:
     """``data`` holds FlyEM-gala, ISBI2012 and PlantSeg. A quarter of FlyEM's training volume is held out."""
     fly = _labelled(*(_volume(data / "FlyEM-gala" / f"train-{name}.h5", "stack") for name in ("image", "gt.lzf")))
     fly = replace(fly, labels=fill_walls(fly.labels))
@@ -41,11 +26,16 @@ def membrane_data(data: Path, seed: int) -> Split:
         for image, walls in _pairs(data / "ISBI2012" / "image", data / "ISBI2012" / "label")
     ]
     ovule = _labelled(*(_volume(data / "PlantSeg" / "sample_ovule.h5", name) for name in ("raw", "label")))
+    ovule = replace(ovule, labels=fill_walls(ovule.labels), spacing=(0.235, 0.15, 0.15), weight=0.4)
+    return [train, *sections[:-3], ovule], [*sections[-3:], held]
+
+
+def membrane_data(data: Path, seed: int) -> Split:
+    training, validation = membrane_examples(data)
     rng = np.random.default_rng([seed, 3])
     made = [replace(synthetic.cells(rng, size), weight=0.1) for size in np.geomspace(12, 90, 20)]
     made.append(replace(synthetic.emptiness(rng), weight=0.25))
-    ovule = replace(ovule, labels=fill_walls(ovule.labels), spacing=(0.235, 0.15, 0.15), weight=0.4)
-    return [train, *sections[:-3], ovule, *made], [*sections[-3:], held]
+    return [*training, *made], validation
 
 
 def _pairs(images: Path, labels: Path) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -65,6 +55,3 @@ def _labelled(image: np.ndarray, labels: np.ndarray) -> Labelled:
     labels = labels.reshape(-1, *labels.shape[-2:])
     sheet = image.reshape(labels.size // labels.shape[2], labels.shape[2], -1)[..., :3]
     return Labelled(to_rgb8(sheet).reshape(*labels.shape, 3), labels.astype(np.int32))
-
-
-DATA_SETS = {"nuclei": nuclei_data, "membranes": membrane_data}

@@ -10,18 +10,24 @@ import torch
 from napari_gnnseg.benchmarking.bsds import examples
 from napari_gnnseg.core.progress import Report
 from napari_gnnseg.io.outputs.resuming import claim
+from napari_gnnseg.models.classifier import Classifier
 from napari_gnnseg.models.config import Config
 from napari_gnnseg.models.encoders.efficientnet import EfficientNetB0
 from napari_gnnseg.models.model import Model
 from napari_gnnseg.training.crops import Crops
 from napari_gnnseg.training.loop import Run
 from napari_gnnseg.training.maps import train_maps
+from napari_gnnseg.training.object_crops import ObjectCrops
+from napari_gnnseg.training.object_maps import train_object_maps
 from napari_gnnseg.training.recipes.calibration import calibrate_microscopy, calibrate_scenes
+from napari_gnnseg.training.recipes.classifier import read_views, train_classifier
 from napari_gnnseg.training.recipes.clips import read_footage
 from napari_gnnseg.training.recipes.feature_cache import EncodedClips, EncodedViews
-from napari_gnnseg.training.recipes.microscopy import DATA_SETS
+from napari_gnnseg.training.recipes.microscopy import membrane_data
+from napari_gnnseg.training.recipes.microscopy_sets import cell_data, nuclei_data
 from napari_gnnseg.training.recipes.movie_pixels import train_movie_pixels
 from napari_gnnseg.training.recipes.movie_regions import train_movie_regions
+from napari_gnnseg.training.recipes.object_regions import make_graphs, train_object_regions
 from napari_gnnseg.training.recipes.photo_pixels import train_pixels
 from napari_gnnseg.training.recipes.region_stage import microscopy_example, scene_example, train_regions
 from napari_gnnseg.training.recipes.views import Views
@@ -31,7 +37,7 @@ from napari_gnnseg.training.recipes.views import Views
 class Recipe:
     """A model's config, the function that trains it from scratch, and that function's settings."""
 
-    train: Callable[["Recipe", Path, Path, torch.device, Run], Model]
+    train: Callable[["Recipe", Path, Path, torch.device, Run], Model | Classifier]
     """Called with the recipe, the data set's folder, the work folder, the device and the pixel stage's `Run`."""
     config: Config
     pixel_steps: int
@@ -46,14 +52,11 @@ class Recipe:
     """A frozen encoder, the model's or the teacher, runs on only this many views of each image, kept on disk."""
     seed: int = 0
     region_batch: int = 2
-    data: str | None = None
-    """The name of a microscopy data set. The remaining fields are the settings of its `Crops`."""
-    crop: int = 128
-    jitter: float = 0.35
-    diameters: tuple[float, float] | None = None
+    batch: int = 48
+    """The crops in each step of the pixel stage of `nuclei` and `cells`, or the views in one of the classifier."""
 
 
-def train_recipe(recipe: Recipe, data: Path, work: Path, device: torch.device, report: Report) -> Model:
+def train_recipe(recipe: Recipe, data: Path, work: Path, device: torch.device, report: Report) -> Model | Classifier:
     """Fit weights on the training part of ``data`` and priors on its validation part, resuming from ``work``."""
     return recipe.train(recipe, data, work, device, Run(recipe.pixel_steps, recipe.seed, work, report))
 
@@ -80,13 +83,37 @@ def train_on_photos(recipe: Recipe, data: Path, work: Path, device: torch.device
     return model
 
 
-def train_on_microscopy(recipe: Recipe, data: Path, work: Path, device: torch.device, run: Run) -> Model:
-    """Train and calibrate a model on the microscopy data set that the recipe names."""
-    training, validation = DATA_SETS[str(recipe.data)](data, recipe.seed)
+def train_on_objects(recipe: Recipe, data: Path, work: Path, device: torch.device, run: Run, *, cells: bool) -> Model:
+    """Train and calibrate a model on the sets of whole ``cells``, or on those of nuclei."""
+    training, validation = (cell_data if cells else nuclei_data)(data, recipe.seed)
+    model = _start(recipe, work, images=len(training))
+    model.encoder.load_pretrained()
+    model.to(device)
+    crops = ObjectCrops(training, 192, cells=cells, with_cytoplasm=not cells)
+    train_object_maps(model, crops, run, recipe.batch)
+    graphs = make_graphs(model, crops, recipe.region_passes * len(training), run)
+    train_object_regions(model, graphs, replace(run, steps=recipe.region_steps), recipe.region_batch)
+    calibrate_microscopy(model, validation, run.report)
+    return model
+
+
+def train_on_subjects(recipe: Recipe, data: Path, work: Path, device: torch.device, run: Run) -> Classifier:
+    """Train the classifier on the sets of all the models that it chooses among."""
+    views = read_views(data, recipe.seed)
+    _start(recipe, work, images=[len(crops.examples) for crops in views.crops])
+    classifier = Classifier()
+    classifier.encoder.load_pretrained()
+    train_classifier(classifier.to(device), views, run, recipe.batch)
+    return classifier
+
+
+def train_on_membranes(recipe: Recipe, data: Path, work: Path, device: torch.device, run: Run) -> Model:
+    """Train and calibrate a model on images that membranes divide."""
+    training, validation = membrane_data(data, recipe.seed)
     model = _start(recipe, work, images=len(training)).to(device)
-    crops = Crops(training, recipe.crop, [1] * len(training), recipe.jitter, recipe.diameters, any_stain=True)
+    crops = Crops(training, 96, [1] * len(training), jitter=0.4, any_stain=True)
     train_maps(model, crops, run, rate=3e-3)
-    example = partial(microscopy_example, model, replace(crops, side=2 * recipe.crop), run.seed)
+    example = partial(microscopy_example, model, replace(crops, side=2 * crops.side), run.seed)
     count, run = recipe.region_passes * len(training), replace(run, steps=recipe.region_steps)
     train_regions(model, example, count, run, recipe.region_batch)
     calibrate_microscopy(model, validation, run.report)

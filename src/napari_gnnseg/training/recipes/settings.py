@@ -1,10 +1,29 @@
 """How each shipped model is trained."""
 
+from functools import partial
+
 from napari_gnnseg.core.options import METHODS
 from napari_gnnseg.models.config import Config
-from napari_gnnseg.training.recipes.run import Recipe, train_on_microscopy, train_on_movies, train_on_photos
+from napari_gnnseg.training.recipes.run import (
+    Recipe,
+    train_on_membranes,
+    train_on_movies,
+    train_on_objects,
+    train_on_photos,
+    train_on_subjects,
+)
 
 _LARGE = "sam2.1-tiny+dinov2-small"
+_OBJECTS = Config(
+    "resnet18",
+    head="objects",
+    background=True,
+    scale="objects",
+    diameter=32.0,
+    pixel_rounds=0,
+    region_channels=48,
+    region_rounds=4,
+)
 RECIPES = {
     "photo": Recipe(
         train_on_photos,
@@ -39,24 +58,28 @@ RECIPES = {
         cached_passes=14,
     ),
     "nuclei": Recipe(
-        train_on_microscopy,
-        Config("small-cnn", head="maps", background=True, scale="objects", diameter=28.0, pixel_rounds=0),
-        pixel_steps=9000,
-        region_steps=2000,
+        partial(train_on_objects, cells=False),
+        _OBJECTS,
+        pixel_steps=11_500,
+        region_steps=3000,
         region_passes=3,
-        region_batch=4,
-        data="nuclei",
-        diameters=(8, 44),
+        region_batch=16,
     ),
+    "cells": Recipe(
+        partial(train_on_objects, cells=True),
+        _OBJECTS,
+        pixel_steps=13_000,
+        region_steps=3000,
+        region_passes=8,
+        region_batch=12,
+    ),
+    "classifier": Recipe(train_on_subjects, _OBJECTS, pixel_steps=3000, batch=96),
     "membranes": Recipe(
-        train_on_microscopy,
+        train_on_membranes,
         Config("small-cnn", head="maps", scale=1.0, diameter=40.0, pixel_rounds=0),
         pixel_steps=4000,
         region_steps=1500,
         region_passes=16,
         region_batch=3,
-        data="membranes",
-        crop=96,
-        jitter=0.4,
     ),
 }

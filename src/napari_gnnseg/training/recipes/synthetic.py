@@ -38,21 +38,6 @@ def nuclei(rng: np.random.Generator) -> Labelled:
     return _photograph(rng, image, labels)
 
 
-def discs(rng: np.random.Generator) -> Labelled:
-    """A few plain discs, or none, in planes of any amount of noise."""
-    labels = np.zeros((6, *SHAPE[1:]), np.int32)
-    radius, (y, x) = _between(rng, 3.5, 18), np.indices(SHAPE[1:])
-    for plane in labels[: rng.integers(7)]:
-        for index, (_, row, column) in enumerate(_scatter(rng, 2.2 * radius, 1)[: rng.integers(1, 5)], 1):
-            if not plane[disc := np.hypot(y - row, x - column) < radius].any():
-                plane[disc] = index
-    image = ndimage.gaussian_filter((labels > 0) * 1.0, rng.uniform(0, 1), axes=(1, 2))
-    noise = rng.normal(size=labels.shape) if rng.random() < 0.6 else rng.uniform(-2, 2, labels.shape)
-    image += noise * _between(rng, 0.01, 0.5)
-    # Each plane is stretched by itself, so an empty one is all noise.
-    return Labelled(np.stack([to_rgb8(plane[..., None]) for plane in image]), labels, (100.0, 1.0, 1.0))
-
-
 def cells(rng: np.random.Generator, diameter: float) -> Labelled:
     """Space-filling cells with bright walls of uneven strength, and specks inside."""
     shape = Rotation.random(random_state=rng).as_matrix() * np.exp(rng.normal(0, 0.25, 3))

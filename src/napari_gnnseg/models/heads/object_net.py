@@ -1,0 +1,198 @@
+"""The head of `nuclei` and `cells`, which learns both how superpixels group and which groups are objects.
+
+Each pixel predicts where its object ends, how large it is and where its centre lies. Two superpixels that point to one
+centre belong together, even where no boundary can be seen. The region network gets these predictions and the
+decoder's features. It scores the edges, and gives each node a vote on whether its segment is an object.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from graph_ops import MPGNN, explicit_graph
+from napari_gnnseg.core.boxes import Box
+from napari_gnnseg.core.devices import fast_precision
+from napari_gnnseg.models.decoder import Decoder
+from napari_gnnseg.models.dropout import Dropout
+from napari_gnnseg.models.heads.base import BlockInput, RegionScores
+from napari_gnnseg.models.heads.map_net import DEPTH, FOREGROUND, SIZE, UNIT_DIAMETER, MapHead
+from napari_gnnseg.models.heads.orthoplanes import average_views, is_layered, is_stretched, run_in_batches
+from napari_gnnseg.models.heads.predictions import PixelPredictions
+from napari_gnnseg.models.region_net import RegionFeatures, Regions, region_features
+
+TO_CENTRE = slice(SIZE + 1, SIZE + 3)
+"""After the maps of `MapNet` come two more: the way to the object's centroid along Y and X, in `UNIT_DIAMETER`. Here
+`SIZE` is that of the pixel's own object."""
+_DESCRIPTOR_STRIDE = 4
+_NODE_FEATURES, _EDGE_FEATURES = 12, 28
+# A stack whose planes are further apart than this many pixels is no different from one at this distance.
+_THICKEST = 12.0
+# A segment is kept if it has this chance of matching a true object. Above AP / (1 + AP), keeping it raises the AP.
+_LEAST_CHANCE = 0.35
+
+
+class ObjectNet(Decoder):
+    """The pixel network."""
+
+    def __init__(self, channels: Sequence[int], strides: Sequence[int], widths: Sequence[int]) -> None:
+        super().__init__(channels, strides, widths, stride=1, with_pca=[False] * len(strides))
+        self.head = nn.Conv2d(widths[0], TO_CENTRE.stop, 1)
+
+    def forward(self, image: Tensor, levels: Sequence[Tensor]) -> Tensor:
+        """Return the maps, as (N, 7, Y, X)."""
+        return self.head(self.decode(image, levels)[0].relu_())
+
+    def with_descriptors(self, image: Tensor, levels: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        """Return the maps, and the features that the decoder passes up from a quarter of their resolution."""
+        features = self.decode(image, levels)
+        return self.head(features[0].relu_()), self.narrow[1](features[2])
+
+
+class ObjectGraphNet(nn.Module):
+    """The region network: an MPGNN whose edges send messages, with one score for each edge and each node."""
+
+    def __init__(self, descriptors: int, channels: int, rounds: int) -> None:
+        super().__init__()
+        self.descriptors = nn.Sequential(nn.LayerNorm(descriptors), Dropout(0.2))
+        self.nodes = nn.Sequential(
+            nn.Linear(_NODE_FEATURES + descriptors, channels),
+            nn.ReLU(),
+            nn.Linear(channels, channels),
+            nn.LayerNorm(channels),
+        )
+        self.gnn = MPGNN(
+            channels,
+            rounds=rounds,
+            message="linear",
+            edge_channels=_EDGE_FEATURES,
+            edge_state=True,
+            log_attention=True,
+            residual=True,
+            edge_messages=True,
+        )
+        self.objects = nn.Sequential(nn.Linear(channels, channels), nn.ReLU(), nn.Linear(channels, 1))
+
+    def forward(self, given: RegionFeatures) -> tuple[Tensor, Tensor]:
+        """Return the affinity logits (rounds + 1, E), and each node's logit (N,) that its segment is an object."""
+        device = next(self.parameters()).device
+        nodes = given.nodes.to(device)
+        nodes = torch.cat([nodes[:, :_NODE_FEATURES], self.descriptors(nodes[:, _NODE_FEATURES:])], dim=1)
+        graph = explicit_graph(given.pairs[0], given.pairs[1], len(nodes))
+        logits, features = self.gnn(graph, self.nodes(nodes), given.edges.to(device))
+        return logits, self.objects(features)[:, 0]
+
+
+class ObjectHead(MapHead):
+    """Predicts maps as `MapHead` does, and lets the region network decide which segments are objects."""
+
+    context_hops = 7
+
+    def build_networks(self) -> tuple[nn.Module, nn.Module]:
+        config, encoder = self.model.config, self.model.encoder
+        pixels = ObjectNet(encoder.channels, encoder.strides, config.decoder_channels)
+        return pixels, ObjectGraphNet(config.decoder_channels[1], config.region_channels, config.region_rounds)
+
+    def predict_box(self, given: BlockInput, wanted: Box) -> PixelPredictions:
+        layered = is_layered(given.anisotropy)
+        has_three_views = len(wanted) == 3 and not layered
+        coarse = [slice(span.start // _DESCRIPTOR_STRIDE, math.ceil(span.stop / _DESCRIPTOR_STRIDE)) for span in wanted]
+        descriptors = []
+
+        def draw(planes: np.ndarray, normal: int) -> Iterator[tuple[slice, Tensor]]:
+            batches = run_in_batches(self.draw, planes, self.model.device, (1, _DESCRIPTOR_STRIDE))
+            for batch, (maps, features) in batches:
+                given.tick()
+                if normal == 0:
+                    descriptors.append(features[:, :, coarse[-2], coarse[-1]].permute(0, 2, 3, 1).numpy())
+                to_centre = _in_three_axes(maps[:, TO_CENTRE], normal, given.anisotropy)
+                # Only two of the three views see each component.
+                to_centre *= 1.5 if has_three_views else 1
+                yield batch, torch.cat([maps[:, :SIZE].sigmoid(), maps[:, SIZE : SIZE + 1], to_centre], dim=1)
+
+        cut, others = average_views(draw, SIZE + 4, given.rgb8, given.anisotropy, wanted)
+        inside, depth = others[FOREGROUND - 2], others[DEPTH - 2]
+        thickness = min(given.anisotropy, _THICKEST) if len(wanted) == 3 else 0
+        return PixelPredictions(
+            cut,
+            appearance=[*others, np.broadcast_to(np.float32(thickness), depth.shape)],
+            descriptors=np.concatenate(descriptors) if len(wanted) == 3 else descriptors[0][0],
+            depth=depth,
+            foreground=inside > 0.5 if self.model.config.background else None,
+            layered=layered,
+            descriptor_strides=(1, _DESCRIPTOR_STRIDE, _DESCRIPTOR_STRIDE)[-len(wanted) :],
+        )
+
+    @torch.no_grad()
+    def draw(self, planes: np.ndarray) -> list[Tensor]:
+        image = self.model.prepare(planes)
+        with fast_precision(self.model.device):
+            maps, features = self.model.pixels.with_descriptors(image, self.model.encoder(image))
+        maps = maps[..., : planes.shape[1], : planes.shape[2]]
+        return [maps.to("cpu", torch.float32, memory_format=torch.contiguous_format), features.float().cpu()]
+
+    def region_features(self, regions: Regions) -> RegionFeatures:
+        """Add to the usual features how each superpixel, and each two, fit the objects that they predict."""
+        inside, depth, size, *to_centre, thickness, cut = regions.appearance.T
+        is_layer = is_layered(thickness)
+        is_solid = (thickness > 0) & ~is_layer
+        appearance = torch.column_stack([inside, depth, size, (1.001 - inside).log() / 3, cut])
+        usual = region_features(regions._replace(appearance=appearance, descriptors=regions.descriptors[:, :0]))
+
+        # Everything is measured in diameters of the predicted object, so that one rule suits all sizes.
+        diameter = UNIT_DIAMETER * size.clamp(-3, 4).exp()
+        whole = torch.where(is_solid, diameter**3 * math.pi / 6 / thickness.clamp(min=0.1), diameter**2 * math.pi / 4)
+        share = regions.sizes / whole
+        way = UNIT_DIAMETER * torch.column_stack(to_centre)[:, -regions.centres.shape[1] :]
+        kind = [is_solid.float(), is_layer.float(), thickness.log1p()]
+        nodes = [usual.nodes, *kind, _log(share), _log(way.norm(dim=1) / diameter), _log(thickness / diameter)]
+
+        u, v = usual.pairs
+        scale = (diameter[u] * diameter[v]).sqrt()
+        apart = regions.centres[u] - regions.centres[v]
+        votes_apart = apart + way[u] - way[v]
+        # The ways of all an object's pixels add up to nothing.
+        sizes_u, sizes_v = regions.sizes[u, None], regions.sizes[v, None]
+        imbalance = (sizes_u * way[u] + sizes_v * way[v]) / (sizes_u + sizes_v)
+        lengths = [x.norm(dim=1) for x in (apart, votes_apart, votes_apart[:, -2:], imbalance)]
+        edges = [
+            usual.edges,
+            *(_log(length / scale) for length in lengths),
+            (lengths[1] / (lengths[0] + 1)).clamp(max=3),
+            _log(share[u] + share[v]),
+            _log(apart[:, :-2].norm(dim=1) / scale),
+            is_layer[u].float(),
+        ]
+        return usual._replace(nodes=torch.column_stack([*nodes, regions.descriptors]), edges=torch.column_stack(edges))
+
+    def score_regions(self, regions: Regions) -> RegionScores:
+        """Give each node its logit of being in an object as its value."""
+        features = self.region_features(regions)
+        if not len(regions.sizes):
+            return RegionScores(features, torch.zeros(0), np.zeros(0, np.float32))
+        with torch.inference_mode():
+            logits, objects = self.model.regions(features)
+        return RegionScores(features, (-logits[-1]).sigmoid().cpu(), objects.cpu().numpy())
+
+    @staticmethod
+    def are_objects(segments: np.ndarray, sizes: np.ndarray, values: np.ndarray | None, ndim: int) -> np.ndarray:
+        """Keep the segments whose nodes, weighted by their sizes, vote for them."""
+        assert values is not None
+        logits = np.bincount(segments, sizes * values) / np.bincount(segments, sizes)
+        return logits > math.log(_LEAST_CHANCE / (1 - _LEAST_CHANCE))
+
+
+def _in_three_axes(to_centre: Tensor, normal: int, anisotropy: float) -> Tensor:
+    """Turn the ways (N, 2, rows, columns) within planes into ways along Z, Y and X, in widths of a pixel."""
+    rows, columns = to_centre.unbind(1)
+    if normal > 0:
+        rows = rows * (anisotropy / 2 if is_stretched(anisotropy) else anisotropy)
+    components = [rows, columns]
+    components.insert(normal, torch.zeros_like(rows))
+    return torch.stack(components, dim=1)
+
+
+def _log(ratio: Tensor) -> Tensor:
+    return (ratio + 0.03).log()

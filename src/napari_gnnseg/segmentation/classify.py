@@ -1,0 +1,108 @@
+"""Guessing what an image shows and how large its objects are, with the bundled classifier.
+
+The classifier sees a few small views: the liveliest parts of the image at its own scale, at a third of it, and so on
+until the whole image fits in one. Each scale gives a probability for every subject and size, and these are multiplied.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+import torch
+
+from napari_gnnseg.core.devices import fast_precision
+from napari_gnnseg.models.classifier import SIZE_BINS, SMALLEST, SUBJECTS, VIEW_SIDE, load_classifier, size_bin
+from napari_gnnseg.models.config import Config
+from napari_gnnseg.segmentation.scale import resize
+
+PLANES = 12
+"""The classifier needs no more than this many evenly spaced planes of a volume."""
+_SHRINK = 3
+# Each scale has one view for so many pixels of the image, and at most four.
+_PIXELS_PER_VIEW, _MOST_VIEWS = 8 * VIEW_SIDE**2, 4
+_MOST_TILES = 16
+# The least probability that one scale gives, so that it cannot overrule all the others.
+_DOUBT = 0.01
+_DIAMETERS = SMALLEST * 2 ** (np.arange(72) / 8)
+# The models have learned from objects of up to 1.7 times their usual diameter. This leaves room for the guess's error.
+_TOLERANCE = 1.4
+
+
+class Guess(NamedTuple):
+    """What the classifier says about an image."""
+
+    scores: np.ndarray
+    """The log-probability of each of the `SUBJECTS`. Those of several images add up."""
+    diameter: float
+    """That of the usual object, in the unit of the spacing."""
+    pixel_size: float
+
+    @property
+    def subject(self) -> str:
+        """The name of the model that suits the image best."""
+        return SUBJECTS[int(self.scores.argmax())]
+
+    def large_diameter(self, config: Config) -> float | None:
+        """Return the diameter if the objects are too large for a model at the image's own scale, and else None."""
+        return self.diameter if self.diameter > _TOLERANCE * config.diameter * self.pixel_size else None
+
+
+def classify(rgb8: np.ndarray, spacing: Sequence[float], device: torch.device) -> Guess:
+    """Run the classifier on a normalised image, or on some planes of a volume."""
+    planes = rgb8.reshape(-1, *rgb8.shape[-3:])
+    planes = planes[:: math.ceil(len(planes) / PLANES)]
+    pixel_size = min(spacing[-2:])
+    shape = np.multiply(planes.shape[1:3], spacing[-2:]) / pixel_size
+    zooms, views = zip(*_views(planes, shape), strict=True)
+    with torch.inference_mode(), fast_precision(device):
+        logits = load_classifier(device)(torch.from_numpy(np.stack(views)).to(device))
+    subjects, sizes = (one.float().softmax(1).cpu().numpy() for one in logits)
+
+    scores, likelihood = np.zeros(len(SUBJECTS)), np.zeros(len(_DIAMETERS))
+    for zoom in set(zooms):
+        own = np.equal(zooms, zoom)
+        scores += np.log(subjects[own].mean(0) + _DOUBT)
+        bins = size_bin(torch.from_numpy(zoom * _DIAMETERS)).numpy()
+        likelihood += np.log(np.interp(bins, np.arange(SIZE_BINS), sizes[own].mean(0)) + _DOUBT)
+    scores -= np.logaddexp.reduce(scores)
+    # No object is larger than the image.
+    likelihood[max(shape.max(), SMALLEST) < _DIAMETERS] = -np.inf
+    return Guess(scores, _mean_near_peak(likelihood) * pixel_size, pixel_size)
+
+
+def _views(planes: np.ndarray, shape: np.ndarray) -> Iterator[tuple[float, np.ndarray]]:
+    """Yield each view with its zoom. At a zoom of 1 the planes have square pixels, and this ``shape``."""
+    count = int(np.clip(planes[..., 0].size // _PIXELS_PER_VIEW, 1, _MOST_VIEWS))
+    zoom, scaled = 1.0, list(planes)
+    while True:
+        size = np.maximum(np.round(shape * zoom), 1).astype(int).tolist()
+        scaled = [resize(plane, size) for plane in scaled]
+        tiles = [tile for plane in scaled for tile in _tiles(plane)]
+        tiles.sort(key=lambda tile: -cv2.meanStdDev(tile)[1].sum())
+        is_whole = max(size) <= 1.5 * VIEW_SIDE
+        for tile in tiles[: min(count, len(planes)) if is_whole else count]:
+            yield zoom, tile
+        if is_whole:
+            return
+        zoom /= _SHRINK
+
+
+def _tiles(plane: np.ndarray) -> list[np.ndarray]:
+    """Cover a plane with views, or sample it if it is large. One that is too small is mirrored."""
+    if min(plane.shape[:2]) < VIEW_SIDE:
+        plane = np.pad(plane, [*((0, max(VIEW_SIDE - side, 0)) for side in plane.shape[:2]), (0, 0)], mode="symmetric")
+    rows, columns = (
+        np.linspace(0, side - VIEW_SIDE, min(math.ceil(side / VIEW_SIDE), _MOST_TILES)).astype(int)
+        for side in plane.shape[:2]
+    )
+    return [plane[y : y + VIEW_SIDE, x : x + VIEW_SIDE] for y in rows for x in columns]
+
+
+def _mean_near_peak(likelihood: np.ndarray) -> float:
+    """Return the mean diameter within half an octave of the most likely one, which evens out the bins' steps."""
+    peak = int(likelihood.argmax())
+    near = slice(max(peak - 4, 0), peak + 5)
+    weights = np.exp(likelihood[near] - likelihood[peak])
+    return math.exp(np.average(np.log(_DIAMETERS[near]), weights=weights))
