@@ -27,9 +27,10 @@ def agreement(device: torch.device) -> Iterator[tuple[str, float, float]]:
     volume = samples.nuclei_3d()[0][0][:12, :64, :64]
     movie, masks = (layer[0][:8, ::2, ::2] for layer in samples.noisy_masks())
     calls: dict[str, Callable[..., np.ndarray]] = {
-        "photo": lambda **on: gs.segment(np.stack([photo, photo[::-1]]), axes="IYXC", **on),
-        "lifted": lambda **on: gs.segment(photo[:60, :80], method="lifted", **on),
-        "nuclei": lambda **on: gs.segment(volume, axes="ZYX", spacing=(3, 1, 1), **on),
+        "photo": lambda **on: gs.segment(np.stack([photo, photo[::-1]]), axes="IYXC", model="photo", **on),
+        "lifted": lambda **on: gs.segment(photo[:60, :80], model="photo", method="lifted", **on),
+        "nuclei": lambda **on: gs.segment(volume, axes="ZYX", spacing=(3, 1, 1), model="nuclei", **on),
+        "cells": lambda **on: gs.segment(nuclei, axes="IYX", model="cells", **on),
         "refine": lambda **on: gs.refine(masks, image=movie, **on),
     }
     for name, call in calls.items():
@@ -61,5 +62,5 @@ def throughput(device: torch.device) -> Iterator[tuple[str, float]]:
 
     # Reading a value waits for the device.
     yield "frames/s through five spectral iterations", rate(lambda: float(spectral_filter(clip).sum()))
-    end_to_end = rate(lambda: gs.segment(stack, axes="IYXC", device=str(device), progress=False))
+    end_to_end = rate(lambda: gs.segment(stack, axes="IYXC", model="photo", device=str(device), progress=False))
     yield "images/s with photo, end to end", end_to_end
