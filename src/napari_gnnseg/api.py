@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from napari_gnnseg.core.memory import STREAM, check_memory
 from napari_gnnseg.core.options import check_detail
 from napari_gnnseg.core.progress import Preview, Report, reporting
+from napari_gnnseg.io.channels import ChannelChoice
 from napari_gnnseg.io.lazy import as_dtype
 from napari_gnnseg.io.source import Source
 from napari_gnnseg.models.catalog import finds_motion
@@ -24,6 +25,7 @@ def segment(
     axes: str | None = None,
     spacing: Sequence[float] | None = None,
     series: int | None = None,
+    channels: ChannelChoice | None = None,
     model: str | PathLike[str] | Model | None = None,
     method: str | None = None,
     detail: float = 0.5,
@@ -49,10 +51,12 @@ def segment(
         A pixel's size along each spatial axis, in any one unit. A layer brings its own.
     series : int, optional
         Which image of a TIFF that holds several, counted from 0. Without it, the error lists them.
+    channels : str, int or list of them, optional
+        The channels to use, by name or by index counted from 0. The default is all.
     model : str, folder or Model, optional
-        ``"photo"``, ``"photo-large"``, ``"nuclei"``, ``"membranes"``, ``"video"`` for the objects that move in a
-        movie, or a model of your own. The default is ``"photo"`` for flat colour images and ``"nuclei"``
-        for all others.
+        ``"nuclei"``, ``"cells"``, ``"membranes"``, ``"photo"``, ``"photo-large"``, ``"video"`` for the objects that
+        move in a movie, or a model of your own. By default a classifier chooses one of the first four from what the
+        image shows, once for a whole stack.
     method : {"regions", "pixels", "lifted"}, optional
         The graph that is cut: superpixels, the pixel grid, or the pixel grid with geodesically lifted edges.
         The default is the model's own, which is ``"regions"`` for the shipped ones.
@@ -60,7 +64,8 @@ def segment(
         From 0 (few objects) to 1 (many). 0.5 is the model's best setting on its validation data.
     diameter : float, optional
         The size of a typical object, in the unit of ``spacing``. Without it the photo models look at the image as
-        one scene, ``"nuclei"`` estimates it, and ``"membranes"`` takes the pixels as they are.
+        one scene, ``"membranes"`` takes the pixels as they are, and ``"nuclei"`` and ``"cells"`` estimate it: once
+        for a time-lapse, and for each image along ``I``.
     boundaries : array, optional
         Another network's probability that each pixel is on a boundary, in the shape of the labels. It is cut in
         place of a model's.
@@ -84,9 +89,9 @@ def segment(
     Returns
     -------
     uint32 array
-        Labels from 1 upward, in the image's shape without ``C``. The background of ``"nuclei"`` and ``"video"``, and
-        NaN, infinite and fully transparent pixels, get 0. An object keeps its id along ``T``. No id occurs twice
-        along ``I``. With ``out``, it is that array, or one that reads the file when it is indexed.
+        Labels from 1 upward, in the image's shape without ``C``. The background of ``"nuclei"``, ``"cells"`` and
+        ``"video"``, and NaN, infinite and fully transparent pixels, get 0. An object keeps its id along ``T``. No id
+        occurs twice along ``I``. With ``out``, it is that array, or one that reads the file when it is indexed.
 
     Examples
     --------
@@ -95,7 +100,7 @@ def segment(
     (400, 600)
     """
     detail, maps = check_detail(detail), (boundaries, affinities, superpixels)
-    source = Source(image, axes, spacing, series=series)
+    source = Source(image, axes, spacing, series=series, channels=channels)
     if out is not None:
         from napari_gnnseg.io.outputs.destination import Destination
 
@@ -129,6 +134,7 @@ def build_graph(
     axes: str | None = None,
     spacing: Sequence[float] | None = None,
     series: int | None = None,
+    channels: ChannelChoice | None = None,
     model: str | PathLike[str] | Model | None = None,
     method: str | None = None,
     diameter: float | None = None,
@@ -151,6 +157,8 @@ def build_graph(
         A pixel's size along each spatial axis, in any one unit.
     series : int, optional
         Which image of a TIFF that holds several, counted from 0.
+    channels : str, int or list of them, optional
+        The channels to use, by name or by index counted from 0. The default is all.
     model : str, folder or Model, optional
         A shipped model's name, or a model of your own. The default is that of `segment`.
     method : {"regions", "pixels", "lifted"}, optional
@@ -179,7 +187,7 @@ def build_graph(
     >>> bool(graph.cut(detail=0.2).max() < graph.cut(detail=0.8).max())
     True
     """
-    source = Source(image, axes, spacing, series=series)
+    source = Source(image, axes, spacing, series=series, channels=channels)
     check_memory(
         source.layout,
         "nothing" if finds_motion(model) else "all",

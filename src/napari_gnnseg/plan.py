@@ -2,17 +2,19 @@
 
 import logging
 import math
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from napari_gnnseg.core.devices import resolve_device
 from napari_gnnseg.core.intensity.normalisation import normalise
-from napari_gnnseg.core.options import METHODS, MICROSCOPY_MODEL, PHOTO_MODEL, check_positive
+from napari_gnnseg.core.options import METHODS, check_positive
 from napari_gnnseg.core.progress import Preview, Report
 from napari_gnnseg.core.threads import Tick, in_order, thread_count
 from napari_gnnseg.io.source import MaskedImage, Source, warn_of_unknown_depth
@@ -20,7 +22,8 @@ from napari_gnnseg.models.model import Model, ready_model
 from napari_gnnseg.segmentation.batches import Encoded, encode_in_batches
 from napari_gnnseg.segmentation.custom_maps.inputs import CustomMaps
 from napari_gnnseg.segmentation.custom_maps.scoring import score_custom_maps
-from napari_gnnseg.segmentation.graph import SegmentationGraph
+from napari_gnnseg.segmentation.graph import FramewiseGraph, SegmentationGraph
+from napari_gnnseg.segmentation.guessing import VOTERS, Guesser, elect, evenly_spaced
 from napari_gnnseg.segmentation.inference import BlockProgress, FrameInference, check_flat, check_grid
 from napari_gnnseg.segmentation.problem import MulticutProblem
 
@@ -41,6 +44,7 @@ class Plan:
     name: str
     method: str
     diameter: float | None
+    guesser: Guesser
 
     @property
     def needs_time(self) -> bool:
@@ -63,18 +67,30 @@ class Plan:
         """Refuse an image that the model cannot take, or that is too large for the method."""
         check_grid(self.network, self.source.layout.space_shape, self.source.spacing, self.diameter, self.method)
 
+    def diameter_of(self, index: int, rgb8: np.ndarray | None = None) -> float | None:
+        """Return the caller's diameter, or else the guess for a frame, which may be given as the model will see it."""
+        network = self.network
+        if self.diameter is not None or network is None or network.config.scale != "objects":
+            return self.diameter
+        stains = rgb8 if network.config.channels == "stains" else None
+        return self.guesser.diameter(index, network.config, network.device, stains)
+
     def score(
         self, index: int, frame: MaskedImage, step: BlockProgress, encoded: Encoded | None = None
     ) -> FrameProblem:
         """Normalise one frame and score its graph. ``encoded`` has its features, if it was part of a batch."""
         network, given, spacing = self.network, self.given, self.source.spacing
-        if encoded is None:
-            rgb8, missing = normalise(*frame, "photo" if network is None else network.config.channels)
-        else:
+        mode = "photo" if network is None else network.config.channels
+        if encoded is not None:
             rgb8, missing = encoded.rgb8, frame[1]
+        elif mode == "stains" and self.guesser.only_frame is not None:
+            rgb8, missing = self.guesser.only_frame.normalised
+        else:
+            rgb8, missing = normalise(*frame, mode)
         inference = None
         if network is not None:
-            inference = FrameInference(network, rgb8, spacing, self.diameter, step, encoded and encoded.levels, missing)
+            diameter = self.diameter_of(index, rgb8)
+            inference = FrameInference(network, rgb8, spacing, diameter, step, encoded and encoded.levels, missing)
             if not given.has_any:
                 return inference.score(self.method), missing
         maps = given.cut(index), given.superpixels(index)
@@ -101,11 +117,12 @@ class Plan:
                 if preview is not None and layout.count > 1:
                     preview(*layout.place(index, problem.solve(self.prior, lambda: step(0, blocks))))
         report("segment", layout.count * blocks, layout.count * blocks)
-        return SegmentationGraph(layout, self.source.spacing, frames, self.prior, self.name)
+        return FramewiseGraph(layout, self.source.spacing, frames, self.prior, self.name)
 
     def _scored(self, step: BlockProgress) -> Generator[FrameProblem, None, None]:
         """Yield each frame's problem. Frames of moderate size run in threads, so that a GPU and the CPU both work."""
-        layout, frames = self.source.layout, self.source.frames()
+        layout, only_frame = self.source.layout, self.guesser.only_frame
+        frames = self.source.frames() if only_frame is None else iter([only_frame.stored])
         small = math.prod(layout.space_shape) <= _MAX_THREADED_PIXELS
         threads = thread_count(layout.count, _BYTES_EACH) if small and self.method == "regions" else 1
         batches = encode_in_batches(self.network, frames, self.source.spacing, self.diameter)
@@ -121,6 +138,32 @@ class Plan:
             for _ in range(layout.count):
                 step(0, 1)
                 yield next(found)
+
+
+def choose_model(source: Source, device: str | torch.device) -> str:
+    """Return the name of the shipped model that suits what the image shows. It is one choice for a whole stack."""
+    return _choose(source, Guesser(source.upright()), resolve_device(device))
+
+
+def choose_batch_model(paths: Sequence[Path], open_source: Callable[[Path], Source], device: str) -> str:
+    """Return the one model for a batch, from a few of its inputs. Blank and unreadable ones have no say."""
+    place, votes, has_volume = resolve_device(device), list[np.ndarray](), False
+    for path in evenly_spaced(paths):
+        try:
+            source = open_source(path).upright()
+            own_votes = Guesser(source).votes(place)
+        except Exception:  # The batch reports the error when it comes to this input.
+            continue
+        has_volume |= "Z" in source.layout.space
+        if own_votes is not None:
+            votes.append(own_votes)
+        if len(votes) == VOTERS:
+            break
+    return elect(votes, has_volume=has_volume)
+
+
+def _choose(source: Source, guesser: Guesser, device: torch.device) -> str:
+    return elect([guesser.votes(device)], has_volume="Z" in source.layout.space)
 
 
 def make_plan(
@@ -142,8 +185,10 @@ def make_plan(
     if not given.has_any and (network is None or not network.config.needs_time):
         source = source.upright()
     warn_of_unknown_depth(source.metadata, source.layout)
+    guesser = Guesser(source)
     if model is None and not given.has_map:
-        model = PHOTO_MODEL if source.is_photograph() else MICROSCOPY_MODEL
+        model = _choose(source, guesser, place)
+        log.info("Chose the model %s from what the image shows. Pass model= (or --model) to override it.", model)
         network = ready_model(model, place)
     if given.has_map and network is not None and not network.config.background:
         model = network = None  # All that a model adds to a map is its foreground.
@@ -151,4 +196,9 @@ def make_plan(
     check_flat(network, source.layout.space_shape)
     name = "your map" if model is None else "your model" if isinstance(model, Model) else str(model)
     log.info("Model %s, method %s, on %s", name, method, place)
-    return Plan(source, given, network, name, method, diameter)
+    plan = Plan(source, given, network, name, method, diameter, guesser)
+    if source.layout.length > 1:
+        # Each time-lapse gets its scale here, so that the threads and workers do not all guess it.
+        for first in range(0, source.layout.count, source.layout.length):
+            plan.diameter_of(first)
+    return plan

@@ -15,7 +15,7 @@ from napari_gnnseg.core.layout import Layout
 from napari_gnnseg.core.memory import WORKED_ON
 from napari_gnnseg.core.threads import Tick
 from napari_gnnseg.plan import Plan
-from napari_gnnseg.segmentation.graph import SegmentationGraph
+from napari_gnnseg.segmentation.graph import FramewiseGraph
 from napari_gnnseg.segmentation.inference import Scale, choose_scale
 
 WHOLE = 1 << 24
@@ -57,7 +57,7 @@ def _whole_frames(job: Job, indices: range, tick: Tick) -> np.ndarray:
     largest = []
     for index, frame in zip(indices, frames, strict=True):
         scored = [plan.score(index, frame, lambda *_: tick())]
-        graph = SegmentationGraph(Layout(layout.space_shape, layout.space), plan.source.spacing, scored, plan.prior, "")
+        graph = FramewiseGraph(Layout(layout.space_shape, layout.space), plan.source.spacing, scored, plan.prior, "")
         at, labels = layout.place(index, graph.cut(detail=job.detail))
         job.frames[at] = labels
         largest.append(labels.max())
@@ -72,7 +72,7 @@ def _by_blocks(workers: Workers, index: int) -> int:
     checksum = survey.checksums[0]
     if (counts := _done_before(job, index, [checksum])) is not None:
         return int(counts[0])
-    scale = choose_scale(job.model, survey, source.layout.space_shape, source.spacing, job.plan.diameter)
+    scale = choose_scale(job.model, survey, source.layout.space_shape, source.spacing, job.plan.diameter_of(index))
     # On other hardware the estimate of the diameter may differ, and with it the grid.
     frame = Tiled(survey.frame, scale, job.folder / "blocks" / "-".join(map(str, (index, checksum, *scale.grid))))
     frame.superpixels()

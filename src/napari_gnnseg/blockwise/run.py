@@ -34,6 +34,7 @@ def segment_blockwise(
     resumed. Otherwise they are shared out as tasks.
     """
     layout = plan.source.layout
+    plan.guesser.only_frame = None  # The plan is sent to every worker, and they read the pixels themselves.
     metadata = replace(plan.source.metadata, provenance=_record(plan, detail, out))
     with out.unfinished(None if in_sequence else _settings(plan, detail)) as folder:
         workers = Workers(_job(plan, detail, device, folder, out.levels(folder)), report)
@@ -57,7 +58,7 @@ def _record(plan: Plan, detail: float, out: Destination) -> Record | None:
     inputs = dict(zip(("image", "boundaries", "affinities", "superpixels"), out.inputs, strict=True))
     named = plan.name in shipped_models() or (Path(plan.name).expanduser() / "config.json").is_file()
     options = {"axes": plan.source.layout.axes, "spacing": plan.source.spacing, "series": plan.source.series}
-    settings = {"method": plan.method, "detail": detail, "diameter": plan.diameter}
+    settings = {"channels": plan.source.picked, "method": plan.method, "detail": detail, "diameter": plan.diameter}
     record = out.record(inputs, plan.name if named else plan.network, options | settings)
     return record and with_default_model(record, plan.name)
 
@@ -79,6 +80,7 @@ def _settings(plan: Plan, detail: float) -> dict[str, object]:
         "version": _VERSION,
         **asdict(plan.source.layout),
         "spacing": plan.source.spacing,
+        "channels": plan.source.picked,
         "model": plan.network and asdict(plan.network.config),
         "weights and maps": digest.hexdigest(),
         **{"method": plan.method, "diameter": plan.diameter, "detail": detail},

@@ -1,4 +1,4 @@
-"""Measuring what depends on a whole frame: its normalisation, its noise and its objects' size.
+"""Measuring what depends on a whole frame: its normalisation and its noise.
 
 The samples are those that would be taken in memory, so the networks see the same image.
 """
@@ -14,22 +14,16 @@ import numpy as np
 from napari_gnnseg.blockwise.executor import Workers
 from napari_gnnseg.blockwise.job import Job, checksum_of
 from napari_gnnseg.blockwise.normalised_frame import NormalisedFrame
-from napari_gnnseg.core.boxes import Box, grown, shape_of, within
+from napari_gnnseg.core.boxes import Box, grown, within
 from napari_gnnseg.core.intensity.noise import blur_for, row_step
 from napari_gnnseg.core.intensity.normalisation import MARGIN, fit_normalisation
 from napari_gnnseg.core.intensity.thumbnail import ImagePart
-from napari_gnnseg.core.progress import ticking
 from napari_gnnseg.core.threads import Tick
-from napari_gnnseg.segmentation.classify import PLANES, classify
-
-# The objects' size is judged in a window of this side, around the box with the most contrast.
-_WINDOW = {2: 4096, 3: 2048}
 
 
 class _Summary(NamedTuple):
     """What one box of the normalised frame adds to the statistics of the whole."""
 
-    contrast: float
     rows: np.ndarray
     """In a volume, the rows from which the noise is judged."""
     has_holes: bool
@@ -59,10 +53,6 @@ class Survey:
             self.frame = replace(self.frame, sigmas=sigmas)
             self.frame = replace(self.frame, again=fit_normalisation(self._scan, self._shape, "photo"))
 
-    def object_diameter(self) -> float | None:
-        box = self._boxes[int(np.argmax([summary.contrast for summary in self._summaries]))]
-        return self._workers.map("survey", _diameter, [(self.frame, box)])[0]
-
     def _scan(self, work: Callable[[ImagePart], Any]) -> list[Any]:
         items = [(self.frame, box, work) for box in self._boxes]
         results, sums = zip(*self._workers.map("survey", _on_part, items), strict=True)
@@ -86,22 +76,10 @@ def _summarise(shape: tuple[int, ...], part: ImagePart) -> _Summary:
     # Each row's number in the whole frame.
     numbers = np.ravel_multi_index(tuple(np.mgrid[part.core[:-1]]), shape[:-1])
     rows = (numbers % row_step(math.prod(shape)) == 0) & (len(shape) == 3)
-    return _Summary(float(values[..., ::8, ::8, :].std()), values[rows], part.missing is not None)
+    return _Summary(values[rows], part.missing is not None)
 
 
 def _fourth_range(job: Job, item: tuple[int, Box], tick: Tick) -> tuple[float, float]:
     """Return the least and the greatest value of the fourth channel in a box."""
     values = job.plan.source.values(*item)[..., 3]
     return np.fmin.reduce(values, axis=None), np.fmax.reduce(values, axis=None)
-
-
-def _diameter(job: Job, item: tuple[NormalisedFrame, Box], tick: Tick) -> float | None:
-    (frame, around), source = item, job.plan.source
-    shape = source.layout.space_shape
-    side = _WINDOW[len(shape)]
-    middles = np.add([span.start for span in around], np.divide(shape_of(around), 2))[-2:]
-    starts = np.minimum(middles - side / 2, np.subtract(shape[-2:], side)).clip(0).astype(int).tolist()
-    window = tuple(slice(start, min(start + side, size)) for start, size in zip(starts, shape[-2:], strict=True))
-    depths = [(slice(z, z + 1),) for z in range(0, shape[0], math.ceil(shape[0] / PLANES))] if len(shape) == 3 else [()]
-    planes = [frame.read(source, (*depth, *window))[0] for depth in ticking(depths, tick)]
-    return classify(np.concatenate(planes), source.spacing, job.model.device).large_diameter(job.model.config)

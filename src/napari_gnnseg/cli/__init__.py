@@ -73,6 +73,7 @@ def _parser() -> argparse.ArgumentParser:
     segment("source", **inputs, help="images, videos, folders of frames or FILE.h5/DATASET; or a pattern such as *.tif")
     segment("-o", "--out", **output, help=f"the labels' file ({stacks}, .png), or a folder for frames or many inputs")
     segment("--series", type=int, metavar="N", help="which image to take from a TIFF with several, counted from 0")
+    segment("--channels", nargs="+", metavar="NAME", help="use only these channels, by name or index counted from 0")
     segment("--scheduler", metavar="ADDRESS", help="run on this Dask cluster, such as tcp://HOST:8786")
     segment("--detail", type=float, default=0.5, help="from 0 for few objects to 1 for many (default: 0.5)")
     segment("--diameter", type=float, help="a typical object's size, in the unit of the spacing")
@@ -113,7 +114,7 @@ def _parser() -> argparse.ArgumentParser:
     info("--check", action="store_true", help="also compare the GPU's results with the CPU's, and measure the speed")
 
     for add in (segment, evaluate):
-        add("--model", help=f"{', '.join(models)} or a folder (default: photo for colour, and otherwise nuclei)")
+        add("--model", help=f"{', '.join(models)} or a folder (default: chosen from what the images show)")
         add("--method", choices=METHODS, help="which kind of graph to cut (default: the model's own)")
     for add in (segment, train):
         add("--axes", help="one letter per axis, such as TZYX (default: the file's)")

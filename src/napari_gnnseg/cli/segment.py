@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,11 +11,18 @@ from PIL import Image
 
 from napari_gnnseg.cli import batch
 from napari_gnnseg.cli.segment_file import MAPS, Input, record_of, segment_file
-from napari_gnnseg.core.options import MAX_PIXELS, check_detail
+from napari_gnnseg.core.options import MAX_PIXELS, check_detail, shipped_models
 from napari_gnnseg.io.movies import is_movie
 from napari_gnnseg.io.outputs.checks import finished_record, has_overlay, is_taken
 from napari_gnnseg.io.outputs.ledger import Entry, Ledger
-from napari_gnnseg.io.outputs.provenance import Record, describe_model, origin_id, read_record, run_id
+from napari_gnnseg.io.outputs.provenance import (
+    Record,
+    describe_model,
+    origin_id,
+    read_record,
+    run_id,
+    with_default_model,
+)
 from napari_gnnseg.io.outputs.tables import check_table, is_empty_table, table_origin, write_table
 from napari_gnnseg.io.registry import open_image
 
@@ -65,7 +73,8 @@ def _segment_many(
     sources = batch.expand(patterns, [folder, overlay, table])
     names = batch.relative_names(sources)
     ledger = Ledger(table, overwrite=options["overwrite"]) if table is not None and joint else None
-    worker = _Worker(options, ledger)
+    outs = [folder / (names[one].stem + suffix) for one in sources]
+    worker = _Worker(options, ledger, sources, outs)
 
     def work(source: Path, out: Path) -> bool:
         name = names[source]
@@ -75,10 +84,19 @@ def _segment_many(
             return worker.run(_Task(name.shown, source, out, picture, own_table))
 
     try:
-        batch.for_each(sources, [folder / (names[one].stem + suffix) for one in sources], work)
+        batch.for_each(sources, outs, work)
     finally:
         if ledger is not None:
             ledger.save()
+
+
+def _earlier_choice(outs: list[Path]) -> str | None:
+    """Return the model that was chosen for the first of these labels that were made with no ``--model``."""
+    for record in filter(None, map(read_record, outs)):
+        model = record.get("model") or {}
+        if model.get("default") and model["name"] in shipped_models():
+            return model["name"]
+    return None
 
 
 class _Task(NamedTuple):
@@ -97,20 +115,41 @@ class _Task(NamedTuple):
 class _Worker:
     """Does whatever is left to do for each input of a batch."""
 
-    def __init__(self, options: dict[str, Any], ledger: Ledger | None) -> None:
+    def __init__(self, options: dict[str, Any], ledger: Ledger | None, sources: list[Path], outs: list[Path]) -> None:
         self._options, self._ledger = options, ledger
+        self._sources, self._outs = sources, outs
         self._model = describe_model(options["model"])
         self._loaded_options = batch.model_loader(options)
+
+    @cached_property
+    def _default_model(self) -> str:
+        """The one model of a batch that names none. A batch that is resumed keeps the model that it began with."""
+        name = None if self._options["overwrite"] else _earlier_choice(self._outs)
+        reason = "as for the finished files"
+        if name is None:
+            from napari_gnnseg.plan import choose_batch_model
+
+            name = choose_batch_model(self._sources, lambda path: self._open(path).source, self._options["device"])
+            reason = "from what its images show"
+        log.info("Chose the model %s for the whole batch, %s. Pass --model to override it.", name, reason)
+        return name
+
+    def _open(self, path: Path) -> Input:
+        return Input(path, *(self._options[name] for name in ("axes", "spacing", "series", "channels")))
 
     def run(self, task: _Task) -> bool:
         """Write those of the task's outputs that are missing, and return whether there were any."""
         wanted = record_of(task.source, self._model, self._options)
+        if self._model is None:
+            wanted = with_default_model(wanted, self._default_model)
         if not self._options["overwrite"] and (found := finished_record(task.out, wanted)):
             return self._complete(task, found)
         if task.table is not None:
             check_table(task.table, self._options["overwrite"])
         unrecorded = is_taken(task.out) and read_record(task.out) is None
         options = self._loaded_options()
+        if self._model is None:
+            options = options | {"model": self._default_model}
         image, labels, record = segment_file(task.source, task.out, wanted, overlay=task.overlay, table=None, **options)
         if task.table is not None or self._ledger is not None:
             self._write_rows(task, record, image.measure(labels), replaces_unrecorded=unrecorded)
@@ -126,7 +165,7 @@ class _Worker:
             lacks_rows = task.table is not None and table_origin(task.table) != entry.origin
         if not lacks_overlay and not lacks_rows:
             return False
-        image = Input(task.source, *(self._options[name] for name in ("axes", "spacing", "series")))
+        image = self._open(task.source)
         labels = open_image(task.out, ids=True).data
         if lacks_overlay:
             with image.writing_extras(labels, record, task.overlay, None):

@@ -30,22 +30,29 @@ from napari_gnnseg.models.catalog import finds_motion
 
 log = logging.getLogger(__name__)
 MAPS = ("boundaries", "affinities", "superpixels")
-_RECORDED = ("axes", "spacing", "series", "method", "detail", "diameter")
+_RECORDED = ("axes", "spacing", "series", "channels", "method", "detail", "diameter")
 
 
 class Input:
-    """An input file, opened with the axes, spacing and series that the options give."""
+    """An input file, opened with the axes, spacing, series and channels that the options give."""
 
-    def __init__(self, path: Path, axes: str | None, spacing: Sequence[float] | None, series: int | None) -> None:
+    def __init__(
+        self,
+        path: Path,
+        axes: str | None,
+        spacing: Sequence[float] | None,
+        series: int | None,
+        channels: Sequence[str] | None,
+    ) -> None:
         file = file_of(path, series=series)
         assert file is not None
         if not file.axes_question:  # `Source` asks that, and the question names the folder already.
             check_file_axes(path, file, axes or file.axes)
-        self.path, self.file, self.source = path, file, Source(file, axes, spacing)
+        self.path, self.file, self.source = path, file, Source(file, axes, spacing, channels=channels)
         self.spacing = spacing or file.steps(self.source.axes)
 
     def measure(self, labels: Any) -> Any:
-        """Return the table of the objects in ``labels``, with their intensities in this image."""
+        """Return the table of the objects in ``labels``, with their intensities in all the image's channels."""
         return gs.measure(self.shaped(labels), image=self.file.data, axes=self.source.axes, spacing=self.spacing)
 
     def shaped(self, labels: Any) -> Any:
@@ -92,7 +99,7 @@ def segment_file(
         check_output(table, (".csv",), inputs)
         check_table(table, overwrite)
     check_overlay_path(overlay, out, inputs, overwrite)
-    image = Input(path, options["axes"], spacing, series)
+    image = Input(path, options["axes"], spacing, series, options["channels"])
     names = _frame_names(image, out, to_folder)
     if stream and suffix not in STACK_SUFFIXES:
         raise ValueError(f"cannot write {out} from a cluster: its name must end in .zarr, .tif or .h5")

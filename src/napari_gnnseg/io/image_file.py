@@ -62,6 +62,8 @@ class ImageFile:
     """Whether a TIFF may hold these ids in 16 bits if they fit, and not in their own dtype."""
     axes_question: str | None = None
     """The error for a caller who gives no axes, if this is a folder whose file names leave its first axis in doubt."""
+    channel_names: tuple[str, ...] | None = None
+    """The name of each channel, if the file gives any."""
 
     def steps(self, axes: str) -> list[float]:
         """Return the spacing along each spatial axis of ``axes``. A size that is unknown is taken as that along X."""
@@ -125,6 +127,12 @@ def axes_named(names: Iterable[object]) -> str | None:
     """Return the letters of the axes with these ``names``, or None unless all are known, distinct and include YX."""
     axes = "".join(letter_of(name) or "?" for name in names)
     return axes if "?" not in axes and len(set(axes)) == len(axes) and {"Y", "X"} <= set(axes) else None
+
+
+def channels_named(names: Iterable[object]) -> tuple[str, ...] | None:
+    """Return the names that a file gives its channels, or None if it gives none. One without a name gets its index."""
+    texts = ["" if name is None else str(name).strip() for name in names]
+    return tuple(text or str(index) for index, text in enumerate(texts)) if any(texts) else None
 
 
 def in_one_unit(lengths: Mapping[str, float], units: Mapping[str, str], unit: str) -> dict[str, float]:

@@ -17,7 +17,8 @@ from napari_gnnseg.core.layout import Layout
 from napari_gnnseg.core.options import check_positive
 from napari_gnnseg.core.orientation import TRANSPOSED
 from napari_gnnseg.io.arrays import array_like, file_of
-from napari_gnnseg.io.image_file import ImageFile
+from napari_gnnseg.io.channels import COLOURS, ChannelChoice, OneChannel, channel_indices, check_channels
+from napari_gnnseg.io.image_file import ImageFile, channels_named
 from napari_gnnseg.io.layers import is_layer, layer_axes, layer_file, placement
 
 log = logging.getLogger("napari_gnnseg.api")
@@ -41,6 +42,8 @@ class Source:
         A pixel's size along each spatial axis. The default is that of the file or the layer.
     series : int, optional
         Which image to take from a TIFF that holds several.
+    channels : str, int or list of them, optional
+        The channels to read, by name or index. The default is all.
 
     Attributes
     ----------
@@ -49,7 +52,11 @@ class Source:
     layout : Layout
         The shape and axes of the image's labels.
     channels : int
-        The number of channels.
+        The number of channels that are read.
+    channel_names : list of str or None
+        Their names, if they have any.
+    picked : list of str and int, or None
+        The channels that the caller asked for.
     spacing : tuple of float
         A pixel's size along each axis of one frame.
     metadata : ImageFile
@@ -59,7 +66,13 @@ class Source:
     """
 
     def __init__(
-        self, image: Any, axes: str | None, spacing: Sequence[float] | None, *, series: int | None = None
+        self,
+        image: Any,
+        axes: str | None,
+        spacing: Sequence[float] | None,
+        *,
+        series: int | None = None,
+        channels: ChannelChoice | None = None,
     ) -> None:
         several = isinstance(image, Sequence) and len(image) > 0 and all(map(is_layer, image))
         given = list(image) if several else [file_of(image, series=series) or image]
@@ -81,12 +94,26 @@ class Source:
         sizes = tuple(size for size, letter in zip(shape, self.axes, strict=True) if letter != "C")
         self.layout = Layout(sizes, self.axes.replace("C", ""))
         self.channels = len(given) * (shape[self.axes.index("C")] if "C" in self.axes else 1)
-        in_memory = type(self._arrays[0]) is np.ndarray
-        self.bytes_to_read = 0 if in_memory else self.channels * getattr(self._arrays[0].dtype, "itemsize", 4)
+        is_rgb = self._has_alpha or file.opacity
+        self.channel_names = _channel_names(given, self.axes, self.channels, is_rgb=is_rgb)
+        in_memory, itemsize = type(self._arrays[0]) is np.ndarray, getattr(self._arrays[0].dtype, "itemsize", 4)
+        self.picked = None if channels is None else check_channels(channels)
+        if self.picked is not None:
+            self._keep_channels(channel_indices(self.picked, self.channel_names, self.channels))
+        self.bytes_to_read = 0 if in_memory else self.channels * itemsize
         metadata = metadata_of(first, self.axes)
         self.spacing = space_spacing(metadata.steps(self.axes) if spacing is None else spacing, self.layout)
         _check_oblong(self.spacing)
         self.metadata = replace(labels_like(metadata, self.axes, spacing), compact=True)
+
+    def _keep_channels(self, indices: list[int]) -> None:
+        """Read only these channels from now on. None of them counts as opacity."""
+        if "C" in self.axes:
+            axis = self.axes.index("C")
+            self._arrays = [OneChannel(array, axis, n) for array in self._arrays for n in range(array.shape[axis])]
+        self._arrays = [self._arrays[index] for index in indices]
+        self.channel_names = self.channel_names and [self.channel_names[index] for index in indices]
+        self.channels, self._has_alpha = len(indices), False
 
     def upright(self) -> Self:
         """Return the same image, with flat frames turned as their EXIF orientation says."""
@@ -100,7 +127,8 @@ class Source:
 
     def frames(self) -> Iterator[MaskedImage]:
         """Return each image or volume. The whole array is read at once, which is fast however it is chunked."""
-        arrays = [numbers(array) for array in self._arrays]
+        whole = (slice(None),) * len(self.axes)
+        arrays = [numbers(array[whole] if isinstance(array, OneChannel) else array) for array in self._arrays]
         arrays = [np.moveaxis(a, self.axes.index("C"), -1) if "C" in self.axes else a[..., None] for a in arrays]
         frames = self.layout.frames_of(arrays[0] if len(arrays) == 1 else np.concatenate(arrays, -1))
         return (self._masked(frame, None) for frame in frames)
@@ -152,6 +180,22 @@ class Source:
             part.shape[-1] == 3 and not all(np.array_equal(part[..., 0], part[..., c], equal_nan=True) for c in (1, 2))
             for part in parts
         )
+
+
+def _channel_names(given: Sequence[Any], axes: str, count: int, *, is_rgb: bool) -> list[str] | None:
+    """Return the names of the ``count`` channels of a file, an xarray or some layers, if they have any."""
+    first = given[0]
+    names: Sequence[str] | None = None
+    if is_layer(first) and "C" not in axes:
+        names = channels_named(getattr(layer, "name", None) for layer in given)
+    elif isinstance(first, ImageFile):
+        # The caller's axes may put the channels elsewhere than the file does.
+        names = first.channel_names if (first.axes or "").find("C") == axes.find("C") else None
+    elif "C" in axes and hasattr(first, "coords") and (dimension := first.dims[axes.index("C")]) in first.coords:
+        names = channels_named(first.coords[dimension].values)
+    if names is None and is_rgb and "C" in axes and len(given) == 1 and count in (3, 4):
+        names = COLOURS[:count]
+    return list(names) if names is not None and len(names) == count else None
 
 
 def _check_oblong(spacing: Sequence[float]) -> None:
@@ -209,6 +253,7 @@ def labels_like(image: ImageFile, axes: str, spacing: Sequence[float] | None = N
         axes = axes.replace("I", letter)
     kept = {letter: size for letter, size in (image.spacing or {}).items() if letter in axes}
     interval = image.interval if "T" in axes else None
+    image = replace(image, channel_names=None)
     return replace(
         image, data=None, axes=axes.replace("C", ""), spacing=kept, interval=interval, coarser=(), provenance=None
     )

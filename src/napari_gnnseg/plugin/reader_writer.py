@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from napari_gnnseg.io.channels import COLOURS
 from napari_gnnseg.io.formats import BY_SUFFIX, STACK_SUFFIXES, format_of
 from napari_gnnseg.io.image_file import ImageFile
 from napari_gnnseg.io.layers import layer_axes, layer_file
@@ -68,6 +69,8 @@ def _layer(path: Path, name: str, series: int | None = None) -> LayerData:
     # Four channels that the file names are four stains, as they are for `segment`.
     colours = (3, 4) if file.axes is None or file.opacity else (3,)
     rgb = not labels and len(shape) > 2 and shape[-1] in colours and (file.axes or "C").endswith("C")
+    if file.channel_names not in (None, COLOURS[:3]) and len(file.channel_names or ()) == shape[-1]:
+        rgb = False  # Stains that have names are shown one by one, wherever their axis is.
     axes = file.axes or "YXC"[: 2 + rgb].rjust(len(shape), "?")
     levels = [file.data, *file.coarser]
     if not file.coarser and np.prod(shape) * dtype.itemsize <= _AT_ONCE:
@@ -75,7 +78,7 @@ def _layer(path: Path, name: str, series: int | None = None) -> LayerData:
     options: dict[str, Any] = {"name": name, "multiscale": len(levels) > 1} | ({} if labels else {"rgb": rgb})
     if "C" in axes and not rgb and not labels:
         levels = [_sliceable(one) for one in levels]
-        options |= {"channel_axis": axes.index("C"), "name": [f"{name} {n + 1}" for n in range(shape[axes.index("C")])]}
+        options |= {"channel_axis": axes.index("C"), "name": _layer_names(file, name, shape[axes.index("C")])}
     metadata = {
         "series": series,
         "provenance": file.provenance,
@@ -84,6 +87,13 @@ def _layer(path: Path, name: str, series: int | None = None) -> LayerData:
     options["metadata"] = {key: value for key, value in metadata.items() if value is not None}
     options |= _geometry(file, axes if labels else axes.replace("C", ""))
     return levels if len(levels) > 1 else levels[0], options, "labels" if labels else "image"
+
+
+def _layer_names(file: ImageFile, name: str, count: int) -> list[str]:
+    """Return the channels' own names, or else the image's ``name`` with a number for each channel."""
+    if file.channel_names is not None and len(file.channel_names) == count:
+        return list(file.channel_names)
+    return [f"{name} {n + 1}" for n in range(count)]
 
 
 def _sliceable(array: Any) -> Any:

@@ -28,13 +28,15 @@ _DOUBT = 0.01
 _DIAMETERS = SMALLEST * 2 ** (np.arange(72) / 8)
 # The models have learned from objects of up to 1.7 times their usual diameter. This leaves room for the guess's error.
 _TOLERANCE = 1.4
+# The means of blocks of 8 by 8 pixels of pure noise span little more than one standard deviation of the pixels.
+_BLOCK, _NOISE_SPAN = 8, 2
 
 
 class Guess(NamedTuple):
     """What the classifier says about an image."""
 
     scores: np.ndarray
-    """The log-probability of each of the `SUBJECTS`. Those of several images add up."""
+    """The log-probability of each of the `SUBJECTS`."""
     diameter: float
     """That of the usual object, in the unit of the spacing."""
     pixel_size: float
@@ -51,8 +53,7 @@ class Guess(NamedTuple):
 
 def classify(rgb8: np.ndarray, spacing: Sequence[float], device: torch.device) -> Guess:
     """Run the classifier on a normalised image, or on some planes of a volume."""
-    planes = rgb8.reshape(-1, *rgb8.shape[-3:])
-    planes = planes[:: math.ceil(len(planes) / PLANES)]
+    planes = _some_planes(rgb8)
     pixel_size = min(spacing[-2:])
     shape = np.multiply(planes.shape[1:3], spacing[-2:]) / pixel_size
     zooms, views = zip(*_views(planes, shape), strict=True)
@@ -70,6 +71,22 @@ def classify(rgb8: np.ndarray, spacing: Sequence[float], device: torch.device) -
     # No object is larger than the image.
     likelihood[max(shape.max(), SMALLEST) < _DIAMETERS] = -np.inf
     return Guess(scores, _mean_near_peak(likelihood) * pixel_size, pixel_size)
+
+
+def is_blank(rgb8: np.ndarray) -> bool:
+    """Return whether a normalised image or volume has nothing but noise, of which the classifier can say nothing."""
+    for plane in _some_planes(rgb8):
+        blocks = resize(plane, [math.ceil(side / _BLOCK) for side in plane.shape[:2]])
+        changes = np.diff(plane[::_BLOCK].astype(np.float32), axis=1)
+        noise = math.sqrt(np.square(changes).sum() / max(2 * changes.size, 1))
+        if max(np.ptp(blocks[..., colour]) for colour in range(3)) > _NOISE_SPAN * noise:
+            return False
+    return True
+
+
+def _some_planes(rgb8: np.ndarray) -> np.ndarray:
+    planes = rgb8.reshape(-1, *rgb8.shape[-3:])
+    return planes[:: math.ceil(len(planes) / PLANES)]
 
 
 def _views(planes: np.ndarray, shape: np.ndarray) -> Iterator[tuple[float, np.ndarray]]:

@@ -21,7 +21,6 @@ from napari_gnnseg.models.heads.orthoplanes import anisotropy
 from napari_gnnseg.models.heads.predictions import PixelPredictions
 from napari_gnnseg.models.model import Model
 from napari_gnnseg.models.region_net import Regions
-from napari_gnnseg.segmentation.classify import classify
 from napari_gnnseg.segmentation.methods import LIFTING_RADIUS, by_pixels, by_regions, max_nodes, stitch
 from napari_gnnseg.segmentation.problem import MulticutProblem, boundary_map_of
 from napari_gnnseg.segmentation.region_graph import join, summarise
@@ -83,9 +82,6 @@ class NormalisedImage(Protocol):
     def denoise(self) -> None:
         """Smooth the volume as far as it is noisy."""
 
-    def object_diameter(self) -> float | None:
-        """Return the objects' diameter, if they are too large for the model at the image's own scale."""
-
 
 def choose_scale(
     model: Model, image: NormalisedImage, shape: Sequence[int], spacing: Sequence[float], diameter: float | None
@@ -93,15 +89,14 @@ def choose_scale(
     """Denoise ``image`` if the model needs that, and return the scale at which the model is to see it."""
     if model.config.background and len(shape) == 3:
         image.denoise()
-    if diameter is None and model.config.scale == "objects":
-        diameter = image.object_diameter()
     return Scale(model, shape, spacing, diameter)
 
 
 class FrameInference:
     """Runs a model over one normalised image or volume that is in memory.
 
-    An image of one block may come with its encoder's ``levels``.
+    Without a ``diameter``, a model for objects takes the pixels as they are. An image of one block may come with
+    its encoder's ``levels``.
     """
 
     def __init__(
@@ -122,9 +117,6 @@ class FrameInference:
 
     def denoise(self) -> None:
         self._rgb8 = denoised(self._rgb8, self._missing, self._spacing)
-
-    def object_diameter(self) -> float | None:
-        return classify(self._rgb8, self._spacing, self._model.device).large_diameter(self._model.config)
 
     def blocks(self, *, explicit: bool = False) -> Iterator[tuple[Block, PixelPredictions]]:
         """Yield each block with its predictions."""

@@ -12,7 +12,7 @@ from numcodecs import Blosc
 from numpy.typing import DTypeLike
 
 from napari_gnnseg.core.boxes import Box, boxes, chunk_shape
-from napari_gnnseg.io.image_file import NO_UNITS, ImageFile, axes_named, in_one_unit, seconds, symbol_of
+from napari_gnnseg.io.image_file import NO_UNITS, ImageFile, axes_named, channels_named, in_one_unit, seconds, symbol_of
 from napari_gnnseg.io.lazy import Stored, transposed
 
 # A viewer shows a plane of this side at once. Larger ones get a pyramid, which napari cannot paint on.
@@ -42,11 +42,18 @@ def read_zarr(place: Path | zarr.Group, *_: object) -> ImageFile:
     pyramid = pyramids[0]
     levels = [stored(node[level["path"]]) for level in pyramid["datasets"]]
     image = ImageFile(levels[0], coarser=tuple(levels[1:]), provenance=node.attrs.get(_PROVENANCE))
+    image = replace(image, channel_names=_channel_names(node))
     if (axes := axis_letters(pyramid)) is None:
         return image
     own_order = node.attrs.get(_OWN_ORDER, axes)
     data, *coarser = (transposed(level, axes, own_order, name) for level in levels)
     return _calibrated(replace(image, data=data, axes=own_order, coarser=tuple(coarser)), pyramid, axes)
+
+
+def _channel_names(group: Any) -> tuple[str, ...] | None:
+    """Return the labels that the image's settings for viewers give its channels."""
+    channels = (ome_attributes(group).get("omero") or {}).get("channels") or ()
+    return channels_named(channel.get("label") for channel in channels)
 
 
 def ome_attributes(node: Any) -> Any:

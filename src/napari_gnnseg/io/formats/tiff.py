@@ -16,6 +16,7 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, RESUNIT, TiffFile, T
 
 from napari_gnnseg.io.formats.colours import GREY_AND_OPACITY, from_cmyk, from_lab, from_palette, from_ycbcr
 from napari_gnnseg.io.formats.tiff_calibration import calibration_of
+from napari_gnnseg.io.formats.tiff_channels import channel_names_of
 from napari_gnnseg.io.formats.tiff_series import Parts, choose, images_in
 from napari_gnnseg.io.image_file import ImageFile, provenance_in
 from napari_gnnseg.io.lazy import Frames, Stored
@@ -77,6 +78,7 @@ def read_tiff(path: Path, ids: bool, number: int | None) -> ImageFile:
             orientation=int(page.tags.valueof("Orientation", 1)),
             coarser=tuple(_stored(path, series, level) for level in levels),
             opacity=is_colour,
+            channel_names=channel_names_of(tiff, series),
             provenance=provenance_in(page.tags.valueof(PROVENANCE_TAG)),
         )
 

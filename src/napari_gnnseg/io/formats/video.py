@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, BinaryIO
 import numpy as np
 
 from napari_gnnseg.io.formats import VIDEO, format_of
+from napari_gnnseg.io.channels import COLOURS
 from napari_gnnseg.io.image_file import ImageFile
 from napari_gnnseg.io.lazy import Frames, naming
 
@@ -37,7 +38,7 @@ def open_video(path: Path, *_: object) -> ImageFile:
             raise ValueError("it has no frame that can be decoded")
     first = next(read_video(path))
     frames = Frames((count, *first.shape), first.dtype, partial(read_video, path.resolve()), seek=False)
-    return ImageFile(frames, "TYXC")
+    return ImageFile(frames, "TYXC", channel_names=COLOURS[:3])
 
 
 def read_video(path: Path, start: int = 0) -> Iterator[np.ndarray]:
