@@ -1,30 +1,66 @@
 """Adapting a trained model to a few of the caller's labelled images."""
 
 import copy
+import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import pairwise, product
 
 import numpy as np
-from scipy import ndimage
 
-from napari_gnnseg.api import segment
-from napari_gnnseg.core.progress import Report
-from napari_gnnseg.metrics.instances import matches
 from napari_gnnseg.models.model import Model
 from napari_gnnseg.segmentation.scale import grid_shape
 from napari_gnnseg.training.crops import Crops
 from napari_gnnseg.training.labelled import UNKNOWN, Labelled
-from napari_gnnseg.training.loop import Run
-from napari_gnnseg.training.maps import train_maps
+from napari_gnnseg.training.loop import Run, rate_groups
+from napari_gnnseg.training.maps import fit_maps
 from napari_gnnseg.training.pixels import adapt_pixels
+from napari_gnnseg.training.validation import Scores, Trial, hold_out, score, zoom_for
 
-# An image with larger objects is shrunk until they are this many pixels wide.
-_LARGEST = 44
-# One in this many examples, or objects, is held out for scoring.
-_HELD_OUT = 5
-_LEAST_OBJECTS = 4
-_CROP_SIDE = 128
+log = logging.getLogger(__name__)
+_CROP_SIDE, _BATCH = 112, 4
+_DECODER_RATE, _ENCODER_RATE = 1.5e-3, 1e-4
+# In pixels at the model's scale. The time to draw a crop grows with the image, so large ones are cut into tiles.
+_TILE_SIDE = 384
+_MOST_TRIALS = 2
+
+
+def adapt(base: Model, examples: Sequence[Labelled], run: Run, *, sparse: bool, background: bool) -> Model:
+    """Return a copy of ``base`` whose pixel stage has learned from ``examples``, with its validation scores.
+
+    The region stage stays as it is, because a few images are too few to train it. If the labels were matched better
+    before, the copy keeps the weights of ``base``.
+    """
+    model, zoom = copy.deepcopy(base), None
+    training, trials = hold_out(examples)
+    if base.config.takes_volumes:
+        diameter = float(np.nanmedian([example.diameter for example in training]))
+        zoom = zoom_for(base, diameter)
+        model.config = replace(base.config, background=background, scale=zoom, diameter=max(zoom * diameter, 1))
+        _adapt_maps(model, training, zoom, run, teacher=base if sparse else None)
+    else:
+        _adapt_gnn(model, training, run, sparse)
+
+    run.report("validate", 0, 1)
+    name = ("recall" if sparse else "AP50") + (" on held-out objects" if trials else " on the training objects")
+    trials = trials or [Trial(example, example.labels) for example in examples if example.diameter > 0]
+    before, after = (_mean_scores(one, trials[:_MOST_TRIALS], zoom, sparse, run) for one in (base, model))
+    if after.overall < before.overall and after.held <= before.held:
+        log.warning("Training made the model worse on your labels, so it keeps the weights that it had.")
+        model.load_state_dict(base.state_dict())
+        after = before
+        if background != base.config.background:
+            after = _mean_scores(model, trials[:_MOST_TRIALS], zoom, sparse, run)
+    scores = {f"{name}, before": round(before.held, 3), f"{name}, after": round(after.held, 3)}
+    model.config = replace(model.config, validation=scores)
+    return model
+
+
+def _mean_scores(model: Model, trials: Sequence[Trial], zoom: float | None, sparse: bool, run: Run) -> Scores:
+    """Average a model's scores over the trials."""
+    scores = [score(model, trial, zoom, sparse=sparse, report=run.report) for trial in trials]
+    return Scores(*np.mean(scores, axis=0).tolist())
 
 
 def _adapt_gnn(model: Model, examples: Sequence[Labelled], run: Run, sparse: bool) -> None:
@@ -34,83 +70,25 @@ def _adapt_gnn(model: Model, examples: Sequence[Labelled], run: Run, sparse: boo
     adapt_pixels(model, Crops(examples, 256, zooms), run, sparse=sparse)
 
 
-def _adapt_maps(model: Model, examples: Sequence[Labelled], run: Run, background: bool, teacher: Model | None) -> None:
-    """Train at one zoom, which suits the size of the labelled objects and which the model then keeps."""
-    diameter = float(np.nanmedian([example.diameter for example in examples]))
-    zoom = max(min(_LARGEST / diameter, 1), 0.01)
-    model.config = replace(model.config, background=background, scale=zoom, diameter=max(zoom * diameter, 1))
+def _adapt_maps(model: Model, examples: Sequence[Labelled], zoom: float, run: Run, teacher: Model | None) -> None:
+    """Train the decoder, and more gently the encoder, on crops at one zoom."""
     longest = max(max(example.labels.shape[1:]) for example in examples)
-    crops = Crops(examples, min(math.ceil(zoom * longest / 16) * 16, _CROP_SIDE), [zoom] * len(examples))
-    train_maps(model, crops, run, rate=1.5e-3, teacher=teacher)
+    tiles = [tile for example in examples for tile in _tiles(example, _TILE_SIDE / zoom)]
+    crops = Crops(tiles, min(math.ceil(zoom * longest / 16) * 16, _CROP_SIDE), [zoom] * len(tiles))
+    # The encoder takes plain Adam steps, since orthogonal ones would take longer than the batch itself.
+    encoder = {"params": list(model.encoder.parameters()), "lr": _ENCODER_RATE, "weight_decay": 0.0}
+    groups = [encoder, *rate_groups(model.pixels, rate=_DECODER_RATE, decay=0.05)]
+    fit_maps(model, crops, groups, run, batch=_BATCH, teacher=teacher)
 
 
-def adapt(base: Model, examples: Sequence[Labelled], run: Run, *, sparse: bool, background: bool) -> Model:
-    """Return a copy of ``base`` whose pixel stage has learned from ``examples``, with its validation scores.
-
-    The region stage stays as it is, because a few images are too few to train it.
-    """
-    model = copy.deepcopy(base)
-    training, held = _hold_out(examples)
-    if base.config.takes_volumes:
-        _adapt_maps(model, training, run, background, teacher=base if sparse else None)
-    else:
-        _adapt_gnn(model, training, run, sparse)
-    run.report("validate", 0, 1)
-    scored = held or [(example, 0.0) for example in examples]
-    name = ("recall" if sparse else "AP50") + (" on held-out objects" if held else " on the training objects")
-    scores = {
-        f"{name}, {when}": _score(one, scored, sparse, run.report) for when, one in (("before", base), ("after", model))
-    }
-    model.config = replace(model.config, validation=scores)
-    return model
-
-
-def _hold_out(examples: Sequence[Labelled]) -> tuple[list[Labelled], list[tuple[Labelled, float]]]:
-    """Split the examples into those to train on and those to score.
-
-    Each example to score comes with an X coordinate. Only the objects to the right of it were held out.
-    """
-    if len(examples) >= _HELD_OUT:
-        held = [index % _HELD_OUT == _HELD_OUT - 1 for index in range(len(examples))]
-        training = [example for example, out in zip(examples, held, strict=True) if not out]
-        if any(example.diameter > 0 for example in training):
-            return training, [(example, 0.0) for example, out in zip(examples, held, strict=True) if out]
-    # There are too few examples to hold one out, so hide the rightmost fifth of the objects in the last one.
-    last = examples[-1]
-    ids, places = _places(last.labels)
-    if len(ids) < _LEAST_OBJECTS:
-        return list(examples), []
-    spared = math.ceil(len(ids) / _HELD_OUT)
-    start = float(np.sort(places)[[-spared - 1, -spared]].mean())
-    if not (places < start).any():
-        return list(examples), []
-    hidden_background = (last.labels == 0) & (np.arange(last.labels.shape[2]) >= start)
-    hidden = np.isin(last.labels, ids[places >= start]) | hidden_background
-    return [*examples[:-1], replace(last, labels=np.where(hidden, UNKNOWN, last.labels))], [(last, start)]
-
-
-def _places(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the objects' ids, and the middles of their boxes along X."""
-    boxes = {label: box[-1] for label, box in enumerate(ndimage.find_objects(labels.clip(0)), 1) if box}
-    return np.array(list(boxes), int), np.array([(span.start + span.stop) / 2 for span in boxes.values()])
-
-
-def _score(model: Model, held: Sequence[tuple[Labelled, float]], sparse: bool, report: Report) -> float:
-    """Return the AP50 on the held-out objects, or their recall if the labels are sparse."""
-    hits = total = 0
-    for example, start in held:
-        labels = segment(
-            example.picture,
-            axes="ZYXC",
-            spacing=example.spacing,
-            model=model,
-            device=str(model.device),
-            progress=lambda _, done, count: report("validate", done, count),
-        ).astype(np.int32)
-        truth = example.labels.clip(0)
-        labels[(example.labels == UNKNOWN).all((1, 2))] = 0
-        found, true = matches(labels, truth)
-        claimed, wanted = (ids[places >= start] for ids, places in map(_places, (labels, truth)))
-        hits += int(np.isin(wanted, true).sum())
-        total += len(wanted) + (0 if sparse else len(np.setdiff1d(claimed, found)))
-    return round(hits / total, 3) if total else 1.0
+def _tiles(example: Labelled, least_side: float) -> Iterator[Labelled]:
+    """Cut an example along Y and X, and yield the tiles in which anything is labelled."""
+    edges = [np.linspace(0, side, max(int(side / least_side), 1) + 1).astype(int) for side in example.labels.shape[1:]]
+    spans = [[slice(*ends) for ends in pairwise(own)] for own in edges]
+    weight = example.weight / math.prod(map(len, spans))
+    for rows, columns in product(*spans):
+        labels = example.labels[:, rows, columns]
+        if (top := labels.max()) > UNKNOWN:
+            # A tile of nothing but background has less to teach.
+            share = 1 if top > 0 else 0.1
+            yield replace(example, picture=example.picture[:, rows, columns], labels=labels, weight=share * weight)

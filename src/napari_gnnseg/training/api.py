@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from scipy import ndimage
 from skimage.measure import label
 
@@ -17,19 +18,22 @@ from napari_gnnseg.core.devices import resolve_device
 from napari_gnnseg.core.intensity.normalisation import Channels, normalise
 from napari_gnnseg.core.memory import check_memory
 from napari_gnnseg.core.options import MICROSCOPY_MODEL, PARTITION_MODEL, PHOTO_MODEL, TRAINING_STEPS
-from napari_gnnseg.core.progress import OnLoss, Report, reporting
+from napari_gnnseg.core.progress import OnLoss, Report, reporting, silent
 from napari_gnnseg.io.outputs.resuming import claim
 from napari_gnnseg.io.source import Source
 from napari_gnnseg.models.model import Model, ready_model
+from napari_gnnseg.plan import choose_model
 from napari_gnnseg.segmentation.custom_maps.inputs import read_ids
 from napari_gnnseg.segmentation.inference import check_grid
 from napari_gnnseg.training.adapt import adapt
 from napari_gnnseg.training.labelled import UNKNOWN, Labelled, fill_walls
 from napari_gnnseg.training.loop import Run
+from napari_gnnseg.training.validation import Trial, score, zoom_for
 
 log = logging.getLogger(__name__)
 # Label 0 is the walls between objects, not a background, if nearly all of it lies within this many pixels of one.
 _WALL = 2.3
+_CELL_MODEL = "cells"
 
 
 def train(
@@ -50,7 +54,8 @@ def train(
     """Adapt a model to a few labelled images or volumes.
 
     A copy of ``base`` goes on training on random crops of the images. Only its pixel stage changes. About a fifth
-    of the labelled objects are held out, to score the model before and after.
+    of the labelled objects are held out, to score the model before and after. If training makes the model worse on
+    the labels, the copy keeps the weights of ``base``.
 
     Parameters
     ----------
@@ -61,8 +66,8 @@ def train(
         One per image, in the image's shape without ``C``. Each connected piece of an id above 0 is an object, so a
         binary mask will do if the objects do not touch.
     base : str, folder or Model, optional
-        The model to start from, which is never changed. The default is ``"nuclei"`` if the labels have a background
-        or are sparse, and otherwise ``"photo"`` for colour images and ``"membranes"`` for the rest.
+        The model to start from, which is never changed. The default is whichever of ``"nuclei"``, ``"cells"`` and
+        ``"membranes"`` finds the labelled objects best, or ``"photo"`` for a photograph that has no background.
     axes : str, optional
         The axes of every image, such as ``"ZYX"``, as for `segment`.
     spacing : sequence of float, optional
@@ -70,7 +75,7 @@ def train(
     sparse : bool
         If true, label 0 means unknown, not background. An object that is painted must be painted whole in that plane.
     steps : int
-        The number of optimisation steps. The default takes one to two minutes on two cores.
+        The number of optimisation steps. The default takes under half a minute on two cores.
     seed : int
         The seed of the random crops and of dropout.
     checkpoint : folder, optional
@@ -119,8 +124,8 @@ def train(
     labelled_frames = [frame for frame in frames if frame.any()]
     filled = not sparse and all(_only_walls(frame) for frame in labelled_frames)
     if base is None:
-        colour = all(source.is_photograph() for source in sources)
-        base = MICROSCOPY_MODEL if not filled else PHOTO_MODEL if colour else PARTITION_MODEL
+        source, truth = next(pair for pair in zip(sources, truths, strict=True) if pair[1].any())
+        base = _nearest_model(source, truth, place, sparse=sparse, filled=filled)
         log.info("Adapting %s", base)
     network = ready_model(base, place)
     if network.config.needs_time:
@@ -144,6 +149,23 @@ def train(
     for name, score in (model.config.validation or {}).items():
         log.info("%s: %s", name, score)
     return model
+
+
+def _nearest_model(source: Source, truth: np.ndarray, device: torch.device, *, sparse: bool, filled: bool) -> str:
+    """Return the bundled model that finds the labelled objects best. The classifier settles a tie."""
+    guess = choose_model(source, device)
+    if guess == PHOTO_MODEL and (filled or sparse):
+        return guess
+    names = [] if filled else [MICROSCOPY_MODEL]
+    names += [_CELL_MODEL, PARTITION_MODEL] if filled or sparse else [_CELL_MODEL]
+
+    def merit(name: str) -> tuple[float, bool]:
+        model = ready_model(name, device)
+        example = next(one for one in _examples(source, truth, sparse, model.config.channels) if one.diameter > 0)
+        trial, zoom = Trial(example, example.labels), zoom_for(model, example.diameter)
+        return score(model, trial, zoom, sparse=sparse, report=silent).overall, name == guess
+
+    return max(names, key=merit)
 
 
 def _digest(examples: Sequence[Labelled], base: Model) -> str:

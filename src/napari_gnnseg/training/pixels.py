@@ -1,5 +1,7 @@
 """The losses of the pixel MPGNN, and adapting it to labelled images."""
 
+from functools import lru_cache
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -14,6 +16,8 @@ from napari_gnnseg.training.loop import Run, fit
 
 _CUT_WEIGHT = 4.0
 _PAIRS = 6000
+# A large encoder is slow, so the features of so many crops are kept, and each is used so many times.
+_VIEWS, _USES = 16, 10
 # In grid pixels. Many rounds of message passing are slow to train, so they learn on a part of each image.
 GNN_CROP = 48, 64
 
@@ -21,12 +25,16 @@ GNN_CROP = 48, 64
 def adapt_pixels(model: Model, crops: Crops, run: Run, *, sparse: bool) -> None:
     """Fit only the decoder and the pixel MPGNN. Label 0 is one more object."""
 
-    def loss_at(step: int, rng: np.random.Generator) -> Tensor:
-        picture, labels, _ = crops.draw(rng)
+    @lru_cache(_VIEWS)
+    def encode(view: int) -> tuple[np.ndarray, Tensor, list[Tensor]]:
+        picture, labels, _ = crops.draw(np.random.default_rng([run.seed, 6, view]))
         image = model.prepare(picture)
         with torch.no_grad(), fast_precision(model.device):
-            levels = model.encoder(image)
-        return pixel_losses(model, labels[None, ::2, ::2], image, levels, rng, sparse=sparse).sum()
+            return labels[None, ::2, ::2], image, model.encoder(image)
+
+    def loss_at(step: int, rng: np.random.Generator) -> Tensor:
+        view = step // (_VIEWS * _USES) * _VIEWS + step % _VIEWS
+        return pixel_losses(model, *encode(view), rng, sparse=sparse).sum()
 
     groups = [{"params": [p for p in model.pixels.parameters() if p.requires_grad], "lr": 5e-4, "weight_decay": 0.0}]
     fit(model.pixels, groups, loss_at, run, stage="pixels")
