@@ -17,10 +17,9 @@ from napari_gnnseg.core.layout import Layout
 from napari_gnnseg.core.options import KINDS, MAX_RESULT, WINDOW, check_trust
 from napari_gnnseg.core.progress import Report, reporting
 from napari_gnnseg.io.arrays import array_like, file_of
-from napari_gnnseg.io.image_file import ImageFile
-from napari_gnnseg.io.layers import is_layer, layer_axes, layer_data, layer_file
+from napari_gnnseg.io.layers import is_layer, layer_data
 from napari_gnnseg.io.outputs.provenance import refine_inputs
-from napari_gnnseg.io.source import labels_like
+from napari_gnnseg.io.source import labels_like, metadata_of, named_axes
 from napari_gnnseg.models.model import Model, ready_model
 from napari_gnnseg.refinement.frames import read_frames
 from napari_gnnseg.refinement.stream import LEAST_WINDOW, Settings, refine_frames
@@ -102,7 +101,7 @@ def refine(
         raise TypeError(f"also is a {type(also).__name__}. Pass a list of masks, even for one.")
     inputs = refine_inputs(masks, image, also)
     origin, image = file_of(masks, ids=True) or masks, file_of(image) or image
-    named = [_named_axes(one) for one in (origin, image)]
+    named = [named_axes(one, movie=True) for one in (origin, image)]
     masks, *others = (array_like(one, "also" if index else "masks") for index, one in enumerate([origin, *also]))
     shape = tuple(masks.shape)
     if axes is None:
@@ -151,10 +150,8 @@ def refine(
     dtype = numbers(masks[(slice(1),) * len(shape)], "masks").dtype.newbyteorder("=")
     destination = Destination(out, layout, dtype, overwrite, list(inputs.values()), "refine")
     record = destination.record(inputs, model, {"axes": axes, "trust": trust, "kind": kind, "window": int(window)})
-    metadata = (
-        origin if isinstance(origin, ImageFile) else layer_file(origin, axes) if is_layer(origin) else ImageFile(None)
-    )
-    with destination.filling(replace(labels_like(metadata, axes), provenance=record)) as array:
+    metadata = labels_like(metadata_of(origin, axes), axes)
+    with destination.filling(replace(metadata, provenance=record)) as array:
         fill(array)
     return destination.result
 
@@ -231,13 +228,6 @@ def refine_stream(
                 yield frame.reshape(head[0].shape)
 
     return refined(iter(first))
-
-
-def _named_axes(given: Any) -> str | None:
-    if isinstance(given, ImageFile):
-        # ImageJ calls the planes of a stack slices until it is told that they are frames.
-        return given.axes if "T" in (given.axes or "") else None
-    return layer_axes(given) if is_layer(given) else None
 
 
 def _settings(window: int, trust: float | None, kind: str | None, model: Any, device: str) -> Settings:

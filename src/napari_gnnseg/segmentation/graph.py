@@ -1,5 +1,6 @@
 """An image's scored graph, which can be cut at any level of detail, corrected and inspected."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -48,7 +49,7 @@ def with_distinct_ids(clips: Iterable[Sequence[np.ndarray]]) -> Iterator[np.ndar
         used += max(int(ids.max(initial=0)) for ids in clip)
 
 
-class SegmentationGraph:
+class SegmentationGraph(ABC):
     """The scored graph of an image, a volume or a movie, ready to be cut. Get one from `build_graph`.
 
     Attributes
@@ -59,15 +60,8 @@ class SegmentationGraph:
         The name of the model that scored the graph.
     """
 
-    def __init__(
-        self,
-        layout: Layout,
-        spacing: Sequence[float],
-        frames: Sequence[tuple[MulticutProblem, np.ndarray | None]],
-        prior: float,
-        model: str,
-    ) -> None:
-        self._layout, self._spacing, self._frames, self._prior = layout, spacing, frames, prior
+    def __init__(self, layout: Layout, prior: float, model: str) -> None:
+        self._layout, self._prior = layout, prior
         self.shape = layout.shape
         self.model = model
 
@@ -110,7 +104,8 @@ class SegmentationGraph:
         >>> bool(labels[5, 5] == labels[390, 590]), bool(labels[150, 280] == labels[150, 300])
         (True, False)
         """
-        prior, strokes = prior_at(check_detail(detail), self._prior), read_strokes(join, split, self._layout)
+        prior = prior_at(check_detail(detail), self._prior)
+        strokes = read_strokes(join, split, self._layout)
         strokes = replace(strokes, places=self._layout.upright_places(strokes.places))
         check_result(self._layout)
         if previous is not None and (previous := read_ids(previous, "previous", self.shape)).max() >= 1 << 32:
@@ -194,18 +189,46 @@ class SegmentationGraph:
         lines[:, 1] -= lines[:, 0]
         return lines, np.concatenate([affinity for _, affinity in found])
 
+    def __repr__(self) -> str:
+        return f"SegmentationGraph(shape={self._layout.shape}, axes={self._layout.axes!r}, model={self.model!r})"
+
+    @abstractmethod
+    def _scored(self) -> Iterator[MulticutProblem]:
+        """Yield the multicut problem of each frame by itself, for inspection."""
+
+    @abstractmethod
+    def _fill(self, outs: Sequence[np.ndarray], prior: float, strokes: Strokes, tick: FrameTick) -> None:
+        """Write the labels of each frame into ``outs``, with ids that hold through time."""
+
+
+class FramewiseGraph(SegmentationGraph):
+    """A graph whose frames are cut one by one, after which their objects are linked through time.
+
+    ``frames`` has each frame's multicut problem, and its missing pixels if there are any.
+    """
+
+    def __init__(
+        self,
+        layout: Layout,
+        spacing: Sequence[float],
+        frames: Sequence[tuple[MulticutProblem, np.ndarray | None]],
+        prior: float,
+        model: str,
+    ) -> None:
+        super().__init__(layout, prior, model)
+        self._spacing, self._frames = spacing, frames
+
     def _scored(self) -> Iterator[MulticutProblem]:
         return (problem for problem, _ in self._frames)
 
     def _fill(self, outs: Sequence[np.ndarray], prior: float, strokes: Strokes, tick: FrameTick) -> None:
-        """Write the labels of each frame into ``outs``, with ids that hold through time."""
         for index, ((problem, missing), out) in enumerate(zip(self._frames, outs, strict=True)):
             own, waiting = strokes.part(strokes.frames == index), tick and partial(tick, index)
             if waiting:
                 waiting()
             if len(own.frames):
-                enforce(solved := problem.solved(prior, index, waiting), own, waiting)
-                solved.ids = np.unique(np.append(0, solved.ids), return_inverse=True)[1][1:]
+                solved = problem.solved(prior, index, waiting)
+                enforce(solved, own, waiting)
                 out[...] = solved.paint(index)
             else:
                 out[...] = problem.solve(prior, waiting)
@@ -233,6 +256,3 @@ class SegmentationGraph:
             labels = np.array([outs[t][*at] for t, at in zip(own.frames, own.places, strict=True)])
             relink(tables, own, labels, first)
         return tables
-
-    def __repr__(self) -> str:
-        return f"SegmentationGraph(shape={self._layout.shape}, axes={self._layout.axes!r}, model={self.model!r})"

@@ -26,10 +26,8 @@ def affinity_map(problem: MulticutProblem) -> np.ndarray:
 def edge_lines(problem: MulticutProblem) -> tuple[np.ndarray, np.ndarray]:
     """Return the centres (E, 2, ndim) of the two nodes of each base edge, and its affinity."""
     nodes, edges = problem.nodes() + 1, problem.base
-    found, centres = (
-        objects_of(moments(Runs(nodes)), [1] * nodes.ndim),
-        np.full((problem.base.graph.num_nodes(), nodes.ndim), np.nan),
-    )
+    found = objects_of(moments(Runs(nodes)), [1] * nodes.ndim)
+    centres = np.full((edges.graph.num_nodes(), nodes.ndim), np.nan)
     centres[found.ids - 1] = found.centres
     lines = centres[edges.pairs.T]
     known = np.isfinite(lines).all((1, 2))
@@ -43,13 +41,13 @@ def doubtful_contacts(problem: MulticutProblem, prior: float, finer: float) -> t
     u, v = ids[edges.pairs] - 1
     pairs, sums = merge_edges(u, v, np.column_stack([edges.costs, weights]))
     labels = np.append(ids - 1, -1)[nodes]
-    touching, moments = contacts(labels, lambda _, at: np.column_stack([np.ones(len(at[0])), *at]))
+    touching, totals = contacts(labels, lambda _, at: np.column_stack([np.ones(len(at[0])), *at]))
     _, scored_rows, rows = np.intersect1d(pair_keys(*pairs), pair_keys(*touching), return_indices=True)
     if not len(rows):
         return np.zeros(0), np.zeros((0, labels.ndim), int)
-    lengths, (costs, weights) = moments[rows, 0], sums[scored_rows].T
+    lengths, (costs, weights) = totals[rows, 0], sums[scored_rows].T
     # A boundary bends, so its middle may be off it. Take its pixel that is nearest to the middle.
-    keys, middles = pair_keys(*touching[:, rows]), moments[rows, 1:] / lengths[:, None]
+    keys, middles = pair_keys(*touching[:, rows]), totals[rows, 1:] / lengths[:, None]
     points, least = np.zeros(middles.shape, int), np.full(len(rows), np.inf)
     for axis in range(labels.ndim):
         before, after = (labels[(slice(None),) * axis + (part,)] for part in (slice(-1), slice(1, None)))

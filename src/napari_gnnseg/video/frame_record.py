@@ -11,7 +11,7 @@ import torch
 from graph_ops import EdgeList
 from napari_gnnseg.core.labels import contingency_table
 from napari_gnnseg.models.decoder import DESCRIPTOR
-from napari_gnnseg.segmentation.problem import Edges, MulticutProblem
+from napari_gnnseg.segmentation.problem import Edges, MulticutProblem, number_kept
 from napari_gnnseg.segmentation.upsample import upsample
 from napari_gnnseg.video.outline import outline
 from napari_gnnseg.video.spacetime_graph import VELOCITY, Links, ScoredFrame
@@ -74,6 +74,7 @@ class FrameRecord:
 
 
 def edges_from(links: Links, count: int) -> Edges:
+    """Turn the compact ``links`` among ``count`` nodes into edges for a multicut."""
     affinity, weights = (torch.from_numpy(x.astype(np.float32)) for x in (links.affinity, links.weights))
     return Edges(EdgeList.from_pairs(links.pairs, count), (-affinity).sigmoid(), weights)
 
@@ -90,7 +91,7 @@ def frame_records(shot: Iterable[ScoredFrame]) -> Iterator[FrameRecord]:
         shares = sizes / regions.sizes.numpy()
         kept = shares > 0.5
         kept[_leading(frame.superpixels, inside)] = True
-        now = np.where(kept, np.cumsum(kept) - 1, -1), shares, 2 * held > sizes
+        now = number_kept(kept) - 1, shares, 2 * held > sizes
         if (step := frame.motion.back) is not None:
             shift = shift + step.camera.mean((1, 2))
         appearance = regions.appearance.numpy()[kept]

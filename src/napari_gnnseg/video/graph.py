@@ -37,7 +37,7 @@ class MovieGraph(SegmentationGraph):
         prior: float,
         model: str,
     ) -> None:
-        super().__init__(layout, (), (), prior, model)
+        super().__init__(layout, prior, model)
         self._shots, self._missing = shots, missing
         self._records = [frame for shot in shots for frame in shot]
 
@@ -65,7 +65,6 @@ class MovieGraph(SegmentationGraph):
             solved = Solution(costs_of(self._records, prior), NO_EDGES, np.concatenate(ids).astype(int), maps)
             propagate_splits(solved, self._records, starts, strokes, tick and partial(tick, 0))
             enforce(solved, strokes, tick and partial(tick, 0))
-            solved.ids = np.unique(np.append(0, solved.ids), return_inverse=True)[1][1:]
             ids = np.split(solved.ids, starts[1:])
         for t, (frame, out) in enumerate(zip(self._records, outs, strict=True)):
             if tick is not None:

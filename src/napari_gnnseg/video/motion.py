@@ -20,7 +20,7 @@ _EXPLAINED = 85
 # At a cut, even along the flow, colours differ by this many 8-bit steps, and their details correlate less than this.
 # The second correlation holds where the flow there and back returns less than that share of the grid pixels.
 _CUT_CHANGE, _CUT_CORRELATION, _CUT_RETURNED = 10.0, (0.45, 0.7), 0.25
-# The share of a frame that a image between bars has at least.
+# The share of a frame that the picture between letterbox bars takes up at least.
 _LEAST_PICTURE = 0.2
 
 

@@ -15,14 +15,14 @@ class DistinctFrames:
     """Iterates over the images that are neither blank nor a repeat of the last one that it yielded."""
 
     def __init__(self, images: Iterable[np.ndarray]) -> None:
-        self._pictures = images
+        self._images = images
         self.numbers: list[int] = []
         """The frame numbers of the images that it has yielded."""
         self._skipped: deque[list[bool]] = deque()
 
     def __iter__(self) -> Iterator[np.ndarray]:
         last = None
-        for number, image in enumerate(self._pictures):
+        for number, image in enumerate(self._images):
             if last is not None and ((blank := _is_blank(image)) or _is_same(image, last)):
                 self._skipped[-1].append(blank)
             else:

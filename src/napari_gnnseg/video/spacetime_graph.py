@@ -44,7 +44,8 @@ class FrameGraph(NamedTuple):
     moving: np.ndarray
     superpixels: np.ndarray
     regions: Regions
-    problem: RegionFeatures
+    features: RegionFeatures
+    """The region network's input."""
     apart: Tensor
     """Which of its edges must repel."""
 
@@ -92,12 +93,12 @@ def frame_graph(predictions: FramePredictions) -> FrameGraph:
     near = cv2.dilate((predictions.moving > _POSSIBLE).view(np.uint8), np.ones((5, 5), np.uint8))
     evidence = PixelPredictions(cut, maps, predictions.descriptors, seed_spacing=np.where(near, *_SEED_SPACING))
     superpixels, regions = join(shape, [summarise(whole(shape), evidence)])
-    problem = region_features(regions)
-    kept = (regions.appearance[problem.pairs, MOVING] > np.tanh(_POSSIBLE / 4)).any(0)
-    problem = _with_far_edges(problem, kept, regions)
-    of_pieces, apart = _compare_pieces(problem.pairs, predictions.moving > 0, superpixels, regions)
-    problem = problem._replace(edges=torch.cat([of_pieces, problem.edges], dim=1))
-    return FrameGraph(motion, predictions.moving, superpixels, regions, problem, apart)
+    features = region_features(regions)
+    kept = (regions.appearance[features.pairs, MOVING] > np.tanh(_POSSIBLE / 4)).any(0)
+    features = _with_far_edges(features, kept, regions)
+    of_pieces, apart = _compare_pieces(features.pairs, predictions.moving > 0, superpixels, regions)
+    features = features._replace(edges=torch.cat([of_pieces, features.edges], dim=1))
+    return FrameGraph(motion, predictions.moving, superpixels, regions, features, apart)
 
 
 def _compare_pieces(
@@ -134,49 +135,49 @@ def _compare_pieces(
     return features, alike & (features[:, 1] > _APART)
 
 
-def _with_far_edges(problem: RegionFeatures, kept: Tensor, regions: Regions) -> RegionFeatures:
+def _with_far_edges(features: RegionFeatures, kept: Tensor, regions: Regions) -> RegionFeatures:
     """Take the ``kept`` edges and add long ones across the foreground, so that separate objects can repel."""
     nodes = torch.nonzero(regions.appearance[:, MOVING] > 0)[:, 0]
     pairs = torch.cat([torch.stack([nodes, nodes.roll(round(share * len(nodes)))]) for share in _FAR], dim=1)
     pairs = pairs[:, pairs[0] != pairs[1]]
     compared, weights = compare(regions, pairs), _FAR_WEIGHT * regions.sizes[pairs].prod(0).sqrt()
-    edges = torch.cat([problem.edges[kept], F.pad(compared, (problem.edges.shape[1] - compared.shape[1], 0))])
-    weights = torch.cat([problem.weights[kept], weights])
+    edges = torch.cat([features.edges[kept], F.pad(compared, (features.edges.shape[1] - compared.shape[1], 0))])
+    weights = torch.cat([features.weights[kept], weights])
     return RegionFeatures(
-        torch.cat([problem.pairs[:, kept], pairs], dim=1), len(weights), problem.nodes, edges, weights
+        torch.cat([features.pairs[:, kept], pairs], dim=1), len(weights), features.nodes, edges, weights
     )
 
 
-def clip_problem(frames: Sequence[FrameGraph]) -> tuple[RegionFeatures, list[int]]:
+def clip_features(frames: Sequence[FrameGraph]) -> tuple[RegionFeatures, list[int]]:
     """Join the graphs of ``frames``, and return the number of edges in each group too.
 
     The groups are the edges within each frame, followed by those between each two consecutive frames.
     """
-    starts = np.cumsum([0, *(len(frame.problem.nodes) for frame in frames)]).tolist()
+    starts = np.cumsum([0, *(len(frame.features.nodes) for frame in frames)]).tolist()
     groups = [
-        (x.problem.pairs + at, F.pad(x.problem.edges, (IN_TIME, 0)), x.problem.weights)
+        (x.features.pairs + at, F.pad(x.features.edges, (IN_TIME, 0)), x.features.weights)
         for x, at in zip(frames, starts, strict=False)
     ]
     for (before, after), start in zip(pairwise(frames), starts, strict=False):
         pairs, edges, weights = _in_time(before, after)
         groups.append((pairs.T + start, edges, weights))
     pairs, edges, weights = map(torch.cat, zip(*groups, strict=True), (1, 0, 0))
-    nodes = torch.cat([frame.problem.nodes for frame in frames])
+    nodes = torch.cat([frame.features.nodes for frame in frames])
     return RegionFeatures(pairs, len(weights), nodes, edges, weights), [len(group[2]) for group in groups]
 
 
 def score_frames(model: Model, frames: Sequence[FrameGraph]) -> list[ScoredFrame]:
     """Score the nodes and edges of all ``frames`` together, with the region MPGNN."""
-    problem, counts = clip_problem(frames)
+    features, counts = clip_features(frames)
     with torch.inference_mode():
-        logits, change = model.regions.judge(problem)
+        logits, change = model.regions.judge(features)
     affinity = logits[-1].cpu()
     if np.mean([bool(frame.apart.any()) for frame in frames]) >= _LASTING:
         apart = F.pad(torch.cat([frame.apart for frame in frames]), (0, sum(counts[len(frames) :])))
         affinity = torch.where(apart, affinity.clamp(max=-2), affinity)
-    columns = problem.pairs, affinity, problem.weights, problem.edges[:, IN_TIME - 1] < _UNCHANGED
+    columns = features.pairs, affinity, features.weights, features.edges[:, IN_TIME - 1] < _UNCHANGED
     groups = list(zip(*(column.split(counts, -1) for column in columns), strict=True))
-    sizes = [len(frame.problem.nodes) for frame in frames]
+    sizes = [len(frame.features.nodes) for frame in frames]
     starts, scored = np.cumsum([0, *sizes]), []
     for t, (frame, own) in enumerate(zip(frames, change.cpu().split(sizes), strict=True)):
         pairs, *within = (x.numpy() for x in groups[t])
@@ -190,7 +191,7 @@ def score_frames(model: Model, frames: Sequence[FrameGraph]) -> list[ScoredFrame
 
 def _in_time(before: FrameGraph, after: FrameGraph) -> tuple[Tensor, Tensor, Tensor]:
     """Return the pairs (E, 2), features and weights of the edges between two frames, numbering ``before`` first."""
-    step, count = after.motion.back, len(after.problem.nodes)
+    step, count = after.motion.back, len(after.features.nodes)
     assert step is not None
     origins = warp_by_flow(before.superpixels.astype(np.float32), step.flow, cv2.INTER_NEAREST).astype(np.int64)
     keys, which, shared = np.unique(origins * count + after.superpixels, return_inverse=True, return_counts=True)
@@ -198,11 +199,11 @@ def _in_time(before: FrameGraph, after: FrameGraph) -> tuple[Tensor, Tensor, Ten
     # The first field has its rows along the last axis.
     fields = zip(before.regions, after.regions, strict=True)
     both = Regions(*(torch.cat(pair, dim=0 if index else -1) for index, pair in enumerate(fields)))
-    pairs = torch.from_numpy(np.column_stack([keys // count, keys % count + len(before.problem.nodes)]))
+    pairs = torch.from_numpy(np.column_stack([keys // count, keys % count + len(before.features.nodes)]))
     overlap, change = torch.from_numpy(shared).float(), torch.from_numpy(mean_change).float()
     shares = (overlap[:, None] / both.sizes[pairs]).clamp(max=1).sort(1).values
     kept = shares[:, 1] >= _LEAST_SHARE
     own = torch.column_stack([torch.ones_like(change), 2 * shares, change.sqrt() / 3])[kept]
     compared = compare(both, pairs[kept].T)
-    between = before.problem.edges.shape[1] - compared.shape[1]
+    between = before.features.edges.shape[1] - compared.shape[1]
     return pairs[kept], torch.cat([F.pad(own, (0, between)), compared], dim=1), overlap[kept]

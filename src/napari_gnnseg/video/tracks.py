@@ -3,14 +3,12 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
-import torch
 
-from graph_ops import EdgeList, multicut
 from napari_gnnseg.core.id_matching import greedy_matching
 from napari_gnnseg.core.labels import contingency_table
 from napari_gnnseg.core.progress import ticking
 from napari_gnnseg.core.windows import windows
-from napari_gnnseg.segmentation.problem import Edges
+from napari_gnnseg.segmentation.problem import Edges, solve_multicut
 from napari_gnnseg.video.frame_record import FrameRecord, edges_from
 from napari_gnnseg.video.gaps import bridge_gaps
 from napari_gnnseg.video.spacetime_graph import Links
@@ -38,16 +36,15 @@ def costs_of(frames: Sequence[FrameRecord], prior: float) -> Edges:
     groups = [(frame.within, starts[[t, t]]) for t, frame in enumerate(frames)]
     groups += [(frame.back, starts[[t, t + 1]]) for t, frame in enumerate(frames[1:])]
     pairs = np.hstack([links.pairs + first[:, None] for links, first in groups])
-    affinity, weights = (np.concatenate([links[field] for links, _ in groups]) for field in (1, 2))
+    affinity = np.concatenate([links.affinity for links, _ in groups])
+    weights = np.concatenate([links.weights for links, _ in groups])
     return edges_from(Links(pairs, affinity, weights, np.zeros(0)), int(starts[-1])).at(prior)
 
 
 def _cut(frames: Sequence[FrameRecord], prior: float) -> list[np.ndarray]:
     """Solve one multicut over space and time. Long edges may connect, because a partly hidden object has pieces."""
-    ends, edges, found = np.cumsum([len(frame.sizes) for frame in frames]), costs_of(frames, prior), np.zeros(0, int)
-    if ends[-1]:
-        found = multicut(EdgeList.from_pairs(edges.pairs, int(ends[-1])), torch.from_numpy(edges.costs)).numpy()
-    return np.split(found, ends[:-1])
+    segments = solve_multicut(costs_of(frames, prior), None, prior, None)
+    return np.split(segments, np.cumsum([len(frame.sizes) for frame in frames[:-1]], dtype=int))
 
 
 def _inherited(

@@ -20,7 +20,7 @@ _COMPACTNESS = 0.5
 
 
 def enforce(solved: Solution, strokes: Strokes, tick: Callable[[], None] | None) -> None:
-    """Change the nodes' ids so that the strokes hold. The ids may then have gaps.
+    """Change the nodes' ids so that the strokes hold, and number the objects from 1 without gaps.
 
     A stroke that lies on no object becomes an object of its own.
     """
@@ -44,6 +44,7 @@ def enforce(solved: Solution, strokes: Strokes, tick: Callable[[], None] | None)
                 if np.ptp(own.classes[nodes == node]):
                     _divide(solved, node, own.part(nodes == node))
             _split(solved, label, own, tick)
+    solved.ids = np.unique(np.append(0, solved.ids), return_inverse=True)[1][1:]
 
 
 def nodes_under(solved: Solution, strokes: Strokes) -> np.ndarray:

@@ -85,7 +85,7 @@ def _by_mean_contact(
             superpixels = np.where(kept, np.cumsum(kept) - 1, BACKGROUND).astype(np.int32)[superpixels]
     pairs, sums = contacts(superpixels, lambda axis, at: np.column_stack([np.ones(len(at[0])), cut[axis][at]]))
     lengths, cuts = torch.from_numpy(sums).T
-    graph = EdgeList(torch.from_numpy(pairs[0]), torch.from_numpy(pairs[1]), int(superpixels.max()) + 1)
+    graph = EdgeList.from_pairs(pairs, int(superpixels.max()) + 1)
     sizes = None if inside is None else np.bincount(superpixels[superpixels != BACKGROUND])
     return MulticutProblem(
         Edges(graph, cuts / lengths, lengths),

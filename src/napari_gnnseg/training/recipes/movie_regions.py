@@ -16,7 +16,7 @@ from napari_gnnseg.training.recipes.feature_cache import EncodedClips
 from napari_gnnseg.training.recipes.region_stage import region_loss
 from napari_gnnseg.video.keyframes import FramePredictions, encode_key_frame, predict_frame
 from napari_gnnseg.video.motion import shot_of
-from napari_gnnseg.video.spacetime_graph import FrameGraph, clip_problem, frame_graph
+from napari_gnnseg.video.spacetime_graph import FrameGraph, clip_features, frame_graph
 
 # Edges within the background weigh little, as the cut never uses them. Edges between two objects weigh more.
 _BACKGROUND_WEIGHT, _BETWEEN_OBJECTS = 0.1, 3.0
@@ -39,13 +39,13 @@ def movie_example(clips: EncodedClips, index: int, seed: int) -> tuple[RegionFea
         bins = np.digitize(frame.moving, (_LOGITS[1:] + _LOGITS[:-1]) / 2) + len(_LOGITS) * (labels > 0)
         tables.append([_counts(frame, labels, labels, kinds), _counts(frame, labels, bins, 2 * len(_LOGITS))])
     by_label, by_logit = map(torch.cat, zip(*tables, strict=True))
-    return clip_problem(frames)[0], by_label, by_logit.unflatten(1, (2, -1))
+    return clip_features(frames)[0], by_label, by_logit.unflatten(1, (2, -1))
 
 
 def _counts(frame: FrameGraph, labels: np.ndarray, values: np.ndarray, kinds: int) -> Tensor:
     """Count how often each of ``kinds`` values occurs in each superpixel, apart from ignored pixels."""
     keys = (frame.superpixels * kinds + values)[labels != IGNORED]
-    return torch.from_numpy(np.bincount(keys, minlength=len(frame.problem.nodes) * kinds)).view(-1, kinds).float()
+    return torch.from_numpy(np.bincount(keys, minlength=len(frame.features.nodes) * kinds)).view(-1, kinds).float()
 
 
 def _with_errors(predictions: FramePredictions, rng: np.random.Generator) -> FramePredictions:
