@@ -15,10 +15,10 @@ from graph_ops.graphs import (
     pair_keys,
     region_graph,
 )
-from graph_ops.lifting import geodesic_lift, ray_lift
+from graph_ops.lifting import Rays, geodesic_lift, ray_lift
 from graph_ops.loss import affinity_loss
 from graph_ops.mpgnn import MPGNN, Scores
-from graph_ops.passing import EdgeList, Graph, Grid, edges_of, primitives
+from graph_ops.passing import EdgeList, Graph, Grid, Passing, edges_of, primitives
 from graph_ops.process import allow_forking, import_rich
 from graph_ops.solvers import cut_costs, lifted_multicut, multicut
 from graph_ops.spectral import StreamFrame, fuse_masks, spectral_filter, spectral_stream, spectral_vote
@@ -31,6 +31,8 @@ __all__ = [
     "Flow",
     "Graph",
     "Grid",
+    "Passing",
+    "Rays",
     "Scores",
     "StreamFrame",
     "Warp",

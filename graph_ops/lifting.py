@@ -21,7 +21,7 @@ _LEAST_COSINE = 0.25
 def geodesic_lift(
     graph: Graph, probability: Tensor, *, radius: int, detour: int | None = 0, tick: Callable[[], None] | None = None
 ) -> tuple[Graph, Tensor]:
-    """The `lifted_graph`, and its edges' cut probabilities ``1 - exp(-D)``.
+    """Build the `lifted_graph`, and give its edges the cut probabilities ``1 - exp(-D)``.
 
     ``D`` is the shortest path between a lifted edge's ends, where a base edge has length ``-ln(1 - p)``. So the
     ends are as likely to be together as the likeliest path between them is to be uncut. Lengths add up: an

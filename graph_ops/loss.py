@@ -4,7 +4,7 @@ from torch import Tensor
 
 
 def affinity_loss(affinities: Tensor, target: Tensor, *, beta: float = 1.0) -> Tensor:
-    """The balanced squared error, summed over stages.
+    """Compute the balanced squared error, summed over stages.
 
     At each stage it is the mean of ``(A - Â)²`` over cut edges, plus ``beta`` times its mean over uncut edges,
     so the few edges on boundaries weigh as much as all the others. A class with no edges adds nothing.

@@ -108,7 +108,22 @@ class MPGNN(nn.Module):
         self.edge_updates = nn.ModuleList(edge_layer(stage == 0) for stage in range(rounds + 1))
 
     def forward(self, graph: Graph, features: Tensor, edge_features: Tensor | None = None) -> Scores:
-        """Run all rounds on node ``features`` (N, channels) and ``edge_features`` (E, edge_channels)."""
+        """Run all rounds of message passing.
+
+        Parameters
+        ----------
+        graph : DGLGraph, EdgeList or Grid
+            A graph of N nodes and E edges.
+        features : (N, channels) tensor
+            The features of each node.
+        edge_features : (E, edge_channels) tensor, optional
+            The features of each edge, if the network was built for any.
+
+        Returns
+        -------
+        Scores
+            Each edge's affinity at every round, and the nodes' last features.
+        """
         edges = features.new_empty(graph.num_edges(), 0) if edge_features is None else edge_features
         for name, found, wanted in (
             ("features", features.shape, (graph.num_nodes(), self.channels)),

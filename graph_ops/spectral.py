@@ -89,7 +89,7 @@ def spectral_vote(
     start: Tensor | None = None,
     flow: Flow | None = None,
 ) -> Tensor:
-    """`spectral_filter` for the object and for its background, giving the object's share of each pixel.
+    """Apply `spectral_filter` to the object and to its background, and return the object's share of each pixel.
 
     An iteration is ``x = a / (a + b)``, with ``a = M(s) x`` and ``b = M(1 - s) (1 - x)``. So the result is a
     probability: it does not fade at a clip's ends, an empty frame stays empty, and a weak object does not lose to
@@ -242,13 +242,13 @@ def _multiply(
     sizes: Sequence[int],
     warps: Sequence[dict[int, Warp]] | None,
 ) -> list[Tensor]:
-    """``M x``, with ``x = scale * frames``. Only the frames within the kernel's reach have their fields in memory."""
+    """Return ``M x`` for ``x = scale * frames``. Only frames within the kernel's reach have fields in memory."""
     in_time, *in_space = (_taps(size) for size in sizes)
     radius, result = len(in_time), []
 
     @lru_cache(2 * radius + 1)
     def fields(t: int) -> tuple[Tensor, list[Tensor]]:
-        """``sum_c alpha_c f_c^2``; and ``u = s^p x``, that sum times ``u``, and each ``alpha_c f_c u``."""
+        """Return ``q = sum_c alpha_c f_c^2``, and what to blur: ``u = s^p x``, ``q u`` and each ``alpha_c f_c u``."""
         u = (frames[t] * scale).mul_(strengths[t])
         weighted = alpha * features[t]
         squares = reduce(torch.add, map(torch.mul, weighted, features[t]))

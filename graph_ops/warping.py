@@ -40,7 +40,18 @@ class Warp(NamedTuple):
     trusted: Tensor
 
     def pull(self, fields: Tensor) -> Tensor:
-        """Resample the other frame's ``fields`` (C, *space) on this frame's pixels, with 0 where not trusted."""
+        """Resample maps of the other frame on this frame's pixels.
+
+        Parameters
+        ----------
+        fields : Tensor, shape (C, *space)
+            The maps of the other frame.
+
+        Returns
+        -------
+        Tensor, shape (C, *space)
+            The resampled maps, with 0 where the warp is not trusted.
+        """
         return _sample(fields, self.positions) * self.trusted
 
 

@@ -12,10 +12,22 @@ __all__ = ["DGLKernels", "EdgeList", "Graph", "Grid", "Passing", "edges_of", "pr
 
 
 def primitives(graph: Graph, device: torch.device | str = "cpu") -> Passing:
-    """The implementation that suits ``graph``, for tensors on ``device``.
+    """Return the message-passing operations of a graph, in the implementation that suits it.
 
     A `Grid` runs on shifted slices, and a ``DGLGraph`` on DGL's kernels if it is on that device.
     Everything else runs on torch's scatter and gather.
+
+    Parameters
+    ----------
+    graph : DGLGraph, EdgeList or Grid
+        The graph along whose edges the messages go.
+    device : torch.device or str
+        Where the tensors will be.
+
+    Returns
+    -------
+    Passing
+        The operations, which are its methods.
     """
     if isinstance(graph, Grid):
         return graph

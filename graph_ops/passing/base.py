@@ -17,7 +17,18 @@ class Graph(Protocol):
 
 
 def edges_of(graph: Graph) -> tuple[Tensor, Tensor]:
-    """The ends of each edge, in a graph whose nodes are all numbered together."""
+    """Return the two ends of each edge.
+
+    Parameters
+    ----------
+    graph : DGLGraph, EdgeList or Grid
+        A graph with one type of node and of edge.
+
+    Returns
+    -------
+    u, v : (E,) integer tensors
+        The nodes at the two ends.
+    """
     if not getattr(graph, "is_homogeneous", True):
         raise ValueError("graph has several types of node or edge. Pass dgl.to_homogeneous(graph).")
     return graph.edges()
@@ -31,26 +42,83 @@ class Passing(ABC):
 
     @abstractmethod
     def ends(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """The rows of ``x`` (N, C) at each edge's two ends, (E, C) each."""
+        """Gather the nodes' values at both ends of each edge.
+
+        Parameters
+        ----------
+        x : (N, C) tensor
+            The values of each node.
+
+        Returns
+        -------
+        at_u, at_v : (E, C) tensors
+            The rows of ``x`` at the two ends.
+        """
 
     @abstractmethod
     def softmax(self, scores: Tensor, *, loop: float) -> tuple[Tensor, Tensor]:
-        """Softmax of ``scores`` (E,) over each node's edges and a self-loop that scores ``loop``.
+        """Take a softmax over each node's edges and its self-loop.
 
-        Returns the weights of the arriving messages (2, E), and those of the self-loops (N,).
+        Parameters
+        ----------
+        scores : (E,) tensor
+            The score of each edge, which holds in both directions.
+        loop : float
+            The score of every self-loop.
+
+        Returns
+        -------
+        weights : (2, E) tensor
+            The weights of the arriving messages.
+        loops : (N,) tensor
+            The weights of the self-loops.
         """
 
     @abstractmethod
     def weighted_sum(self, x: Tensor, weights: Tensor) -> Tensor:
-        """Each node's sum of its neighbours' ``x`` (N, C), times ``weights`` (2, E)."""
+        """Add up the weighted values of each node's neighbours.
+
+        Parameters
+        ----------
+        x : (N, C) tensor
+            The values of each node.
+        weights : (2, E) tensor
+            The weight of each edge in each direction.
+
+        Returns
+        -------
+        (N, C) tensor
+            The sum that arrives at each node.
+        """
 
     @abstractmethod
     def edge_sum(self, values: Tensor) -> Tensor:
-        """Each node's sum (N, C) of the ``values`` (E, C) of its edges."""
+        """Add up the values of each node's edges.
+
+        Parameters
+        ----------
+        values : (E, C) tensor
+            The values of each edge, which go to both its ends.
+
+        Returns
+        -------
+        (N, C) tensor
+            The sum at each node.
+        """
 
     @abstractmethod
     def min_plus(self, distance: Tensor, lengths: Tensor) -> Tensor:
-        """One Bellman-Ford step: the least of ``distance`` (N, C) and of a neighbour's plus the edge.
+        """Take one step of the Bellman-Ford algorithm.
 
-        Infinity marks an unreached node. It stays infinite, and passes no gradient to ``lengths``.
+        Parameters
+        ----------
+        distance : (N, C) tensor
+            The distances so far. Infinity marks a node that has not been reached, and passes no gradient.
+        lengths : (E,) tensor
+            The length of each edge.
+
+        Returns
+        -------
+        (N, C) tensor
+            The least of each node's own distance, and of a neighbour's distance plus the edge between them.
         """

@@ -24,7 +24,20 @@ class EdgeList(Passing):
 
     @classmethod
     def from_pairs(cls, pairs: ArrayLike, num_nodes: int) -> "EdgeList":
-        """``pairs`` is (2, E)."""
+        """Build the graph from one array of edges.
+
+        Parameters
+        ----------
+        pairs : array of int, shape (2, E)
+            The two ends of each edge.
+        num_nodes : int
+            The number of nodes.
+
+        Returns
+        -------
+        EdgeList
+            The graph, with its edges in the given order.
+        """
         u, v = torch.as_tensor(pairs)
         return cls(u, v, num_nodes)
 

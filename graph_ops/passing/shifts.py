@@ -51,12 +51,23 @@ class Grid(Passing):
         return self.ends(torch.arange(self.num_nodes()))
 
     def by_offset(self, values: Tensor) -> list[Tensor]:
-        """Edge ``values`` (E, ...) as one image per offset, which is smaller than the grid by that offset."""
+        """Arrange the values of the edges as images.
+
+        Parameters
+        ----------
+        values : (E, ...) tensor
+            The values of each edge.
+
+        Returns
+        -------
+        list of tensors
+            One image for each offset, which is smaller than the grid by that offset.
+        """
         parts = values.split([math.prod(extent) for extent in self._extents])
         return [part.unflatten(0, extent) for part, extent in zip(parts, self._extents, strict=True)]
 
     def _directions(self, forward: Tensor, backward: Tensor) -> Iterator[tuple[Window, Window, Tensor]]:
-        """The senders, the receivers and the edge values of each offset, in each direction."""
+        """Yield the senders, the receivers and the edge values of each offset, in each direction."""
         for (u, v), part in zip(self._windows, self.by_offset(forward), strict=True):
             yield u, v, part
         for (u, v), part in zip(self._windows, self.by_offset(backward), strict=True):

@@ -10,7 +10,9 @@ T = TypeVar("T")
 Report = Callable[[str, int, int], None]
 """Called with ``(stage, done, total)``. If it raises, the work stops and the exception propagates."""
 OnLoss = Callable[[float], None]
+"""Called with the loss of a training step."""
 Preview = Callable[[tuple[int | slice, ...], Any], None]
+"""Called with a frame's index in the labels and its provisional labels, so that a viewer can show them early."""
 
 
 def silent(stage: str, done: int, total: int) -> None:

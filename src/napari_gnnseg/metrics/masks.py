@@ -13,13 +13,13 @@ TOLERANCE = 0.008
 
 
 def jaccard(mask: np.ndarray, truth: np.ndarray) -> float:
-    """J: intersection over union, and 1 if both are empty."""
+    """Return J, the intersection over union. It is 1 if both are empty."""
     union = np.count_nonzero(mask | truth)
     return float(np.count_nonzero(mask & truth) / union) if union else 1.0
 
 
 def contour_f(mask: np.ndarray, truth: np.ndarray) -> float:
-    """F of the two contours, and 1 if neither has one. Unlike in BSDS500, pixels may share a partner."""
+    """Return F of the two contours, or 1 if neither mask has one. Unlike in BSDS500, pixels may share a partner."""
     found, true = (
         KDTree(np.column_stack(np.divmod(np.flatnonzero(boundary_map(m)), m.shape[1]))) for m in (mask, truth)
     )
@@ -31,6 +31,6 @@ def contour_f(mask: np.ndarray, truth: np.ndarray) -> float:
 
 
 def decay(scores: Sequence[float]) -> float:
-    """The mean of the first quarter of the frames less that of the last. Quarters include both their ends."""
+    """Return how far the mean score falls from the first quarter of the frames to the last, as DAVIS does."""
     last = len(scores) - 1
     return float(np.mean(scores[: int(last / 4 + 0.5) + 1]) - np.mean(scores[int(3 * last / 4 + 0.5) :]))

@@ -19,7 +19,7 @@ class RegionScores(NamedTuple):
 
 
 def region_scores(labels: np.ndarray, truths: np.ndarray) -> RegionScores:
-    """Scores of one image's ``labels`` against ``truths`` (annotators, Y, X), averaged over annotators."""
+    """Score one image's ``labels`` against ``truths`` (annotators, Y, X), averaged over annotators."""
     scores = [_scores(contingency_table(labels, truth)) for truth in truths]
     covering, rand, information = np.mean(scores, axis=0).tolist()
     return RegionScores(covering, rand, information, truths.size)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from graph_ops.graphs import contacts
+from graph_ops import contacts
 from napari_gnnseg.core import blocks
 from napari_gnnseg.models.heads.predictions import PixelPredictions
 from napari_gnnseg.segmentation.region_graph import join, summarise
