@@ -80,7 +80,7 @@ def _settings(plan: Plan, detail: float) -> dict[str, object]:
         "version": _VERSION,
         **asdict(plan.source.layout),
         "spacing": plan.source.spacing,
-        "channels": plan.source.picked,
+        **({} if plan.source.picked is None else {"channels": plan.source.picked}),
         "model": plan.network and asdict(plan.network.config),
         "weights and maps": digest.hexdigest(),
         **{"method": plan.method, "diameter": plan.diameter, "detail": detail},

@@ -113,8 +113,9 @@ def _parser() -> argparse.ArgumentParser:
 
     info("--check", action="store_true", help="also compare the GPU's results with the CPU's, and measure the speed")
 
+    segment("--model", help=f"{', '.join(models)} or a folder (default: chosen from what the images show)")
+    evaluate("--model", help=f"{', '.join(models)} or a folder (default: photo for BSDS500, and otherwise video)")
     for add in (segment, evaluate):
-        add("--model", help=f"{', '.join(models)} or a folder (default: chosen from what the images show)")
         add("--method", choices=METHODS, help="which kind of graph to cut (default: the model's own)")
     for add in (segment, train):
         add("--axes", help="one letter per axis, such as TZYX (default: the file's)")

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
 
-from napari_gnnseg.io.formats import VIDEO, format_of
 from napari_gnnseg.io.channels import COLOURS
+from napari_gnnseg.io.formats import VIDEO, format_of
 from napari_gnnseg.io.image_file import ImageFile
 from napari_gnnseg.io.lazy import Frames, naming
 
