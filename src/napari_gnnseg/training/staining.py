@@ -7,7 +7,7 @@ from napari_gnnseg.core.intensity.normalisation import channel_hues
 from napari_gnnseg.training.random_fields import blur, log_uniform, smooth_noise, spots, texture
 
 # The absorption of DAB in red, green and blue (Ruifrok and Johnston, 2001).
-_DAB = np.float32([0.27, 0.57, 0.78])
+_DAB = np.array([0.27, 0.57, 0.78], np.float32)
 # One pixel in so many is clipped at each end, as when an image is normalised.
 _CLIPPED = 1000
 
@@ -45,7 +45,7 @@ def restain_tissue(rng: np.random.Generator, image: np.ndarray, labels: np.ndarr
 
 def transmitted_light(rng: np.random.Generator, counterstain: np.ndarray, brown: np.ndarray) -> list[np.ndarray]:
     """Return the red, green and blue light that passes through these amounts of haematoxylin and DAB."""
-    blue = np.float32([0.65, 0.65, 0.3]) * rng.uniform(0.8, 1.2, 3)
+    blue = np.array([0.65, 0.65, 0.3], np.float32) * rng.uniform(0.8, 1.2, 3)
     transmitted = np.exp(-counterstain[..., None] * blue - brown[..., None] * _DAB)
     return list(np.moveaxis(transmitted.astype(np.float32), -1, 0))
 
@@ -64,7 +64,7 @@ def degrade(rng: np.random.Generator, image: np.ndarray, *, strength: float = 1)
 
     def per_channel(low: float, high: float) -> np.ndarray:
         shared = rng.uniform(low, high)
-        return np.float32(shared if is_grey else (2 * shared + rng.uniform(low, high, 3)) / 3)
+        return np.array(shared if is_grey else (2 * shared + rng.uniform(low, high, 3)) / 3, np.float32)
 
     if happens(0.2):
         x = blur(x, rng.uniform(0.5, 1.6))

@@ -12,7 +12,7 @@ from napari_gnnseg.training.labelled import Labelled, fill_walls
 from napari_gnnseg.training.recipes import synthetic
 
 Split = tuple[list[Labelled], list[Labelled]]
-"""To fit weights on, and to choose settings on."""
+"""The examples to fit weights on, and those to choose settings on."""
 
 
 def membrane_examples(data: Path) -> Split:

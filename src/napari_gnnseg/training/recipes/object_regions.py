@@ -71,7 +71,9 @@ def train_object_regions(model: Model, graphs: Sequence[LabelledGraph], run: Run
         logits, votes = (output.cpu() for output in model.regions(features))
         same, weights = map(torch.cat, zip(*map(_edge_targets, chosen), strict=True))
 
-        edges = Edges(EdgeList(*features.pairs, len(votes)), (-logits[-1]).detach().sigmoid(), features.weights)
+        edges = Edges(
+            EdgeList.from_pairs(features.pairs, len(votes)), (-logits[-1]).detach().sigmoid(), features.weights
+        )
         segments = torch.from_numpy(solve_multicut(edges.take(is_base), edges.take(~is_base), 0.5, None))
         parts = zip(
             chosen, *(x.split([len(graph.overlaps) for graph in chosen]) for x in (segments, votes)), strict=True
