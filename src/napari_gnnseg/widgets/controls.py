@@ -7,7 +7,9 @@ import numpy as np
 from magicgui import widgets
 from qtpy.QtCore import QPointF, Qt, Signal
 from qtpy.QtGui import QColor, QPainter, QPen, QPolygonF
-from qtpy.QtWidgets import QSizePolicy, QWidget
+from qtpy.QtWidgets import QListView, QSizePolicy, QStyle, QStyledItemDelegate, QStyleOptionViewItem, QWidget
+
+_ROW_WIDTH, _MOST_ROWS = 220, 4
 
 
 def text() -> widgets.Label:
@@ -53,14 +55,43 @@ def folded(title: str, *fields: widgets.Widget) -> widgets.Container:
     return made
 
 
+class _Ticks(QStyledItemDelegate):
+    """Draws a list's selection as ticks."""
+
+    def initStyleOption(self, option: Any, index: Any) -> None:
+        super().initStyleOption(option, index)
+        is_selected = option.state & QStyle.StateFlag.State_Selected
+        option.features |= QStyleOptionViewItem.ViewItemFeature.HasCheckIndicator
+        option.checkState = Qt.CheckState.Checked if is_selected else Qt.CheckState.Unchecked
+        option.state &= ~(QStyle.StateFlag.State_Selected | QStyle.StateFlag.State_HasFocus)
+
+
+def tick_list(label: str, tooltip: str, choices: Callable[[Any], list[tuple[str, Any]]]) -> widgets.Select:
+    """Return a list in which a click ticks or unticks an entry. Call `fit_list` when its entries have changed."""
+    made = widgets.Select(label=label, tooltip=tooltip, choices=choices)
+    made.native.setSelectionMode(QListView.SelectionMode.MultiSelection)
+    made.native.setItemDelegate(_Ticks(made.native))
+    made.native.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+    made.native.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
+    return made
+
+
+def fit_list(field: widgets.Select) -> None:
+    """Put a list's entries side by side if they fit, and else in a few rows that scroll."""
+    view = field.native
+    width = sum(view.sizeHintForIndex(view.model().index(row, 0)).width() for row in range(view.count()))
+    fits = width <= _ROW_WIDTH
+    view.setFlow(QListView.Flow.LeftToRight if fits else QListView.Flow.TopToBottom)
+    rows = 1 if fits else min(view.count(), _MOST_ROWS)
+    view.setFixedHeight(rows * max(view.sizeHintForRow(0), 0) + 2 * view.frameWidth())
+
+
 def refresh_choices(field: Any) -> None:
     """Update a field's choices and keep its value. magicgui alone would lose a layer that was renamed."""
     chosen = field.value
     with field.changed.blocked():
         field.reset_choices()
-        if isinstance(chosen, list):
-            field.value = [layer for layer in chosen if layer in field.choices]
-        elif field.choices:
+        if field.choices:
             field.value = chosen if chosen in field.choices else field.choices[0]
 
 

@@ -12,16 +12,26 @@ from napari_gnnseg.core.options import shipped_models
 from napari_gnnseg.models.catalog import megabytes_to_fetch
 
 AUTOMATIC = "automatic"
+WHAT_TO_FIND = {
+    "nuclei": "nuclei",
+    "cells": "cells",
+    "membranes": "regions between membranes",
+    "photo": "objects in a photograph",
+    "video": "moving objects",
+}
+"""What the main models find, by their names."""
 own_models: EventedDict[str, str] = EventedDict()
 """The folders of the models that were taught or opened in this process, by the names that the widgets show."""
 _DEVICES = {"cpu": "the CPU", "cuda": "the GPU (CUDA)", "mps": "the GPU (MPS)"}
 
 
 def model_field(label: str, tooltip: str) -> widgets.ComboBox:
-    """Return a field that offers the shipped models and the user's own."""
+    """Return a field that offers the main models by what they find, then the other shipped ones and the user's own."""
 
     def choices(_: object = None) -> list[tuple[str, str]]:
-        return [(name, name) for name in (AUTOMATIC, *shipped_models())] + list(own_models.items())
+        main = [(subject, name) for name, subject in WHAT_TO_FIND.items()]
+        others = [(f"model {name}", name) for name in shipped_models() if name not in WHAT_TO_FIND]
+        return [(AUTOMATIC, AUTOMATIC), *main, *others, *own_models.items()]
 
     return widgets.ComboBox(label=label, choices=choices, tooltip=tooltip)
 
@@ -34,8 +44,14 @@ def chosen_model(field: widgets.ComboBox) -> str | None:
 def offer_model(folder: Path, name: str) -> None:
     """Offer the model in ``folder`` in all widgets, as ``name``, or with a number if that name is taken."""
     names = (f"{name} ({number})" if number > 1 else name for number in range(1, len(own_models) + 3))
-    taken = {AUTOMATIC, *shipped_models(), *(key for key, path in own_models.items() if path != str(folder))}
+    taken = {AUTOMATIC, *WHAT_TO_FIND.values(), *shipped_models()}
+    taken |= {key for key, path in own_models.items() if path != str(folder)}
     own_models[next(one for one in names if one not in taken)] = str(folder)
+
+
+def model_name(model: str) -> str:
+    """Return a shipped model's name, or the name under which a folder is offered."""
+    return next((name for name, folder in own_models.items() if folder == model), model)
 
 
 @cache

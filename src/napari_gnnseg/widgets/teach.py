@@ -4,6 +4,7 @@ import shutil
 import tempfile
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import napari
@@ -33,13 +34,23 @@ def _temporary_folder() -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory(prefix="gnnseg-")
 
 
+def _picked_channels(images: list[Any], axis: int, indices: list[int]) -> list[Any]:
+    """Return a snapshot for each of these channels of ``images``. It may read pixels, so call it off the GUI thread."""
+    channels = [(one, index) for one in images for index in range(one.data.shape[axis])]
+    picked = []
+    for one, channel in (channels[index] for index in indices):
+        data = one.data[(*[slice(None)] * axis, slice(channel, channel + 1))]
+        picked.append(SimpleNamespace(**vars(one) | {"data": data, "rgb": False}))
+    return picked
+
+
 class TeachWidget(Runner):
     """Adapt a model to an image's labels, or to the corrections of a result."""
 
     def __init__(self, viewer: "napari.viewer.Viewer") -> None:
         self._viewer = viewer = unwrapped(viewer)
         self._chooser = chooser = ImageChooser(viewer, self._refresh)
-        self.image, self.axes = chooser.image, chooser.axes
+        self.image, self.channels, self.axes = chooser.image, chooser.channels, chooser.axes
         self._taught: str | None = None
         self._layer: Any = None
         self.truth = widgets.ComboBox(
@@ -51,9 +62,18 @@ class TeachWidget(Runner):
             tooltip=f"{SOME}: what is not painted is unknown.\n{ALL}: what is not painted is background.\n"
             f"{CORRECTIONS}: the objects of a result that you joined, split or painted.",
         )
-        self.base = model_field("Start from", "The model to adapt. It is not changed.")
+        self.base = model_field(
+            "Start from",
+            "The model to adapt. It is not changed.\n"
+            "automatic: the model that made these labels, or else the one that suits the image best.",
+        )
         self.steps = widgets.SpinBox(
-            label="Steps", value=TRAINING_STEPS, min=1, max=10**5, step=100, tooltip="1,000 take one or two minutes."
+            label="Steps",
+            value=TRAINING_STEPS,
+            min=1,
+            max=10**5,
+            step=50,
+            tooltip="More steps take longer, and help if the loss is still falling at the end.",
         )
         self.save = button("Save the model…", "Keep the taught model in a folder of your choice.", self._save)
         self.curve = Plot("Loss by step", "It should fall. If it is still falling at the end, try more steps.")
@@ -78,7 +98,8 @@ class TeachWidget(Runner):
             self._layer = self.truth.value
             if result := result_of(self._layer):
                 self.use.value = CORRECTIONS
-                self._chooser.choose(result.request.layers, result.request.level, result.request.axes)
+                request = result.request
+                self._chooser.choose(request.layers, request.level, request.axes, request.options["channels"])
             elif self.use.value == CORRECTIONS:
                 self.use.value = SOME
         self._chooser.reset()
@@ -103,7 +124,7 @@ class TeachWidget(Runner):
         shape, axes = self._check()
         layers, truth, use = self._chooser.layers(), self.truth.value, self.use.value
         images = [snapshot(layer, self._chooser.level.value) for layer in layers]
-        result = result_of(truth)
+        indices, result = self._chooser.channel_indices(), result_of(truth)
         base = chosen_model(self.base) or (result and result.request.options["model"])
         losses: list[float] = []
         options: dict[str, Any] = {"axes": axes, "spacing": layer_spacing(images[0], axes), "steps": self.steps.value}
@@ -114,7 +135,8 @@ class TeachWidget(Runner):
             if use == CORRECTIONS and not labels.any():
                 raise ValueError("There are no corrections yet. Join, split or paint a few objects first.")
             labels = labels.reshape([n for n, a in zip(shape, axes, strict=True) if a != "C"])
-            model = gs.train([images], [labels], progress=report, on_loss=losses.append, **options)
+            image = images if indices is None else _picked_channels(images, axes.index("C"), indices)
+            model = gs.train([image], [labels], progress=report, on_loss=losses.append, **options)
             model.save(folder := Path(tempfile.mkdtemp(dir=_temporary_folder().name)))
             return folder, model.config.validation or {}
 

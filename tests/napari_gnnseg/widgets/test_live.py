@@ -283,15 +283,14 @@ def test_clearing_the_layers_between_runs_leaves_the_canvas_drawing_and_frees_th
     assert [array() is None for array in arrays] == [True] * 4 + [False] * 2
 
 
-def test_the_command_for_split_channels_needs_them_all(viewer, widget, run, tmp_path, console, draw_nuclei):
+def test_a_files_split_channels_are_all_used_and_the_command_agrees(
+    viewer, widget, run, tmp_path, console, draw_nuclei
+):
     frame = [draw_nuclei((96, 96), centres, 12)[0] for centres in (CENTRES[:1], CENTRES[1:])]
     tifffile.imwrite(tmp_path / "a.tif", np.array([frame] * 3, np.float32), imagej=True, metadata={"axes": "TCYX"})
     first, second = viewer.open(tmp_path / "a.tif", plugin="napari-gnnseg")
-    run()
-    widget.copy_command.native.click()
-    assert "all channels" in widget.status.value
-    widget.channels.value = widget.channels.choices
     layer = run()
+    assert layer.data.max() == 3
     widget.copy_command.native.click()
     assert main(shlex.split(QApplication.clipboard().text())[1:]) == 0
     assert_array_equal(tifffile.imread(tmp_path / "labels" / "a.tif"), layer.data)

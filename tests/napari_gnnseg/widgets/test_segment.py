@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import napari_gnnseg as gs
+from napari_gnnseg.widgets.channel_choice import Channel
 
 
 @pytest.fixture
@@ -92,13 +93,15 @@ def test_layers_as_channels(viewer, widget, run, photo):
     first, second = viewer.add_image(photo[..., :2], channel_axis=2, rgb=False)
     viewer.add_image(photo[1:, :, 0])
     viewer.add_image([photo[..., 0], photo[::2, ::2, 0]], multiscale=True)
-    assert widget.channels.choices == (second,)
-    widget.channels.value = [second]
+    both = Channel(first), Channel(second)
+    assert (widget.channels.choices, widget.channels.value) == (both, [Channel(first)])
+    widget.channels.value = both
     second.name = "renamed"
     assert_array_equal(run().data, gs.segment(photo[..., :2], axes="YXC"))
-    assert widget.channels.value == [second]
+    assert widget.channels.current_choice == [first.name, "renamed"]
     widget.image.value = second
-    widget.channels.value = [first]
+    assert widget.channels.value == [Channel(second)]
+    widget.channels.value = both
     assert_array_equal(run().data, gs.segment(photo[..., :2], axes="YXC"))
 
 

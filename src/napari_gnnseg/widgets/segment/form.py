@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from magicgui import widgets
 from magicgui.types import FileDialogMode
@@ -14,19 +13,21 @@ from napari_gnnseg.core.options import METHODS
 from napari_gnnseg.models.catalog import finds_motion, head_of
 from napari_gnnseg.widgets.controls import button, folded
 from napari_gnnseg.widgets.image_choice import ImageChooser
-from napari_gnnseg.widgets.model_choice import AUTOMATIC, chosen_model, model_field, offer_model
+from napari_gnnseg.widgets.model_choice import AUTOMATIC, chosen_model, offer_model
+from napari_gnnseg.widgets.segment.request import Request
+from napari_gnnseg.widgets.segment.what_to_find import WhatToFind
 
 
 class Form:
-    """The Model field and the fields under Advanced. ``say`` shows a message to the user."""
+    """The Find field and the fields under Advanced.
 
-    def __init__(self, chooser: ImageChooser, say: Callable[[str], None]) -> None:
+    ``say`` shows a message to the user, and ``changed`` is called when Find has a new value.
+    """
+
+    def __init__(self, chooser: ImageChooser, say: Callable[[str], None], changed: Callable[[], None]) -> None:
         self._chooser, self._say = chooser, say
-        self.model = model_field(
-            "Model",
-            "automatic: photo for colour images, nuclei for all else.\nphoto, photo-large: photographs.\n"
-            "nuclei: separate objects on a background.\nmembranes: cells with walls.\nvideo: what moves in a movie.",
-        )
+        self.find = WhatToFind(chooser, self.request, changed)
+        self.model = self.find.field
         self.method = widgets.ComboBox(
             label="Method",
             choices=METHODS,
@@ -51,15 +52,17 @@ class Form:
         self.open_model = button("Open a model…", "Choose the folder of a saved model.", self._open_model)
         self.advanced = folded("Advanced", self.method, self.diameter, self.device, self.out, self.open_model)
 
-    def options(self, axes: str) -> dict[str, Any]:
-        """Return the options of `build_graph`, with the diameter still in pixels."""
-        return {
-            "axes": axes,
+    def request(self, view: tuple[slice, ...] | None = None) -> Request:
+        """Return what the form asks for now, for the whole image or for a ``view`` of it."""
+        options = {
+            "axes": self._chooser.check()[1],
+            "channels": self._chooser.channel_indices(),
             "model": chosen_model(self.model),
             "method": self.method.value,
             "diameter": self.diameter.value or None,
             "device": self.device.value,
         }
+        return Request(self._chooser.layers(), self._chooser.level.value, options, view)
 
     def check_input(self) -> tuple[tuple[int, ...], str]:
         """Return the image's shape and axes, or raise a ValueError if the model cannot take it."""
@@ -72,7 +75,7 @@ class Form:
         if head.needs_time and ("T" not in axes or volume):
             raise ValueError("This model finds what moves in a flat movie, so the axes need a T and no Z.")
         if volume and not head.takes_volumes:
-            raise ValueError("This model is for flat images. Choose nuclei or membranes, or set I in place of Z.")
+            raise ValueError("This model is for flat images. Choose another under Find, or set I in place of Z.")
         return shape, axes
 
     def check(self) -> tuple[tuple[int, ...], str]:

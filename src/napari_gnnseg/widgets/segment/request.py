@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 
 import napari_gnnseg as gs
-from napari_gnnseg.core.options import MICROSCOPY_MODEL, PHOTO_MODEL
 from napari_gnnseg.core.progress import Report
 from napari_gnnseg.io.arrays import file_of
+from napari_gnnseg.io.image_file import ImageFile
 from napari_gnnseg.io.layers import layer_data, layer_spacing, snapshot
+from napari_gnnseg.io.source import Source
 from napari_gnnseg.models.catalog import config_of
 from napari_gnnseg.widgets.geometry import placed_like
+from napari_gnnseg.widgets.layer_files import index_in_file
 from napari_gnnseg.widgets.recorded_calls import Code, folder_command, layer_code, python_call
 
 # A preview takes this many more planes to each side of the shown one, and as many frames if its model needs time.
@@ -74,12 +76,14 @@ class Request:
             raise ValueError("the command takes one file for each image, at its finest level. Use Copy Python.")
         series = self.layers[0].metadata.get("series")
         file = None if path is None else file_of(Path(path), series=series)
-        if file is not None and "C" in (file.axes or ""):
-            if math.prod(file.data.shape) != sum(math.prod(one.data.shape) for one in self._snapshots):
-                raise ValueError("the command takes all channels of a file. Select them under With, or Copy Python.")
-            if "C" not in axes:  # They were opened as one layer each.
-                axes = axes[: (at := str(file.axes).index("C"))] + "C" + axes[at:]
+        channels = self.options["channels"]
+        if file is not None and "C" in (file.axes or "") and "C" not in axes:  # They were opened as one layer each.
+            channels = self._channels_in(file)
+            axes = axes[: (at := str(file.axes).index("C"))] + "C" + axes[at:]
+        elif file is not None and len(self.layers) > 1:
+            raise ValueError("the command takes one image of each file. Use Copy Python.")
         shown = {name: self.options[name] for name in ("model", "method", "diameter", "device")}
+        shown["channels"] = channels and _by_name(channels, file, axes)
         # Without a scale of napari's, each file's own calibration is better. A diameter must keep its unit.
         has_scale = set(self.layers[0].scale) != {1} and set(self.options["spacing"]) != {1}
         if file is not None and file.spacing and "Z" not in file.spacing and "Z" in axes:
@@ -88,6 +92,16 @@ class Request:
         calibrated = has_scale or self.options["diameter"] is not None
         shown |= {"axes": None if axes in ("YX", "YXC") else axes, "series": series, "detail": detail}
         return folder_command(path and Path(path), shown | {"spacing": self.options["spacing"] if calibrated else None})
+
+    def _channels_in(self, file: ImageFile) -> list[int] | None:
+        """Return the index of each layer among the channels of ``file``, or None if they are all of them in order."""
+        count = file.data.shape[str(file.axes).index("C")]
+        indices = [index for layer in self.layers if (index := index_in_file(layer, file)) is not None]
+        if len(set(indices)) == len(self.layers):
+            return None if indices == list(range(count)) else indices
+        if len(self.layers) == count:
+            return None
+        raise ValueError("it is unclear which channels of the file these layers are. Use Copy Python.")
 
     def placed(self, labels: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:
         """Return the data and the options of a layer that puts ``labels`` on the image."""
@@ -115,23 +129,38 @@ class Request:
 
         from napari_gnnseg.io.registry import open_image
 
+        self.settle_model()
         gs.segment(self.image(), **self.options, detail=detail, out=path, overwrite=not path.exists(), progress=report)
         file = open_image(path, ids=True)
         chunks = tuple(2048 if letter in "YX" else 1 for letter in self.axes.replace("C", ""))
         return [dask.array.from_array(one, name=False, chunks=chunks) for one in (file.data, *file.coarser)]
 
-    def keep_scale(self, image: Any) -> None:
-        """Set the diameter, so that a model which resizes whole scenes sees a preview at the whole's scale."""
-        from napari_gnnseg.io.source import Source
+    def guess_model(self) -> str:
+        """Return the model that suits the whole image, even for a preview. Call it off the GUI thread."""
+        from napari_gnnseg.core.devices import resolve_device
+        from napari_gnnseg.plan import choose_model
 
-        if self.options["model"] is None:
-            colour = Source(image, self.options["axes"], None).is_photograph()
-            self.options["model"] = PHOTO_MODEL if colour else MICROSCOPY_MODEL
+        source = Source(self._snapshots, self.axes, self.options["spacing"], channels=self.options["channels"])
+        return choose_model(source, resolve_device(self.options["device"]))
+
+    def settle_model(self) -> None:
+        """Fill in the guess if the run began before the widget had it, so that the recorded calls name a model."""
+        self.options["model"] = self.options["model"] or self.guess_model()
+
+    def keep_scale(self) -> None:
+        """Set the diameter, so that a model which resizes whole scenes sees a preview at the whole's scale."""
         config: Any = config_of(self.options["model"])
         if self.options["diameter"] is None and config.get("scale", "scene") == "scene":
             steps = dict(zip([a for a in self.axes if a in "ZYX"], self.options["spacing"], strict=True))
             area = math.prod(self._snapshots[0].data.shape[self.axes.index(a)] * steps[a] for a in "YX")
             self.options["diameter"] = round(config["diameter"] * math.sqrt(area / config["area"]), 6)
+
+
+def _by_name(indices: list[int], file: ImageFile | None, axes: str) -> list[Any]:
+    """Return the names of a file's channels if it has them, because other files may store them in another order."""
+    if file is None or not (names := Source(file, axes, None).channel_names):
+        return indices
+    return [names[n] if names.count(names[n]) == 1 and not names[n].startswith("-") else n for n in indices]
 
 
 def current_view(viewer: Any, layer: Any, level: int, axes: str, *, in_time: bool) -> tuple[slice, ...]:

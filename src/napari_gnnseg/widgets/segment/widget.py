@@ -17,7 +17,7 @@ from napari_gnnseg.widgets.compat import unwrapped
 from napari_gnnseg.widgets.controls import button, folded, group, refresh_choices, text
 from napari_gnnseg.widgets.image_choice import ImageChooser
 from napari_gnnseg.widgets.job import BackgroundJob
-from napari_gnnseg.widgets.model_choice import AUTOMATIC, automatic_device, model_summary, own_models
+from napari_gnnseg.widgets.model_choice import automatic_device, model_name, model_summary, own_models
 from napari_gnnseg.widgets.segment.doubts import Doubts
 from napari_gnnseg.widgets.segment.form import Form
 from napari_gnnseg.widgets.segment.outputs import KINDS, ExtraOutputs
@@ -34,17 +34,17 @@ class _OpenResult(NamedTuple):
 
 
 class SegmentWidget(Runner):
-    """Choose an image and a model, get a Labels layer, and correct it."""
+    """Choose an image and what to find, get a Labels layer, and correct it."""
 
     def __init__(self, viewer: "napari.viewer.Viewer") -> None:
         self._viewer = viewer = unwrapped(viewer)
-        self._chooser = chooser = ImageChooser(viewer, self._refresh)
+        self._chooser = chooser = ImageChooser(viewer, self._on_image)
         self.image, self.channels, self.level, self.axes = chooser.image, chooser.channels, chooser.level, chooser.axes
         self._open: list[_OpenResult] = []
         """The results whose layers are still there. The slider and the tools act on the last."""
         self._partial_layer: Any = None
         self._device: str | None = None
-        self._form = form = Form(chooser, lambda message: setattr(self.status, "value", message))
+        self._form = form = Form(chooser, lambda message: setattr(self.status, "value", message), self._refresh)
         self.model, self.method, self.diameter = form.model, form.method, form.diameter
         self.device, self.out = form.device, form.out
         self.also = {kind: widgets.CheckBox(text=kind, tooltip=tooltip) for kind, tooltip in KINDS.items()}
@@ -87,7 +87,7 @@ class SegmentWidget(Runner):
             beside=[self.preview],
             below=[group(self.detail, labels=True), self._tools],
         )
-        for field in (self.model, self.device, self.out):
+        for field in (self.device, self.out):
             field.changed.connect(self._refresh)
         for box in self.also.values():
             box.changed.connect(self._update_outputs)
@@ -124,15 +124,25 @@ class SegmentWidget(Runner):
             self.preview.enabled = not self._job.running
         except ValueError:
             self.preview.enabled = False
-        self.about.value = model_summary(self.model.value, "cpu" if self.device.value == "cpu" else self._device)
+        summary = model_summary(self.model.value, "cpu" if self.device.value == "cpu" else self._device)
+        self.about.value = f"Find is a guess. {summary}" if self._form.find.is_guess else summary
+
+    def _on_image(self) -> None:
+        self._form.find.follow_image()
+        self._refresh()
+
+    def _on_moved(self) -> None:
+        super()._on_moved()
+        if self.native.parent() is None:
+            self._form.find.cancel()
 
     def _start(self, *, preview: bool = False) -> None:
+        self._form.find.follow_image()
         axes = self._form.check_input()[1]
         level, detail = self.level.value, self.detail.value
-        options = self._form.options(axes)
-        in_time = finds_motion(options["model"])
+        in_time = finds_motion(self.model.value)
         view = current_view(self._viewer, self.image.value, level, axes, in_time=in_time) if preview else None
-        request = Request(self._chooser.layers(), level, options, view)
+        request = self._form.request(view)
         if (path := self._form.destination()) is not None and not preview:
             self._stream(request, path, detail)
             return
@@ -144,10 +154,10 @@ class SegmentWidget(Runner):
             so_far[0][index] = labels
 
         def work(report: Report) -> tuple[Any, tuple[np.ndarray, np.ndarray]]:
-            image = request.image()
+            request.settle_model()
             if preview:
-                request.keep_scale(image)
-            graph = gs.build_graph(image, progress=report, preview=store_partial, **options)
+                request.keep_scale()
+            graph = gs.build_graph(request.image(), progress=report, preview=store_partial, **request.options)
             labels = graph.cut(detail=detail, progress=report)
             return graph, (labels, labels.copy())
 
@@ -161,9 +171,8 @@ class SegmentWidget(Runner):
 
         def show(found: tuple[Any, tuple[np.ndarray, np.ndarray]]) -> str:
             graph, labels = found
-            options["model"] = graph.model
             self._add(request, graph, labels, detail)
-            return f"{labels[0].max()} objects by {self.model.current_choice.replace(AUTOMATIC, graph.model)}"
+            return f"{labels[0].max()} objects by {model_name(graph.model)}"
 
         self._launch("Running…", list(request.layers), work, show, meanwhile=show_partial)
 
