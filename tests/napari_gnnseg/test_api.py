@@ -25,7 +25,7 @@ def overlap(labels, mask):
 @pytest.mark.parametrize("method", METHODS)
 def test_every_method_finds_a_disc(draw_disc, method):
     picture, inside = draw_disc((150, 200), (70, 90), 45)
-    labels = gs.segment(picture, method=method)
+    labels = gs.segment(picture, model="photo", method=method)
     assert labels.dtype == np.uint32
     assert overlap(labels, inside) > 0.97
     assert overlap(labels, ~inside) > 0.97
@@ -78,7 +78,7 @@ def test_a_large_photograph_gets_the_objects_of_a_small_one():
 
 def test_boundaries_are_at_full_resolution(draw_disc):
     picture, inside = draw_disc((2000, 3000), (900, 1400), 600)
-    labels = gs.segment(picture)
+    labels = gs.segment(picture, model="photo")
     # A cell is 12 pixels wide here, so a boundary on the cells would be off by 3 pixels on average.
     wrong = (labels == labels[900, 1400]) != inside
     assert wrong.sum() / (2 * np.pi * 600) < 0.7
@@ -90,7 +90,7 @@ def test_an_object_over_a_block_corner_has_no_seam(draw_disc, shape, method, mon
     monkeypatch.setattr(blocks, "SCENE", (64 if shape[0] > 100 else 16, 48))
     assert len(blocks.split(shape, scene=True)) >= 4
     picture, inside = draw_disc(shape, np.divide(shape, 2), shape[0] / 3)
-    labels = gs.segment(picture, method=method)
+    labels = gs.segment(picture, model="photo", method=method)
     assert overlap(labels, inside) > 0.95
     assert overlap(labels, ~inside) > 0.95
 

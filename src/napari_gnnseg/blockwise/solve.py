@@ -89,8 +89,8 @@ def _surroundings(frame: Tiled, number: int, hops: int) -> tuple[np.ndarray, np.
     pairs = gather("connect", "pairs", 1)
     inside = np.isin(pairs[1], nodes)
     edges = np.searchsorted(nodes, pairs[:, inside]), gather("connect", "contacts")[inside]
-    tables = (gather("regions", name) for name in NODE_TABLES)
-    ids, leading, (sums, descriptors, pairs, contacts) = unite(*tables, *edges)
+    seeds, sums, descriptors = (gather("regions", name) for name in NODE_TABLES)
+    ids, leading, (sums, descriptors, pairs, contacts) = unite(seeds, sums, descriptors, *edges)
     own = ids[(firsts[number] <= nodes) & (nodes < firsts[number + 1])]
     step, kept = adjacency(EdgeList.from_pairs(pairs, len(leading))), np.isin(np.arange(len(leading)), own)
     for _ in range(hops):

@@ -171,16 +171,6 @@ class Source:
                 missing |= ~np.isfinite(channel)
         return frame, missing if missing.any() else None
 
-    def is_photograph(self) -> bool:
-        """Return whether the image is flat and has three channels that are not all the same."""
-        if "Z" in self.layout.space or self.channels not in (3, 4):
-            return False
-        parts = (self.read(index, box)[0] for index in range(self.layout.count) for box in self.layout.boxes())
-        return any(
-            part.shape[-1] == 3 and not all(np.array_equal(part[..., 0], part[..., c], equal_nan=True) for c in (1, 2))
-            for part in parts
-        )
-
 
 def _channel_names(given: Sequence[Any], axes: str, count: int, *, is_rgb: bool) -> list[str] | None:
     """Return the names of the ``count`` channels of a file, an xarray or some layers, if they have any."""

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import skimage.data
 import tifffile
+import zarr
 from numpy.testing import assert_array_equal
 
 import napari_gnnseg as gs
@@ -136,3 +137,13 @@ def test_a_batch_has_one_model_and_keeps_it(small, tmp_path, monkeypatch, capsys
     assert "5 skipped as finished before, 1 failed" in capsys.readouterr().err
     assert run("--overwrite") == 0
     assert models() == ["photo"] * 6
+
+
+@pytest.mark.parametrize("shape", [(2100, 4200), (30, 750, 750)])
+def test_a_large_frame_s_scale_is_the_same_from_a_file(shape, large, tmp_path):
+    plane = np.tile((100 * large).clip(0).astype(np.uint8), (9, 17))[: shape[-2], : shape[-1]]
+    image, axes = np.broadcast_to(plane, shape), "ZYX"[-len(shape) :]
+    zarr.save_array(tmp_path / "image.zarr", image)
+    diameter = planned(image, axes).diameter_of(0)
+    assert diameter == pytest.approx(100, rel=0.3)
+    assert planned(tmp_path / "image.zarr", axes).diameter_of(0) == diameter
