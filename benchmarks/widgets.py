@@ -1,4 +1,4 @@
-"""Time the widgets: opening, Run, the slider, Cancel, and the GUI thread's longest stall. It needs a display."""
+"""Time the widgets: opening, the guess, Run, the slider, Cancel, and the longest stall. It needs a display."""
 
 import threading
 import time
@@ -75,6 +75,8 @@ if __name__ == "__main__":
     for name, image in (("photograph", skimage.data.retina()[200:1224, 200:1224]), ("nuclei", nuclei)):
         window.layers.clear()
         window.add_image(image)
+        times = until(lambda: segment.model.value != "automatic")
+        print("1024x1024 {}, the guess: {:.0f} ms, longest stall {:.0f}".format(name, *times), flush=True)
         run(f"1024x1024 {name}, first Run", segment)
         run(f"1024x1024 {name}, next Run", segment)
         slide("  the slider", segment)

@@ -1,5 +1,6 @@
 """Regenerate the manual's pictures by driving the widgets: ``xvfb-run -a python scripts/screenshots.py [NAME ...]``."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -7,6 +8,8 @@ import napari
 import numpy as np
 from PIL import Image
 from qtpy.QtTest import QTest
+
+import napari_gnnseg as gs
 
 FOLDER = Path(__file__).parents[1] / "docs" / "pictures"
 PLUGIN = "napari-gnnseg"
@@ -27,7 +30,7 @@ def run(viewer, sample, name="Segment", **values):
     widget = viewer.window.add_plugin_dock_widget(PLUGIN, name)[1]
     for field, value in values.items():
         getattr(widget, field).value = value
-    wait()
+    wait(lambda: name != "Segment" or widget.model.value != "automatic")
     viewer.fit_to_view()
     widget.run.native.click()
     wait(lambda: widget.run.enabled)
@@ -45,6 +48,14 @@ def draw(viewer, widget, start, end):
 
 def segment(viewer):
     run(viewer, "coffee")
+
+
+def cells(viewer):
+    """This needs the file stains/actin-and-nuclei.tif in the folder that GNNSEG_FORMATS names."""
+    viewer.open(Path(os.environ["GNNSEG_FORMATS"], "stains", "actin-and-nuclei.tif"), plugin=PLUGIN)
+    for layer in viewer.layers:
+        layer.contrast_limits = np.percentile(layer.data, (1, 99.5))
+    run(viewer, None).result.layer.contour = 1
 
 
 def correct(viewer):
@@ -86,7 +97,9 @@ def refine(viewer):
 
 if __name__ == "__main__":
     FOLDER.mkdir(exist_ok=True)
-    for scene in (segment, correct, teach, volume, tracks, video, refine):
+    # The times in the pictures should not include the loading of the libraries.
+    gs.segment(np.eye(64), model="photo", progress=False)
+    for scene in (segment, cells, correct, teach, volume, tracks, video, refine):
         if scene.__name__ in sys.argv[1:] or not sys.argv[1:]:
             window = napari.Viewer()
             window.window.resize(1200, 720)

@@ -13,7 +13,7 @@ from qtpy.QtWidgets import QApplication
 import napari_gnnseg as gs
 from napari_gnnseg.core.progress import Report
 from napari_gnnseg.widgets.compat import make_canvas_current
-from napari_gnnseg.widgets.controls import Plot, button, group, text
+from napari_gnnseg.widgets.controls import Plot, aligned, button, group, text
 from napari_gnnseg.widgets.job import BackgroundJob
 
 log = logging.getLogger(__name__)
@@ -49,7 +49,7 @@ class Runner(widgets.Container):
         self.run = button("Run", tooltip, self._start)
         self.cancel = button("Cancel", "Stop this run.", lambda: self._finish("Cancelled."))
         self.bar = widgets.ProgressBar()
-        form, actions = group(*fields, labels=True), group(*beside, self.run, row=True)
+        form, actions = aligned(*fields), group(*beside, self.run, row=True)
         parts = [form, *above, self.reading, actions, self.cancel, self.bar, self.status, *below]
         super().__init__(widgets=parts, labels=False)
         if plot is not None:

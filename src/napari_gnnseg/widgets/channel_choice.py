@@ -38,7 +38,7 @@ class ChannelChooser:
                 self._entries = entries
                 self.field.native.clear()  # magicgui would put a renamed entry last.
                 self.field.reset_choices()
-                fit_list(self.field)
+                fit_list(self.field.native)
             self._users_ticks = {one: tick for one, tick in self._users_ticks.items() if one.layer in layers}
             self.field.value = [one for _, one in entries if self._users_ticks.get(one, one.layer in own)]
         self.field.visible = len(entries) > 1

@@ -5,11 +5,25 @@ from typing import Any
 
 import numpy as np
 from magicgui import widgets
-from qtpy.QtCore import QPointF, Qt, Signal
+from qtpy.QtCore import QEvent, QObject, QPointF, Qt, Signal
 from qtpy.QtGui import QColor, QPainter, QPen, QPolygonF
-from qtpy.QtWidgets import QListView, QSizePolicy, QStyle, QStyledItemDelegate, QStyleOptionViewItem, QWidget
+from qtpy.QtWidgets import QLabel, QListView, QSizePolicy, QStyle, QStyledItemDelegate, QStyleOptionViewItem, QWidget
 
 _ROW_WIDTH, _MOST_ROWS = 220, 4
+
+
+class _WhenShown(QObject):
+    """Calls ``action`` with a widget whenever it is shown. Before that, it lacks napari's fonts and margins."""
+
+    def __init__(self, widget: QWidget, action: Callable[[Any], None]) -> None:
+        super().__init__(widget)
+        self._action = action
+        widget.installEventFilter(self)
+
+    def eventFilter(self, watched: Any, event: Any) -> bool:
+        if event.type() == QEvent.Type.Show:
+            self._action(watched)
+        return False
 
 
 def text() -> widgets.Label:
@@ -38,6 +52,20 @@ def group(*parts: widgets.Widget, row: bool = False, labels: bool = False) -> wi
     made.extend(parts)
     made.margins = (0, 0, 0, 0)
     return made
+
+
+def aligned(*fields: widgets.Widget) -> widgets.Container:
+    """Return a column of labelled fields that all begin at the same place."""
+    made = group(*fields, labels=True)
+    _WhenShown(made.native, _widen_labels)
+    return made
+
+
+def _widen_labels(form: QWidget) -> None:
+    labels = form.findChildren(QLabel)
+    width = max(label.sizeHint().width() for label in labels)
+    for label in labels:
+        label.setMinimumWidth(width)
 
 
 def folded(title: str, *fields: widgets.Widget) -> widgets.Container:
@@ -73,17 +101,18 @@ def tick_list(label: str, tooltip: str, choices: Callable[[Any], list[tuple[str,
     made.native.setItemDelegate(_Ticks(made.native))
     made.native.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
     made.native.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
+    _WhenShown(made.native, fit_list)
     return made
 
 
-def fit_list(field: widgets.Select) -> None:
+def fit_list(view: Any) -> None:
     """Put a list's entries side by side if they fit, and else in a few rows that scroll."""
-    view = field.native
     width = sum(view.sizeHintForIndex(view.model().index(row, 0)).width() for row in range(view.count()))
     fits = width <= _ROW_WIDTH
     view.setFlow(QListView.Flow.LeftToRight if fits else QListView.Flow.TopToBottom)
     rows = 1 if fits else min(view.count(), _MOST_ROWS)
-    view.setFixedHeight(rows * max(view.sizeHintForRow(0), 0) + 2 * view.frameWidth())
+    margins = view.contentsMargins()
+    view.setFixedHeight(rows * max(view.sizeHintForRow(0), 0) + margins.top() + margins.bottom())
 
 
 def refresh_choices(field: Any) -> None:

@@ -125,7 +125,7 @@ class SegmentWidget(Runner):
         except ValueError:
             self.preview.enabled = False
         summary = model_summary(self.model.value, "cpu" if self.device.value == "cpu" else self._device)
-        self.about.value = f"Find is a guess. {summary}" if self._form.find.is_guess else summary
+        self.about.value = f"What to find is a guess. {summary}" if self._form.find.is_guess else summary
 
     def _on_image(self) -> None:
         self._form.find.follow_image()
