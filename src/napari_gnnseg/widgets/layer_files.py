@@ -24,7 +24,7 @@ def names_in_file(layer: Any) -> list[str]:
         _channel_names[layer] = []
         with suppress(ValueError, OSError):  # The file may be gone, or be of a format that only its reader knows.
             file = layer.source.path and file_of(Path(layer.source.path), series=layer.metadata.get("series"))
-            if file and "C" in (file.axes or ""):
+            if file and file.axes and "C" in file.axes:
                 _channel_names[layer] = list(file.channel_names or numbered(file.data.shape[file.axes.index("C")]))
     return _channel_names[layer]
 

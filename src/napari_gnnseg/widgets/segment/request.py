@@ -137,11 +137,10 @@ class Request:
 
     def guess_model(self) -> str:
         """Return the model that suits the whole image, even for a preview. Call it off the GUI thread."""
-        from napari_gnnseg.core.devices import resolve_device
         from napari_gnnseg.plan import choose_model
 
         source = Source(self._snapshots, self.axes, self.options["spacing"], channels=self.options["channels"])
-        return choose_model(source, resolve_device(self.options["device"]))
+        return choose_model(source, self.options["device"])
 
     def settle_model(self) -> None:
         """Fill in the guess if the run began before the widget had it, so that the recorded calls name a model."""
