@@ -25,6 +25,9 @@ _PIXELS_PER_VIEW, _MOST_VIEWS = 8 * VIEW_SIDE**2, 4
 _MOST_TILES = 16
 # The least probability that one scale gives, so that it cannot overrule all the others.
 _DOUBT = 0.01
+# In logits. Photographs are so varied that a stain which the classifier has never seen looks a little like one, whereas
+# a real photograph is seldom in doubt.
+_PHOTO_HANDICAP = 1.5
 _DIAMETERS = SMALLEST * 2 ** (np.arange(72) / 8)
 # The models have learned from objects of up to 1.7 times their usual diameter. This leaves room for the guess's error.
 _TOLERANCE = 1.4
@@ -61,7 +64,8 @@ def classify(rgb8: np.ndarray, spacing: Sequence[float], device: torch.device) -
         logits = load_classifier(device)(torch.from_numpy(np.stack(views)).to(device))
     subjects, sizes = (one.float().softmax(1).cpu().numpy() for one in logits)
 
-    scores, likelihood = np.zeros(len(SUBJECTS)), np.zeros(len(_DIAMETERS))
+    scores = -_PHOTO_HANDICAP * np.equal(SUBJECTS, "photo")
+    likelihood = np.zeros(len(_DIAMETERS))
     for zoom in set(zooms):
         own = np.equal(zooms, zoom)
         scores += np.log(subjects[own].mean(0) + _DOUBT)
