@@ -14,12 +14,13 @@ from napari_gnnseg.core.boxes import Box, grown, shape_of, within
 from napari_gnnseg.core.threads import Tick
 from napari_gnnseg.io.formats.ome_zarr import open_array
 from napari_gnnseg.segmentation.inference import Scale
+from napari_gnnseg.segmentation.outlines import enlarge_box, nodes_needed
 from napari_gnnseg.segmentation.region_graph import Tables, block_edges, summarise
 from napari_gnnseg.segmentation.scale import resize
 from napari_gnnseg.segmentation.superpixels import shifted
 from napari_gnnseg.segmentation.upsample import upsample
 
-# In grid nodes: how far a boundary's place at full size depends on what is around it.
+# In grid nodes: how far a photograph's boundary at full size depends on what is around it.
 _SNAP_REACH = 3
 
 
@@ -81,17 +82,17 @@ def paint(job: Job, item: tuple[Tiled, Box], tick: Tick) -> None:
     """Write the labels of a box of the frame's pixels."""
     (frame, box), source = item, job.plan.source
     grid, shape = frame.scale.grid, source.layout.space_shape
-    if grid == shape:
-        nodes = _nodes(frame, box)
+    objects = open_table(frame.objects)
+    if grid == shape or job.model.config.takes_volumes:
+        labels = enlarge_box(objects[_nodes(frame, nodes_needed(box, grid, shape))], box, grid, shape)
         missing = frame.image.read(source, box)[1] if frame.image.holes else None
     else:
         spans = zip(box, grid, shape, strict=True)
         under = tuple(slice(s.start * count // size, math.ceil(s.stop * count / size)) for s, count, size in spans)
         around, pixels = matching(grown(under, [1, _SNAP_REACH, _SNAP_REACH][-len(grid) :], grid), grid, shape)
         rgb8, missing = frame.image.read(source, pixels)
-        nodes = upsample(_nodes(frame, around), rgb8)[within(box, pixels)]
+        labels = objects[upsample(_nodes(frame, around), rgb8)[within(box, pixels)]]
         missing = None if missing is None else missing[within(box, pixels)]
-    labels = open_table(frame.objects)[nodes]
     if missing is not None:
         labels[missing] = 0
     at, labels = source.layout.place(frame.image.index, labels, box)

@@ -25,7 +25,6 @@ from napari_gnnseg.segmentation.methods import LIFTING_RADIUS, by_pixels, by_reg
 from napari_gnnseg.segmentation.problem import MulticutProblem, boundary_map_of
 from napari_gnnseg.segmentation.region_graph import join, summarise
 from napari_gnnseg.segmentation.scale import at_model_scale, grid_shape
-from napari_gnnseg.segmentation.upsample import upsample
 
 BlockProgress = Callable[[int, int], None]
 """Called before each block, and within a long one, with the number of blocks that are done and of all blocks."""
@@ -137,7 +136,8 @@ class FrameInference:
         device = self._model.device
         if method == "regions":
             superpixels, regions = self.regions()
-            problem = by_regions(self._model, regions, upsample(superpixels, self._rgb8), self._scale.thickness)
+            problem = by_regions(self._model, regions, superpixels, self._rgb8, self._scale.thickness)
             return replace(problem, boundary_map=self._boundary_map)
         cut, inside = stitch(self.grid, self.blocks(explicit=device.type == "cpu"))
-        return by_pixels(cut, inside, self._rgb8, self._step, lift=LIFTING_RADIUS * (method == "lifted"), device=device)
+        lift, smooth = LIFTING_RADIUS * (method == "lifted"), self._model.config.takes_volumes
+        return by_pixels(cut, inside, self._rgb8, self._step, lift=lift, device=device, smooth=smooth)

@@ -1,6 +1,7 @@
 """The three methods that turn a model's predictions into a multicut problem: regions, pixels and lifted."""
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -13,7 +14,8 @@ from napari_gnnseg.models.heads.base import Head
 from napari_gnnseg.models.heads.predictions import FOREGROUND_LEVEL, PixelPredictions
 from napari_gnnseg.models.model import Model
 from napari_gnnseg.models.region_net import Regions
-from napari_gnnseg.segmentation.problem import Edges, MulticutProblem
+from napari_gnnseg.segmentation.outlines import enlarge
+from napari_gnnseg.segmentation.problem import Edges, MulticutProblem, Solution
 from napari_gnnseg.segmentation.superpixels import block_superpixels
 from napari_gnnseg.segmentation.upsample import upsample
 
@@ -30,16 +32,34 @@ def max_nodes(method: str, model: Model | None, ndim: int) -> int:
     return _MAX_NODES[method] // (4 if method == "lifted" and ndim == 3 else 1)
 
 
-def by_regions(model: Model, regions: Regions, superpixels: np.ndarray, thickness: float) -> MulticutProblem:
-    """Score the edges between ``superpixels``, which are at the image's own size, with the region network.
+@dataclass(frozen=True)
+class _SmoothProblem(MulticutProblem):
+    """A problem whose objects are enlarged after the cut, so that their outlines show no trace of the superpixels."""
+
+    superpixels: np.ndarray = field(kw_only=True)
+    shape: tuple[int, ...] = field(kw_only=True)
+
+    def solved(self, prior: float, frame: int, tick: Callable[[], None] | None) -> Solution:
+        """Shape the superpixels to the objects, so that a correction leaves the other objects as they were."""
+        solution = super().solved(prior, frame, tick)
+        nodes = enlarge(self.superpixels.astype(np.int32), self.shape, np.append(solution.ids, 0).astype(np.int32))
+        return replace(solution, maps={frame: nodes})
+
+
+def by_regions(
+    model: Model, regions: Regions, superpixels: np.ndarray, rgb8: np.ndarray, thickness: float
+) -> MulticutProblem:
+    """Score the edges between the ``superpixels`` of the grid of the image ``rgb8`` with the region network.
 
     A grid node is ``thickness`` times as deep as it is wide.
     """
     base, lifted, values = score_regions(model, regions)
     sizes = thickness * regions.sizes.numpy() if model.config.background else None
-    return MulticutProblem(
-        base, lifted, painter(superpixels), sizes, superpixels.ndim, values, are_objects=model.head.are_objects
-    )
+    rest, shape = (sizes, superpixels.ndim, values, None, model.head.are_objects), rgb8.shape[:-1]
+    if not model.config.takes_volumes or superpixels.shape == shape:
+        return MulticutProblem(base, lifted, painter(upsample(superpixels, rgb8)), *rest)
+    paint = partial(_paint_smoothly, superpixels, shape)
+    return _SmoothProblem(base, lifted, paint, *rest, superpixels=superpixels, shape=shape)
 
 
 def score_regions(model: Model, regions: Regions) -> tuple[Edges, Edges, np.ndarray]:
@@ -81,8 +101,12 @@ def by_pixels(
     *,
     lift: int,
     device: torch.device = _CPU,
+    smooth: bool = False,
 ) -> MulticutProblem:
-    """Make a problem of the grid with the probabilities ``cut`` (ndim, *grid), lifted by the radius ``lift``."""
+    """Make a problem of the grid with the probabilities ``cut`` (ndim, *grid), lifted by the radius ``lift``.
+
+    At the image's own size, the outlines are ``smooth``, or else follow the colours of ``rgb8``.
+    """
     grid = cut.shape[1:]
     graph = grid_graph(grid)
     thin = [np.delete(_thin(plane, axis), -1, axis).ravel() for axis, plane in enumerate(cut)]
@@ -95,7 +119,7 @@ def by_pixels(
             graph if device == _CPU else Grid(grid), probability.to(device), radius=lift, tick=partial(step, 0, 1)
         )
         lifted = Edges(far, chance.cpu())
-    paint = partial(_paint_nodes, grid, inside, rgb8)
+    paint = partial(_paint_nodes, grid, inside, rgb8, smooth)
     return MulticutProblem(
         Edges(graph, probability), lifted, paint, None if inside is None else inside.ravel(), len(grid)
     )
@@ -105,9 +129,16 @@ def _paint_regions(superpixels: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return labels[superpixels]
 
 
-def _paint_nodes(grid: tuple[int, ...], inside: np.ndarray | None, rgb8: np.ndarray, labels: np.ndarray) -> np.ndarray:
+def _paint_smoothly(superpixels: np.ndarray, shape: tuple[int, ...], labels: np.ndarray) -> np.ndarray:
+    return enlarge(labels[superpixels], shape)
+
+
+def _paint_nodes(
+    grid: tuple[int, ...], inside: np.ndarray | None, rgb8: np.ndarray, smooth: bool, labels: np.ndarray
+) -> np.ndarray:
     on_grid = labels[:-1].reshape(grid)
-    return upsample(on_grid if inside is None else on_grid * inside, rgb8)
+    on_grid = on_grid if inside is None else on_grid * inside
+    return enlarge(on_grid, rgb8.shape[:-1]) if smooth else upsample(on_grid, rgb8)
 
 
 def _thin(cut: np.ndarray, axis: int) -> np.ndarray:
