@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from napari_gnnseg.models.dropout import Dropout
+from napari_gnnseg.models.winograd import convolve
 
 DESCRIPTOR = 32
 """Channels of the learned embedding, and of the principal components of each level of the encoder."""
@@ -36,7 +37,7 @@ class Decoder(nn.Module):
         )
         self.colours = nn.Conv2d(3, widths[0], stride + 2, stride, 1)
         self.narrow = nn.ModuleList(nn.Conv2d(wide, thin, 1) for thin, wide in pairwise(widths))
-        self.blocks = nn.ModuleList(ConvBlock(width) for width in widths)
+        self.blocks: Any = nn.ModuleList(ConvBlock(width) for width in widths)
         self.context = ConvBlock(widths[-1], dilation=3)
 
     def decode(self, image: Tensor, levels: Sequence[Tensor]) -> list[Tensor]:
@@ -118,3 +119,7 @@ class ConvBlock(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return self.second(self.first(x.relu()).relu_()).add_(x)
+
+    def infer(self, x: Tensor) -> Tensor:
+        """Return the same as `forward` apart from rounding, and sooner on a CPU."""
+        return convolve(self.second, convolve(self.first, x, relu_before=True, relu_after=True), plus=x)

@@ -1,6 +1,8 @@
 """Summing a block's predictions over its superpixels, and joining the blocks into one region graph."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import cv2
@@ -53,10 +55,11 @@ def summarise(block: Block, predictions: PixelPredictions) -> BlockRegions:
     count = int(labels.max()) + 1
     moments = _moments(labels.reshape(-1, *labels.shape[-2:]), count)
     places = moments[:, -labels.ndim :] + moments[:, :1] * [span.start for span in block.core]
-    maps = (np.ascontiguousarray(x[inner], np.float32) for x in (*predictions.appearance, cut.sum(0)))
+    sums = [_sum_over(labels, [x[inner]], count) for x in predictions.appearance]
+    sums.append(_sum_over(labels, cut[:, *inner], count))
     tables = {
         "seeds": (seeds + [span.start for span in block.outer]) @ _PLACE_VALUES[labels.ndim],
-        "sums": np.column_stack([moments[:, 0], places, *(_sum_over(labels.ravel(), x.ravel(), count) for x in maps)]),
+        "sums": np.column_stack([moments[:, 0], places, *sums]),
         "descriptors": _sum_descriptors(predictions, inner, labels, count),
     }
     along = _edge_values(predictions._replace(cut=cut), inner)
@@ -80,11 +83,15 @@ def _sum_descriptors(
         np.arange(span.start, span.stop) // step
         for span, step in zip(inner, predictions.descriptor_strides, strict=True)
     ]
-    inside = labels != BACKGROUND
-    rows = np.ravel_multi_index(np.ix_(*places), descriptors.shape[:-1])[inside]
-    table = descriptors.reshape(-1, descriptors.shape[-1])
-    members = sparse.csr_array((np.ones(len(rows), np.float32), (labels[inside], rows)), shape=(count, len(table)))
-    return members @ table
+    rows = np.ravel_multi_index(np.ix_(*places[-2:]), descriptors.shape[-3:-1])
+    tables = descriptors.reshape(-1, math.prod(descriptors.shape[-3:-1]), descriptors.shape[-1])
+    sums = np.zeros((count, descriptors.shape[-1]), np.float32)
+    # Plane by plane, because the indices of a whole block would take more memory than its maps.
+    for plane, z in zip(labels.reshape(-1, *rows.shape), places[0] if labels.ndim == 3 else [0], strict=True):
+        inside = plane != BACKGROUND
+        ones = np.ones(np.count_nonzero(inside), np.float32)
+        sums += sparse.csr_array((ones, (plane[inside], rows[inside])), shape=(count, tables.shape[1])) @ tables[z]
+    return sums
 
 
 def _edge_values(predictions: PixelPredictions, inner: tuple[slice, ...]) -> EdgeValues:
@@ -200,11 +207,18 @@ def _moments(labels: np.ndarray, count: int) -> np.ndarray:
     return sums
 
 
-@numba.njit(cache=True, nogil=True)
-def _sum_over(labels: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
-    """Sum ``values`` by label as ``bincount`` would, but without its 64-bit copies."""
+def _sum_over(labels: np.ndarray, maps: Iterable[np.ndarray], count: int) -> np.ndarray:
+    """Sum the total of ``maps`` by label. This goes plane by plane, so that no map of a volume is copied whole."""
     sums = np.zeros(count)
+    for z in np.ndindex(labels.shape[:-2]):
+        total = reduce(np.add, (x[z] for x in maps))
+        _add_by_label(labels[z].ravel(), np.ascontiguousarray(total, np.float32).ravel(), sums)
+    return sums
+
+
+@numba.njit(cache=True, nogil=True)
+def _add_by_label(labels: np.ndarray, values: np.ndarray, sums: np.ndarray) -> None:
+    """Add ``values`` to their labels' ``sums``, as ``bincount`` would but without its 64-bit copies."""
     for at in range(len(labels)):
         if labels[at] >= 0:
             sums[labels[at]] += values[at]
-    return sums

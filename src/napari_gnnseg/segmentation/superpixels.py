@@ -51,7 +51,7 @@ def block_superpixels(predictions: PixelPredictions, core: Box) -> tuple[np.ndar
     seeds : array
         (N, ndim): the place of each superpixel's seed. It may lie in the halo, and is then shared with the next block.
     cut : array
-        The block's cut probabilities. In a layered stack it is a copy that also has those between the planes.
+        The block's cut probabilities. In a layered stack, those between the planes are filled in, in place.
     """
     cut, depth = predictions.cut, predictions.depth
     if depth is None:
@@ -60,18 +60,18 @@ def block_superpixels(predictions: PixelPredictions, core: Box) -> tuple[np.ndar
     inside = None if predictions.foreground is None else predictions.foreground > FOREGROUND_LEVEL
     if not predictions.layered:
         return *_in_pieces(cut, depth, inside, core), cut
-    cut = cut.copy()
-    planes, places, objects, count = [], [], [], 0
+    planes = np.empty(shape_of(core), np.int32)
+    places, objects, count = [], [], 0
     for z in range(core[0].start, len(depth)):
         labels, seeds = _in_pieces(cut[1:, z], depth[z], None if inside is None else inside[z], core[1:])
         objects.append(_flat_objects(labels, cut[1:, z][:, *core[1:]]))
         if z < core[0].stop:
-            planes.append(shifted(labels, count))
+            planes[z - core[0].start] = shifted(labels, count)
             places.append(np.insert(seeds, 0, z, axis=1))
             count += len(seeds)
         if len(objects) > 1:
             cut[0, z - 1][core[1:]] = 1 - _overlap(objects.pop(0), objects[0])
-    return np.stack(planes), np.concatenate(places), cut
+    return planes, np.concatenate(places), cut
 
 
 def shifted(labels: np.ndarray, first: int) -> np.ndarray:
@@ -98,7 +98,10 @@ def _in_pieces(
         keys.append(np.where(used, np.ravel_multi_index(tuple((seeds + [s.start for s in around]).T), depth.shape), -1))
         count += len(seeds)
     used_seeds, table = np.unique(np.append(np.concatenate(keys), -1), return_inverse=True)
-    return (table - 1).astype(np.int32)[labels], np.column_stack(np.unravel_index(used_seeds[1:], depth.shape))
+    table = (table - 1).astype(np.int32)
+    for plane in labels.reshape(-1, *labels.shape[-2:]):
+        plane[:] = table[plane]
+    return labels, np.column_stack(np.unravel_index(used_seeds[1:], depth.shape))
 
 
 def _around_peaks(cut: np.ndarray, depth: np.ndarray, inside: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:

@@ -1,7 +1,7 @@
 """The first three stages of ResNet-18, the pretrained encoder of the microscopy models.
 
-A CPU runs its plain convolutions near its peak rate. Nothing in it pools over the whole image, so a block gives the
-same features as the whole. Batch normalisation is folded into the convolutions.
+Its plain convolutions suit a CPU, and `convolve` speeds them up. Nothing in it pools over the whole image, so a block
+gives the same features as the whole. Batch normalisation is folded into the convolutions.
 """
 
 from safetensors.torch import load_file
@@ -9,6 +9,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from napari_gnnseg.models.encoders.efficientnet import fold_batch_norm
+from napari_gnnseg.models.strips import run_in_strips
+from napari_gnnseg.models.winograd import convolve
 
 _PRETRAINED = ("timm/resnet18.tv_in1k", "bbd144b3e5565108aad885f145491d11bc6ce807")
 
@@ -28,8 +30,8 @@ class ResNet18(nn.Module):
         )
 
     def forward(self, x: Tensor) -> list[Tensor]:
-        levels = [self.stem(x).relu_()]
-        x = F.max_pool2d(levels[0], 3, 2, 1)
+        levels = [run_in_strips(lambda image: self.stem(image).relu_(), [x])]
+        x = run_in_strips(lambda level: F.max_pool2d(level, 3, 2, 1), levels)
         for stage in self.stages:
             x = stage(x)
             levels.append(x)
@@ -58,8 +60,8 @@ class _Block(nn.Module):
         self.shortcut = nn.Conv2d(inputs, outputs, 1, stride) if stride > 1 else None
 
     def forward(self, x: Tensor) -> Tensor:
-        change = self.second(self.first(x).relu_())
-        return change.add_(x if self.shortcut is None else self.shortcut(x)).relu_()
+        hidden = convolve(self.first, x, relu_after=True)
+        return convolve(self.second, hidden, plus=x if self.shortcut is None else self.shortcut(x), relu_after=True)
 
     def load_pretrained(self, state: dict[str, Tensor], prefix: str) -> None:
         fold_batch_norm(self.first, state, f"{prefix}.conv1", f"{prefix}.bn1")

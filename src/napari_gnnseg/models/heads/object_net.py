@@ -13,15 +13,16 @@ import torch
 from torch import Tensor, nn
 
 from graph_ops import MPGNN, explicit_graph
-from napari_gnnseg.core.boxes import Box
+from napari_gnnseg.core.boxes import Box, shape_of
 from napari_gnnseg.core.devices import fast_precision
-from napari_gnnseg.models.decoder import Decoder
+from napari_gnnseg.models.decoder import Decoder, sum_at
 from napari_gnnseg.models.dropout import Dropout
 from napari_gnnseg.models.heads.base import BlockInput, RegionScores
 from napari_gnnseg.models.heads.map_net import DEPTH, FOREGROUND, SIZE, UNIT_DIAMETER, MapHead
 from napari_gnnseg.models.heads.orthoplanes import average_views, is_layered, is_stretched, run_in_batches
 from napari_gnnseg.models.heads.predictions import PixelPredictions
 from napari_gnnseg.models.region_net import RegionFeatures, Regions, region_features
+from napari_gnnseg.models.strips import run_in_strips
 
 TO_CENTRE = slice(SIZE + 1, SIZE + 3)
 """After the maps of `MapNet` come two more: the way to the object's centroid along Y and X, in `UNIT_DIAMETER`. Here
@@ -47,8 +48,23 @@ class ObjectNet(Decoder):
 
     def with_descriptors(self, image: Tensor, levels: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         """Return the maps, and the features that the decoder passes up from a quarter of their resolution."""
-        features = self.decode(image, levels)
-        return self.head(features[0].relu_()), self.narrow[1](features[2])
+        arriving = self.project(levels)
+        # These are the steps of `merge`, arranged for speed: the two finest depths are large, and run in strips.
+        for depth in reversed(range(2, len(arriving))):
+            x = self.blocks[depth].infer(sum_at([side >> depth for side in image.shape[2:]], arriving[depth]))
+            if depth == len(arriving) - 1:
+                x = self.context.infer(x)
+            arriving[depth - 1].append(self.narrow[depth - 1](x))
+        first, *others = arriving[1]
+        first = sum_at([side // 2 for side in image.shape[2:]], [first])
+        arriving[0].append(run_in_strips(self._at_half_size, [first, *others]))
+        return run_in_strips(self._at_full_size, [image, *arriving[0]]), arriving[1][-1]
+
+    def _at_half_size(self, *maps: Tensor) -> Tensor:
+        return self.narrow[0](self.blocks[1](sum_at(maps[0].shape[2:], maps)))
+
+    def _at_full_size(self, image: Tensor, *maps: Tensor) -> Tensor:
+        return self.head(self.blocks[0](sum_at(image.shape[2:], [self.colours(image), *maps])).relu_())
 
 
 class ObjectGraphNet(nn.Module):
@@ -99,14 +115,16 @@ class ObjectHead(MapHead):
         layered = is_layered(given.anisotropy)
         has_three_views = len(wanted) == 3 and not layered
         coarse = [slice(span.start // _DESCRIPTOR_STRIDE, math.ceil(span.stop / _DESCRIPTOR_STRIDE)) for span in wanted]
-        descriptors = []
+        width = self.model.config.decoder_channels[1]
+        descriptors = np.empty((*shape_of((*wanted[:-2], *coarse[-2:])), width), np.float32)
 
         def draw(planes: np.ndarray, normal: int) -> Iterator[tuple[slice, Tensor]]:
             batches = run_in_batches(self.draw, planes, self.model.device, (1, _DESCRIPTOR_STRIDE))
             for batch, (maps, features) in batches:
                 given.tick()
                 if normal == 0:
-                    descriptors.append(features[:, :, coarse[-2], coarse[-1]].permute(0, 2, 3, 1).numpy())
+                    own = features[:, :, coarse[-2], coarse[-1]].permute(0, 2, 3, 1)
+                    descriptors.reshape(-1, *own.shape[1:])[batch] = own.numpy()
                 to_centre = _in_three_axes(maps[:, TO_CENTRE], normal, given.anisotropy)
                 # Only two of the three views see each component.
                 to_centre *= 1.5 if has_three_views else 1
@@ -118,7 +136,7 @@ class ObjectHead(MapHead):
         return PixelPredictions(
             cut,
             appearance=[*others, np.broadcast_to(np.float32(thickness), depth.shape)],
-            descriptors=np.concatenate(descriptors) if len(wanted) == 3 else descriptors[0][0],
+            descriptors=descriptors,
             depth=depth,
             foreground=inside > 0.5 if self.model.config.background else None,
             layered=layered,

@@ -80,7 +80,7 @@ def average_views(
     volume, box = rgb8.reshape(-1, *rgb8.shape[-3:]), (slice(0, 1), *wanted)[-3:]
     normals = range(3 if len(wanted) == 3 and not is_layered(anisotropy) else 1)
     # The cuts along Z, Y and X, and then the other maps.
-    sums = torch.zeros(count + 1, *shape_of(box))
+    sums = torch.from_numpy(np.zeros((count + 1, *shape_of(box)), np.float32))
     for normal in normals:
         rows, columns = (axis for axis in range(3) if axis != normal)
         stretched = normal > 0 and is_stretched(anisotropy)
