@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import starmap
 from typing import Protocol
 
 import numpy as np
@@ -126,10 +127,11 @@ class FrameInference:
             block, predictions = self._model.head.predict(given._replace(explicit=explicit, levels=self._levels))
             self._boundary_map[block.core] = boundary_map_of(predictions.cut[int(predictions.layered) :, *block.inner])
             yield block, predictions
+            del predictions  # Or they would be held while the next block's are made.
 
     def regions(self) -> tuple[np.ndarray, Regions]:
         """Return the superpixel of each grid node, and the region graph."""
-        return join(self.grid, (summarise(*found) for found in self.blocks()), self._scale.steps)
+        return join(self.grid, starmap(summarise, self.blocks()), self._scale.steps)
 
     def score(self, method: str) -> MulticutProblem:
         """Return the multicut problem that ``method`` makes of the image."""

@@ -1,4 +1,4 @@
-"""The small encoder of the microscopy models."""
+"""The small encoder of `membranes`."""
 
 from itertools import pairwise
 
