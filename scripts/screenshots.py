@@ -1,6 +1,5 @@
 """Regenerate the manual's pictures by driving the widgets: ``xvfb-run -a python scripts/screenshots.py [NAME ...]``."""
 
-import os
 import sys
 from pathlib import Path
 
@@ -50,14 +49,6 @@ def segment(viewer):
     run(viewer, "coffee")
 
 
-def cells(viewer):
-    """This needs the file stains/actin-and-nuclei.tif in the folder that GNNSEG_FORMATS names."""
-    viewer.open(Path(os.environ["GNNSEG_FORMATS"], "stains", "actin-and-nuclei.tif"), plugin=PLUGIN)
-    for layer in viewer.layers:
-        layer.contrast_limits = np.percentile(layer.data, (1, 99.5))
-    run(viewer, None).result.layer.contour = 1
-
-
 def correct(viewer):
     widget = run(viewer, "astronaut")
     widget.join.native.click()
@@ -99,7 +90,7 @@ if __name__ == "__main__":
     FOLDER.mkdir(exist_ok=True)
     # The times in the pictures should not include the loading of the libraries.
     gs.segment(np.eye(64), model="photo", progress=False)
-    for scene in (segment, cells, correct, teach, volume, tracks, video, refine):
+    for scene in (segment, correct, teach, volume, tracks, video, refine):
         if scene.__name__ in sys.argv[1:] or not sys.argv[1:]:
             window = napari.Viewer()
             window.window.resize(1200, 720)

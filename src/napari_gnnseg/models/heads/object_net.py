@@ -25,7 +25,7 @@ from napari_gnnseg.models.region_net import RegionFeatures, Regions, region_feat
 from napari_gnnseg.models.strips import run_in_strips
 
 TO_CENTRE = slice(SIZE + 1, SIZE + 3)
-"""After the maps of `MapNet` come two more: the way to the object's centroid along Y and X, in `UNIT_DIAMETER`. Here
+"""After the maps of `MapNet` come two more: the offset to the object's centroid along Y and X, in `UNIT_DIAMETER`. Here
 `SIZE` is that of the pixel's own object."""
 _DESCRIPTOR_STRIDE = 4
 _NODE_FEATURES, _EDGE_FEATURES = 12, 28
@@ -163,17 +163,17 @@ class ObjectHead(MapHead):
         diameter = UNIT_DIAMETER * size.clamp(-3, 4).exp()
         whole = torch.where(is_solid, diameter**3 * math.pi / 6 / thickness.clamp(min=0.1), diameter**2 * math.pi / 4)
         share = regions.sizes / whole
-        way = UNIT_DIAMETER * torch.column_stack(to_centre)[:, -regions.centres.shape[1] :]
+        offset = UNIT_DIAMETER * torch.column_stack(to_centre)[:, -regions.centres.shape[1] :]
         kind = [is_solid.float(), is_layer.float(), thickness.log1p()]
-        nodes = [usual.nodes, *kind, _log(share), _log(way.norm(dim=1) / diameter), _log(thickness / diameter)]
+        nodes = [usual.nodes, *kind, _log(share), _log(offset.norm(dim=1) / diameter), _log(thickness / diameter)]
 
         u, v = usual.pairs
         scale = (diameter[u] * diameter[v]).sqrt()
         apart = regions.centres[u] - regions.centres[v]
-        votes_apart = apart + way[u] - way[v]
-        # The ways of all an object's pixels add up to nothing.
+        votes_apart = apart + offset[u] - offset[v]
+        # The offsets of all an object's pixels add up to nothing.
         sizes_u, sizes_v = regions.sizes[u, None], regions.sizes[v, None]
-        imbalance = (sizes_u * way[u] + sizes_v * way[v]) / (sizes_u + sizes_v)
+        imbalance = (sizes_u * offset[u] + sizes_v * offset[v]) / (sizes_u + sizes_v)
         lengths = [x.norm(dim=1) for x in (apart, votes_apart, votes_apart[:, -2:], imbalance)]
         edges = [
             usual.edges,
@@ -203,7 +203,7 @@ class ObjectHead(MapHead):
 
 
 def _in_three_axes(to_centre: Tensor, normal: int, anisotropy: float) -> Tensor:
-    """Turn the ways (N, 2, rows, columns) within planes into ways along Z, Y and X, in widths of a pixel."""
+    """Turn the offsets (N, 2, rows, columns) within planes into offsets along Z, Y and X, in widths of a pixel."""
     rows, columns = to_centre.unbind(1)
     if normal > 0:
         rows = rows * (anisotropy / 2 if is_stretched(anisotropy) else anisotropy)
