@@ -9,7 +9,7 @@ KINDS = ("labels", "probabilities")
 WINDOW = 32
 PHOTO_MODEL, MICROSCOPY_MODEL, PARTITION_MODEL, VIDEO_MODEL = "photo", "nuclei", "membranes", "video"
 PROTOCOLS = ("ids", "foreground", "unsupervised")
-TRAINING_STEPS = 160
+TRAINING_STEPS = 200
 MAX_PIXELS, MAX_TOTAL = 1 << 28, 1 << 30
 """In one image or volume, and in all the frames of a call."""
 MAX_RESULT = 1 << 32

@@ -10,6 +10,7 @@ from itertools import pairwise, product
 import numpy as np
 
 from napari_gnnseg.models.model import Model
+from napari_gnnseg.segmentation.classify import classify
 from napari_gnnseg.segmentation.scale import grid_shape
 from napari_gnnseg.training.crops import Crops
 from napari_gnnseg.training.labelled import UNKNOWN, Labelled
@@ -19,8 +20,9 @@ from napari_gnnseg.training.pixels import adapt_pixels
 from napari_gnnseg.training.validation import Scores, Trial, hold_out, score, zoom_for
 
 log = logging.getLogger(__name__)
-_CROP_SIDE, _BATCH = 112, 4
-_DECODER_RATE, _ENCODER_RATE = 1.5e-3, 1e-4
+# In a given time, many small steps teach more than a few large ones.
+_CROP_SIDE, _BATCH = 96, 2
+_DECODER_RATE, _ENCODER_RATE = 3e-3, 1.5e-4
 # In pixels at the model's scale. The time to draw a crop grows with the image, so large ones are cut into tiles.
 _TILE_SIDE = 384
 _MOST_TRIALS = 2
@@ -37,7 +39,9 @@ def adapt(base: Model, examples: Sequence[Labelled], run: Run, *, sparse: bool, 
     if base.config.takes_volumes:
         diameter = float(np.nanmedian([example.diameter for example in training]))
         zoom = zoom_for(base, diameter)
-        model.config = replace(base.config, background=background, scale=zoom, diameter=max(zoom * diameter, 1))
+        model.config = replace(base.config, background=background)
+        if zoom < 1 or not _finds_own_scale(base, training[0]):
+            model.config = replace(model.config, scale=zoom, diameter=max(zoom * diameter, 1))
         _adapt_maps(model, training, zoom, run, teacher=base if sparse else None)
     else:
         _adapt_gnn(model, training, run, sparse)
@@ -57,6 +61,13 @@ def adapt(base: Model, examples: Sequence[Labelled], run: Run, *, sparse: bool, 
     return model
 
 
+def _finds_own_scale(model: Model, example: Labelled) -> bool:
+    """Return whether the model chooses a scale for each image, and rightly leaves this example as it is."""
+    if model.config.scale != "objects":
+        return False
+    return classify(example.picture, example.spacing, model.device).large_diameter(model.config) is None
+
+
 def _mean_scores(model: Model, trials: Sequence[Trial], zoom: float | None, sparse: bool, run: Run) -> Scores:
     """Average a model's scores over the trials."""
     scores = [score(model, trial, zoom, sparse=sparse, report=run.report) for trial in trials]
@@ -74,7 +85,7 @@ def _adapt_maps(model: Model, examples: Sequence[Labelled], zoom: float, run: Ru
     """Train the decoder, and more gently the encoder, on crops at one zoom."""
     longest = max(max(example.labels.shape[1:]) for example in examples)
     tiles = [tile for example in examples for tile in _tiles(example, _TILE_SIDE / zoom)]
-    crops = Crops(tiles, min(math.ceil(zoom * longest / 16) * 16, _CROP_SIDE), [zoom] * len(tiles))
+    crops = Crops(tiles, min(math.ceil(zoom * longest / 16) * 16, _CROP_SIDE), [zoom] * len(tiles), jitter=0.3)
     # The encoder takes plain Adam steps, since orthogonal ones would take longer than the batch itself.
     encoder = {"params": list(model.encoder.parameters()), "lr": _ENCODER_RATE, "weight_decay": 0.0}
     groups = [encoder, *rate_groups(model.pixels, rate=_DECODER_RATE, decay=0.05)]

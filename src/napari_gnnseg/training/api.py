@@ -146,8 +146,8 @@ def train(
     with reporting(progress) as report:
         run = Run(steps, seed, folder, report, on_loss)
         model = adapt(network, examples, run, sparse=sparse, background=background)
-    for name, score in (model.config.validation or {}).items():
-        log.info("%s: %s", name, score)
+    for name, result in (model.config.validation or {}).items():
+        log.info("%s: %s", name, result)
     return model
 
 

@@ -9,6 +9,7 @@ from torch.nn import functional as F
 
 from graph_ops import MPGNN, Grid, affinity_loss
 from napari_gnnseg.core.devices import fast_precision
+from napari_gnnseg.models.encoders.efficientnet import EfficientNetB0
 from napari_gnnseg.models.model import Model
 from napari_gnnseg.training.crops import Crops
 from napari_gnnseg.training.labelled import affinity_of
@@ -17,13 +18,14 @@ from napari_gnnseg.training.loop import Run, fit
 _CUT_WEIGHT = 4.0
 _PAIRS = 6000
 # A large encoder is slow, so the features of so many crops are kept, and each is used so many times.
-_VIEWS, _USES = 16, 10
+_VIEWS, _USES = 16, 13
 # In grid pixels. Many rounds of message passing are slow to train, so they learn on a part of each image.
 GNN_CROP = 48, 64
 
 
 def adapt_pixels(model: Model, crops: Crops, run: Run, *, sparse: bool) -> None:
     """Fit only the decoder and the pixel MPGNN. Label 0 is one more object."""
+    uses = 1 if isinstance(model.encoder, EfficientNetB0) else _USES
 
     @lru_cache(_VIEWS)
     def encode(view: int) -> tuple[np.ndarray, Tensor, list[Tensor]]:
@@ -33,7 +35,7 @@ def adapt_pixels(model: Model, crops: Crops, run: Run, *, sparse: bool) -> None:
             return labels[None, ::2, ::2], image, model.encoder(image)
 
     def loss_at(step: int, rng: np.random.Generator) -> Tensor:
-        view = step // (_VIEWS * _USES) * _VIEWS + step % _VIEWS
+        view = step // (_VIEWS * uses) * _VIEWS + step % _VIEWS
         return pixel_losses(model, *encode(view), rng, sparse=sparse).sum()
 
     groups = [{"params": [p for p in model.pixels.parameters() if p.requires_grad], "lr": 5e-4, "weight_decay": 0.0}]

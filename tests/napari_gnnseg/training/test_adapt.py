@@ -1,13 +1,19 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import tifffile
 import torch
+from PIL import Image
 
 import napari_gnnseg as gs
 from napari_gnnseg.cli import main
 from napari_gnnseg.metrics.instances import ap50
-from napari_gnnseg.training import adapt, loop
-from napari_gnnseg.training.recipes import synthetic
+from napari_gnnseg.models.encoders.resnet import ResNet18
+from napari_gnnseg.training import adapt, api, loop, validation
+from napari_gnnseg.training.labelled import Labelled
+from napari_gnnseg.training.recipes import microscopy_sets, synthetic
+from napari_gnnseg.training.recipes.settings import RECIPES
 
 
 @pytest.fixture(autouse=True)
@@ -42,7 +48,9 @@ def test_a_few_images_teach_a_new_task_and_the_model_is_saved(rings, tmp_path):
     torch.testing.assert_close(base.state_dict(), gs.load_model("nuclei").state_dict())
 
 
-def test_unpainted_means_unknown_when_the_user_says_so(draw_nuclei):
+def test_unpainted_means_unknown_when_the_user_says_so(draw_nuclei, monkeypatch):
+    # With equal scores, the trained weights are kept even if they are worse.
+    monkeypatch.setattr(adapt, "_mean_scores", lambda *_: validation.Scores(0, 0))
     image, truth = draw_nuclei((110, 130), np.mgrid[12:110:21, 12:130:21].reshape(2, -1).T, 7)
     painted = truth * (truth % 7 == 1)
     sparse, dense = (gs.train(image, painted, sparse=flag, steps=40) for flag in (True, False))
@@ -60,7 +68,7 @@ def test_a_volume_with_thin_walls_of_label_0_teaches_a_partition(draw_cells):
 
 def test_a_photo_model_can_be_adapted(draw_disc):
     picture, inside = draw_disc((80, 100), (40, 50), 25)
-    model = gs.train(picture, inside + 1, steps=3)
+    model = gs.train(picture, inside + 1, base="photo", steps=3)
     assert model.config.encoder == "efficientnet-b0"
     assert not torch.equal(model.pixels.colours.weight, gs.load_model("photo").pixels.colours.weight)
     assert ap50(gs.segment(picture, model=model), inside + 1) == 1
@@ -119,18 +127,18 @@ def test_made_up_nuclei_are_brighter_than_their_ground():
 
 
 def test_a_shipped_recipe_runs_from_start_to_end(draw_nuclei, tmp_path, monkeypatch):
-    from PIL import Image
-
-    from napari_gnnseg.training.recipes import microscopy
-
-    monkeypatch.setattr(microscopy, "_VOLUMES", 1)
+    monkeypatch.setattr(microscopy_sets, "_VOLUMES", 1)
+    monkeypatch.setattr(microscopy_sets, "NUCLEI_SETS", microscopy_sets.NUCLEI_SETS[:1])
+    monkeypatch.setattr(ResNet18, "load_pretrained", lambda _: None)
+    monkeypatch.setitem(RECIPES, "nuclei", replace(RECIPES["nuclei"], batch=2, region_passes=4000))
     image, truth = draw_nuclei((48, 48), [(20, 14), (20, 29)], 8)
     for kind, array in (("images", image.clip(0, 1) * 255), ("labels", truth)):
-        (tmp_path / "train" / kind).mkdir(parents=True)
+        (folder := tmp_path / "DSB2018" / "train" / kind).mkdir(parents=True)
         for name in "ab":
-            Image.fromarray(array.astype(np.uint8)).save(tmp_path / "train" / kind / f"{name}.png")
+            Image.fromarray(array.astype(np.uint8)).save(folder / f"{name}.png")
     assert main(["train", str(tmp_path), "--recipe", "nuclei", "--budget", "0.0005", "-o", str(tmp_path / "out")]) == 0
-    assert gs.load_model(tmp_path / "out").config.scale == "objects"
+    config = gs.load_model(tmp_path / "out").config
+    assert (config.head, config.scale) == ("objects", "objects")
 
 
 def test_packed_nuclei_keep_their_background_and_single_planes_leave_the_rest_unknown(draw_nuclei):
@@ -140,3 +148,45 @@ def test_packed_nuclei_keep_their_background_and_single_planes_leave_the_rest_un
     image, truth = draw_nuclei((20, 48, 48), [(10, 12, 12), (10, 34, 30)], 8)
     model = gs.train(image, truth * (np.arange(20) == 10)[:, None, None], axes="ZYX", steps=25)
     assert ap50(gs.segment(image, axes="ZYX", model=model), truth) == 1
+
+
+def test_the_labels_decide_which_model_is_nearest(draw_nuclei, monkeypatch):
+    monkeypatch.setattr(api, "adapt", lambda base, *_, **__: base)
+    centres = np.mgrid[22:132:44, 22:132:44].reshape(2, -1).T
+    (nuclear, nuclei), (cytoplasm, cells) = (draw_nuclei((132, 132), centres, radius) for radius in (8, 19))
+    image = np.dstack([0 * nuclear, cytoplasm, nuclear])
+    for name, labels, sparse in (("nuclei", nuclei, False), ("cells", cells, False), ("nuclei", nuclei == 5, True)):
+        chosen = gs.train(image, labels, sparse=sparse)
+        torch.testing.assert_close(chosen.pixels.state_dict(), gs.load_model(name).pixels.state_dict())
+
+
+def test_a_photograph_starts_from_photo_even_in_grey(photo, monkeypatch):
+    monkeypatch.setattr(api, "adapt", lambda base, *_, **__: base)
+    halves = 1 + (np.indices(photo.shape[:2])[0] > len(photo) // 2)
+    assert gs.train(photo.mean(2), halves).config.head == "gnn"
+
+
+def test_cells_learns_from_labels_with_no_background(draw_cells):
+    image, truth, _ = draw_cells((120, 120), 24)
+    model = gs.train(image, truth, base="cells", steps=10)
+    labels = gs.segment(image, model=model)
+    assert labels.min() == 1
+    assert ap50(labels, truth) > 0.8
+
+
+def test_a_model_that_training_spoils_keeps_its_weights(draw_nuclei, monkeypatch, caplog):
+    monkeypatch.setattr(adapt, "_DECODER_RATE", 0.1)
+    image, truth = draw_nuclei((80, 80), np.mgrid[14:80:26, 14:80:26].reshape(2, -1).T, 8)
+    model = gs.train(image, truth, base="nuclei", steps=3)
+    torch.testing.assert_close(model.state_dict(), gs.load_model("nuclei").state_dict())
+    assert list(model.config.validation.values()) == [1, 1]
+    assert "keeps the weights" in caplog.text
+
+
+def test_only_the_painted_corner_of_a_large_image_is_cropped_and_scored():
+    labels = np.full((1, 2000, 3000), -1, np.int32)
+    labels[0, 1950:1970, 30:50] = 1
+    (tile,) = adapt._tiles(Labelled(np.zeros((*labels.shape, 3), np.uint8), labels), 400)
+    for part in (tile.labels, labels[validation._window(labels, 1.0)]):
+        assert part.size < 500**2
+        assert (part == 1).sum() == 400
