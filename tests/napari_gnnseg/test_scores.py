@@ -50,6 +50,21 @@ def test_nuclei_on_dsb2018(data_set):
     assert np.mean(scores) > 0.77
 
 
+@pytest.mark.parametrize(
+    ("model", "name", "floor"),
+    [("nuclei", "MoNuSeg", 0.0), ("cells", "Cellpose", 0.0), ("cells", "Usiigaci", 0.0), ("cells", "LIVECell", 0.0)],
+)
+def test_the_default_model_on_stained_tissue_and_cells(data_set, model, name, floor):
+    folder = data_set("microscopy") / model / name / "train"
+    # The fifth image is the first that is held out for validation.
+    path = sorted((folder / "images").iterdir())[4]
+    image, truth = (x[:400, :400] for x in read([path, folder / "labels" / f"{path.stem}.png"]))
+    graph = gs.build_graph(image)
+    assert graph.model == model
+    print("SCORE", name, ap50(graph.cut(), truth))
+    assert ap50(graph.cut(), truth) > floor
+
+
 def test_membranes_on_flyem(data_set):
     folder = data_set("FlyEM-gala")
     # The last quarter along X is the validation split.

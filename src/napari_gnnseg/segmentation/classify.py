@@ -28,6 +28,8 @@ _DOUBT = 0.01
 # In logits. Photographs are so varied that a stain which the classifier has never seen looks a little like one, whereas
 # a real photograph is seldom in doubt.
 _PHOTO_HANDICAP = 1.5
+# `nuclei` has learned from many more volumes than `cells`, and finds solid blobs in them better, whatever they are.
+_CELLS_IN_VOLUME_HANDICAP = 3.0
 _DIAMETERS = SMALLEST * 2 ** (np.arange(72) / 8)
 # The models have learned from objects of up to 1.7 times their usual diameter. This leaves room for the guess's error.
 _TOLERANCE = 1.4
@@ -65,6 +67,8 @@ def classify(rgb8: np.ndarray, spacing: Sequence[float], device: torch.device) -
     subjects, sizes = (one.float().softmax(1).cpu().numpy() for one in logits)
 
     scores = -_PHOTO_HANDICAP * np.equal(SUBJECTS, "photo")
+    if rgb8.ndim == 4:
+        scores[SUBJECTS.index("cells")] -= _CELLS_IN_VOLUME_HANDICAP
     likelihood = np.zeros(len(_DIAMETERS))
     for zoom in set(zooms):
         own = np.equal(zooms, zoom)

@@ -49,6 +49,14 @@ def random_layout(rng: np.random.Generator, side: int, diameter: float, *, cells
     return cv2.remap(labels, columns, rows, cv2.INTER_NEAREST, borderMode=cv2.BORDER_REPLICATE).astype(np.int32)
 
 
+def lattice_layout(rng: np.random.Generator, side: int, diameter: float) -> np.ndarray:
+    """Return the labels of discs in rows and columns, as on a patterned substrate."""
+    period = diameter * log_uniform(rng, 1.05, 3)
+    (rows, columns), within = np.divmod(np.indices((side, side)) + rng.uniform(0, period, (2, 1, 1)), period)
+    inside = np.hypot(*(within - period / 2)) < diameter / 2
+    return (inside * (rows * (columns.max() + 1) + columns + 1)).astype(np.int32)
+
+
 def draw_nuclei(rng: np.random.Generator, labels: np.ndarray, diameter: float) -> Channels:
     """Draw a nuclear stain: plain, grainy, spotted or rimmed, on a ground that may glow and have dark holes."""
     outlines, inside = find_outlines(labels), labels > 0
@@ -120,9 +128,9 @@ def stain_nuclei(rng: np.random.Generator, labels: np.ndarray, nuclei: np.ndarra
     return blur(stain, rng.uniform(0.5, 1.3))
 
 
-def draw_emptiness(rng: np.random.Generator, side: int) -> Channels:
+def draw_emptiness(rng: np.random.Generator, side: int, finest: float) -> Channels:
     """Draw a ground with no object, whose brightness varies smoothly or not at all."""
-    patches = smooth_noise(rng, (side, side), log_uniform(rng, 12, 200))
+    patches = smooth_noise(rng, (side, side), log_uniform(rng, finest, 200))
     return [np.exp(patches * rng.choice([0, 1, 1]) * log_uniform(rng, 0.005, 0.3))]
 
 

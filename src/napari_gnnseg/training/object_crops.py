@@ -120,9 +120,9 @@ class ObjectCrops:
         return staining.degrade(rng, image)
 
 
-def empty_crop(rng: np.random.Generator, side: int) -> Crop:
-    """Make a crop of nothing but noise and uneven light, stretched as an image with no objects would be."""
-    channel = made_up.photograph(rng, made_up.draw_emptiness(rng, side)[0])
+def empty_crop(rng: np.random.Generator, side: int, finest: float = 12) -> Crop:
+    """Make a crop of nothing but noise, and uneven light in patches of at least ``finest`` pixels."""
+    channel = made_up.photograph(rng, made_up.draw_emptiness(rng, side, finest)[0])
     if rng.random() < 0.35:
         dark = (rng.uniform(0, 6) + staining.stretch(channel) * log_uniform(rng, 2, 30)).astype(np.uint8)
         quality = [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(50, 98))]

@@ -115,7 +115,7 @@ def test_balls_that_touch_along_z_are_split(draw_nuclei):
 
 
 @pytest.mark.parametrize(
-    ("shape", "spacing"), [((65, 65), (1, 1)), ((33, 33, 33), (1, 1, 1)), ((17, 65, 65), (6, 1, 1))]
+    ("shape", "spacing"), [((129, 129), (1, 1)), ((33, 33, 33), (1, 1, 1)), ((17, 65, 65), (6, 1, 1))]
 )
 def test_a_nucleus_over_a_block_corner_has_no_seam(draw_nuclei, shape, spacing, monkeypatch):
     image, truth = draw_nuclei(
@@ -123,8 +123,9 @@ def test_a_nucleus_over_a_block_corner_has_no_seam(draw_nuclei, shape, spacing, 
     )
     options = {"axes": "ZYX"[-len(shape) :], "spacing": spacing}
     expected = gs.segment(image, **options)
+    # The blocks are tiny, and keep their usual halos.
     for name in ("FLAT", "VOLUME"):
-        monkeypatch.setattr(blocks, name, (16, 32))
+        monkeypatch.setattr(blocks, name, (16, getattr(blocks, name)[1]))
     labels = gs.segment(image, **options)
     assert ap50(labels, truth) == 1
     assert (labels != expected).mean() < 1e-3

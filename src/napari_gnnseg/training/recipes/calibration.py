@@ -92,7 +92,9 @@ def _best_priors(
             rows.append(judge(example, build, details))
         merits = [merit(column) for column in zip(*rows, strict=True)]
         # The merits are smoothed, because a single image can make a false peak.
-        best = int(np.convolve(np.pad(merits, 1, mode="edge"), [1, 2, 1], "valid").argmax())
+        smoothed = np.convolve(np.pad(merits, 1, mode="edge"), [1, 2, 1], "valid")
+        # Of equally good priors, the one nearest to a half is taken.
+        best = int((smoothed - 1e-9 * np.abs(details - 0.5)).argmax())
         priors[method] = round(prior_at(details[best], 0.5), 4)
         log.info(f"{method}: prior {priors[method]}, merits {np.round(merits, 3)}")
     return priors

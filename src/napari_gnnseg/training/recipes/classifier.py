@@ -86,13 +86,17 @@ def train_classifier(classifier: Classifier, views: Views, run: Run, batch: int)
 
 def _view_of_objects(rng: np.random.Generator, crops: ObjectCrops) -> tuple[np.ndarray, float]:
     chance = rng.random()
-    if chance < 0.05 and not crops.cells:
-        return empty_crop(rng, VIEW_SIDE).picture, np.nan
+    if chance < 0.1 and not crops.cells:
+        # An empty image counts as one of tiny objects, so that it is never shrunk until its patches look like some.
+        return empty_crop(rng, VIEW_SIDE, finest=4).picture, _DIAMETERS[0]
     example = crops.pick(rng)
     usual = example.diameter if example.diameter > 0 else 20
     diameter = log_uniform(rng, *_DIAMETERS) if rng.random() < 0.55 else usual * log_uniform(rng, 0.25, 1.3)
     if chance > 0.8 and diameter > 4:
-        layout = made_up.random_layout(rng, VIEW_SIDE, diameter, cells=crops.cells)
+        if rng.random() < 0.3:
+            layout = made_up.lattice_layout(rng, VIEW_SIDE, diameter)
+        else:
+            layout = made_up.random_layout(rng, VIEW_SIDE, diameter, cells=crops.cells)
         return crops.make_up(rng, layout, diameter), diameter
 
     picture, labels, steps = section(rng, example, diameter / usual, stretched=True)
@@ -102,15 +106,28 @@ def _view_of_objects(rng: np.random.Generator, crops: ObjectCrops) -> tuple[np.n
     is_tissue = not crops.cells and not np.array_equal(picture[..., 0], picture[..., 2])
     if is_tissue and rng.random() < 0.4:
         picture = _with_dark_cytoplasm(rng, picture, labels, diameter)
+    if not crops.cells and not is_tissue and rng.random() < 0.3:
+        picture = _with_few_photons(rng, picture)
     return crops.restain(rng, picture, labels, max(diameter, 6)), diameter if example.diameter > 0 else np.nan
 
 
 def _view_of_scene(rng: np.random.Generator, crops: ObjectCrops) -> np.ndarray:
-    picture, labels, steps = section(rng, crops.pick(rng), log_uniform(rng, 0.2, 1.5), stretched=True)
+    example = crops.pick(rng)
+    # A small image that is shrunk and mirrored makes a regular pattern, which would pass for a sign of its subject.
+    least_zoom = min(max(0.2, 0.6 * VIEW_SIDE / max(example.labels.shape)), 1)
+    picture, labels, steps = section(rng, example, log_uniform(rng, least_zoom, 1.5), stretched=True)
     image = warp(rng, picture, labels, steps, VIEW_SIDE, mirrored=True)[0] * np.float32(1 / 255)
     if rng.random() < 0.4:
         image = staining.as_grey(image)
     return staining.degrade(rng, image, strength=0.6)
+
+
+def _with_few_photons(rng: np.random.Generator, picture: np.ndarray) -> np.ndarray:
+    """Show grey nuclei as they look deep in a tissue: hazy and very noisy, or smoothed as a noisy volume is."""
+    image = picture[..., 0] / np.float32(255)
+    image += blur(image, 10) * rng.uniform(0, 1) + texture(rng, image.shape, 0.3) * rng.uniform(0, 0.3)
+    counted = blur(rng.poisson(image * log_uniform(rng, 3, 40)), rng.choice([0, 1.3]))
+    return cv2.convertScaleAbs(staining.combine(rng, [counted]), alpha=255)
 
 
 def _with_fine_detail(rng: np.random.Generator, picture: np.ndarray, labels: np.ndarray) -> np.ndarray:

@@ -19,6 +19,7 @@ from napari_gnnseg.training.labelled import UNKNOWN
 from napari_gnnseg.training.loop import Run, fit, rate_groups
 from napari_gnnseg.training.object_crops import ObjectCrops
 from napari_gnnseg.training.recipes.region_stage import region_loss
+from napari_gnnseg.training.recipes.synthetic import stacked_nuclei
 
 _VOLUME_SHARE = 0.12
 # A segment's target rises from 0 to 1 within this range of its IoU around a half.
@@ -38,11 +39,18 @@ class LabelledGraph(NamedTuple):
 
 
 def make_graphs(model: Model, crops: ObjectCrops, count: int, run: Run) -> list[LabelledGraph]:
-    """Segment ``count`` random crops and small volumes, and return the graphs that have any nodes."""
+    """Segment ``count`` random crops and small volumes, and return the graphs that have any nodes.
+
+    For nuclei, some made-up stacks follow, because real ones seldom have one nucleus right above another.
+    """
+    total = count if crops.cells else count + count // 4
 
     def make(index: int) -> LabelledGraph:
         rng = np.random.default_rng([run.seed, 4, index])
-        if rng.random() < _VOLUME_SHARE:
+        if index >= count:
+            stack = stacked_nuclei(rng)
+            picture, labels, spacing = stack.picture, stack.labels, tuple(stack.spacing)
+        elif rng.random() < _VOLUME_SHARE:
             picture, labels, spacing = crops.draw_volume(rng)
         else:
             (picture, labels, _), spacing = crops.draw(rng), (1.0, 1.0)
@@ -55,8 +63,8 @@ def make_graphs(model: Model, crops: ObjectCrops, count: int, run: Run) -> list[
 
     graphs = []
     with ThreadPoolExecutor(1 if model.device.type == "cpu" else torch.get_num_threads()) as pool:
-        for done, graph in enumerate(pool.map(make, range(count))):
-            run.report("graphs", done, count)
+        for done, graph in enumerate(pool.map(make, range(total))):
+            run.report("graphs", done, total)
             if len(graph.overlaps):
                 graphs.append(graph)
     return graphs

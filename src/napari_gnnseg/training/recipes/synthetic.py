@@ -38,6 +38,29 @@ def nuclei(rng: np.random.Generator) -> Labelled:
     return _photograph(rng, image, labels)
 
 
+def stacked_nuclei(rng: np.random.Generator) -> Labelled:
+    """Draw columns of one to three touching nuclei, in planes that are too far apart to show the boundary between."""
+    radius = _between(rng, 9, 21)
+    thickness = rng.uniform(4.6, min(radius / 1.4, 9))
+    shape = (int(7 * radius / thickness), 80, 80)
+    places = np.moveaxis(np.indices(shape), 0, -1) * [thickness, 1, 1]
+    labels, reach = np.zeros(shape, np.int32), np.ones(shape)
+    sideways = rng.choice([0, 0.3, 0.6]) * radius
+    for _, y, x in _scatter(rng, 2.3 * radius, 1)[: rng.integers(1, 4)] * 80 / SHAPE[1]:
+        centre = np.array([rng.uniform(0, 1.5) * radius, y, x])
+        for _ in range(rng.choice([1, 2, 2, 3])):
+            axes = radius * np.exp(rng.normal(0, [0.15, 0.07, 0.07]))
+            distance = np.linalg.norm((places - centre - [axes[0] / 2, 0, 0]) / axes, axis=-1)
+            labels[distance < reach], reach = labels.max() + 1, np.minimum(distance, reach)
+            centre += [axes[0] * rng.uniform(1.65, 2.05), *rng.normal(0, sideways, 2)]
+    shades = np.exp(rng.normal(0, rng.choice([0, 0.2]), labels.max() + 1))
+    image = (labels > 0) * shades[labels] * (1 - rng.uniform(0, 0.6) * reach**4)
+    grain = ndimage.gaussian_filter(rng.normal(size=shape), (0, 1.5, 1.5))
+    image = ndimage.gaussian_filter(image * np.exp(grain * rng.choice([0, 1.2])), (rng.uniform(0, 0.5), 0.8, 0.8))
+    image += rng.normal(0, _between(rng, 0.01, 0.2), shape)
+    return Labelled(to_rgb8(image[..., None]), labels, (thickness, 1.0, 1.0))
+
+
 def cells(rng: np.random.Generator, diameter: float) -> Labelled:
     """Space-filling cells with bright walls of uneven strength, and specks inside."""
     shape = Rotation.random(random_state=rng).as_matrix() * np.exp(rng.normal(0, 0.25, 3))
