@@ -8,6 +8,7 @@ METHODS = ("regions", "pixels", "lifted")
 KINDS = ("labels", "probabilities")
 WINDOW = 32
 PHOTO_MODEL, MICROSCOPY_MODEL, PARTITION_MODEL, VIDEO_MODEL = "photo", "nuclei", "membranes", "video"
+CELL_MODEL = "cells"
 PROTOCOLS = ("ids", "foreground", "unsupervised")
 TRAINING_STEPS = 200
 MAX_PIXELS, MAX_TOTAL = 1 << 28, 1 << 30

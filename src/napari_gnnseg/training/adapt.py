@@ -26,6 +26,9 @@ _DECODER_RATE, _ENCODER_RATE = 3e-3, 1.5e-4
 # In pixels at the model's scale. The time to draw a crop grows with the image, so large ones are cut into tiles.
 _TILE_SIDE = 384
 _MOST_TRIALS = 2
+# A model that has moved only this share of the way from its base forgets less about other images. It is taken if its
+# score on the labels is within the second value of the full way's.
+_GENTLE_SHARE, _AS_GOOD = 0.3, 0.02
 
 
 def adapt(base: Model, examples: Sequence[Labelled], run: Run, *, sparse: bool, background: bool) -> Model:
@@ -50,6 +53,11 @@ def adapt(base: Model, examples: Sequence[Labelled], run: Run, *, sparse: bool, 
     name = ("recall" if sparse else "AP50") + (" on held-out objects" if trials else " on the training objects")
     trials = trials or [Trial(example, example.labels) for example in examples if example.diameter > 0]
     before, after = (_mean_scores(one, trials[:_MOST_TRIALS], zoom, sparse, run) for one in (base, model))
+    if background == base.config.background:
+        gentle = _part_way(base, model)
+        gentle_scores = _mean_scores(gentle, trials[:_MOST_TRIALS], zoom, sparse, run)
+        if gentle_scores.overall >= after.overall - _AS_GOOD and gentle_scores.held >= after.held:
+            model, after = gentle, gentle_scores
     if after.overall < before.overall and after.held <= before.held:
         log.warning("Training made the model worse on your labels, so it keeps the weights that it had.")
         model.load_state_dict(base.state_dict())
@@ -58,6 +66,13 @@ def adapt(base: Model, examples: Sequence[Labelled], run: Run, *, sparse: bool, 
             after = _mean_scores(model, trials[:_MOST_TRIALS], zoom, sparse, run)
     scores = {f"{name}, before": round(before.held, 3), f"{name}, after": round(after.held, 3)}
     model.config = replace(model.config, validation=scores)
+    return model
+
+
+def _part_way(base: Model, trained: Model) -> Model:
+    """Return a copy of ``trained`` whose weights have moved only a part of the way from those of ``base``."""
+    model, start = copy.deepcopy(trained), base.state_dict()
+    model.load_state_dict({name: start[name].lerp(end, _GENTLE_SHARE) for name, end in trained.state_dict().items()})
     return model
 
 

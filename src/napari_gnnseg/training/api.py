@@ -17,7 +17,7 @@ from skimage.measure import label
 from napari_gnnseg.core.devices import resolve_device
 from napari_gnnseg.core.intensity.normalisation import Channels, normalise
 from napari_gnnseg.core.memory import check_memory
-from napari_gnnseg.core.options import MICROSCOPY_MODEL, PARTITION_MODEL, PHOTO_MODEL, TRAINING_STEPS
+from napari_gnnseg.core.options import CELL_MODEL, MICROSCOPY_MODEL, PARTITION_MODEL, PHOTO_MODEL, TRAINING_STEPS
 from napari_gnnseg.core.progress import OnLoss, Report, reporting, silent
 from napari_gnnseg.io.outputs.resuming import claim
 from napari_gnnseg.io.source import Source
@@ -33,7 +33,6 @@ from napari_gnnseg.training.validation import Trial, score, zoom_for
 log = logging.getLogger(__name__)
 # Label 0 is the walls between objects, not a background, if nearly all of it lies within this many pixels of one.
 _WALL = 2.3
-_CELL_MODEL = "cells"
 
 
 def train(
@@ -157,7 +156,7 @@ def _nearest_model(source: Source, truth: np.ndarray, device: torch.device, *, s
     if guess == PHOTO_MODEL and (filled or sparse):
         return guess
     names = [] if filled else [MICROSCOPY_MODEL]
-    names += [_CELL_MODEL, PARTITION_MODEL] if filled or sparse else [_CELL_MODEL]
+    names += [CELL_MODEL, PARTITION_MODEL] if filled or sparse else [CELL_MODEL]
 
     def merit(name: str) -> tuple[float, bool]:
         model = ready_model(name, device)

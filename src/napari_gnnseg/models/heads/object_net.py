@@ -32,7 +32,8 @@ _NODE_FEATURES, _EDGE_FEATURES = 12, 28
 # A stack whose planes are further apart than this many pixels is no different from one at this distance.
 _THICKEST = 12.0
 # A segment is kept if it has this chance of matching a true object. Above AP / (1 + AP), keeping it raises the AP.
-_LEAST_CHANCE = 0.35
+# The region network has seen few volumes, and is too doubtful in noisy ones, so there a smaller chance is enough.
+_LEAST_CHANCE = {2: 0.35, 3: 0.1}
 
 
 class ObjectNet(Decoder):
@@ -199,7 +200,7 @@ class ObjectHead(MapHead):
         """Keep the segments whose nodes, weighted by their sizes, vote for them."""
         assert values is not None
         logits = np.bincount(segments, sizes * values) / np.bincount(segments, sizes)
-        return logits > math.log(_LEAST_CHANCE / (1 - _LEAST_CHANCE))
+        return logits > math.log(_LEAST_CHANCE[ndim] / (1 - _LEAST_CHANCE[ndim]))
 
 
 def _in_three_axes(to_centre: Tensor, normal: int, anisotropy: float) -> Tensor:
