@@ -52,7 +52,7 @@ def test_nuclei_on_dsb2018(data_set):
 
 @pytest.mark.parametrize(
     ("model", "name", "floor"),
-    [("nuclei", "MoNuSeg", 0.0), ("cells", "Cellpose", 0.0), ("cells", "Usiigaci", 0.0), ("cells", "LIVECell", 0.0)],
+    [("nuclei", "MoNuSeg", 0.64), ("cells", "Cellpose", 0.7), ("cells", "Usiigaci", 0.8), ("cells", "LIVECell", 0.48)],
 )
 def test_the_default_model_on_stained_tissue_and_cells(data_set, model, name, floor):
     folder = data_set("microscopy") / model / name / "train"
@@ -61,7 +61,6 @@ def test_the_default_model_on_stained_tissue_and_cells(data_set, model, name, fl
     image, truth = (x[:400, :400] for x in read([path, folder / "labels" / f"{path.stem}.png"]))
     graph = gs.build_graph(image)
     assert graph.model == model
-    print("SCORE", name, ap50(graph.cut(), truth))
     assert ap50(graph.cut(), truth) > floor
 
 

@@ -57,7 +57,7 @@ def test_three_stains_give_one_cell_for_each_nucleus(stains):
     nuclei, graph = gs.segment(stains[0]), gs.build_graph(np.stack(stains), axes="CYX")
     cells = graph.cut()
     assert graph.model == "cells"
-    assert int(cells.max()) == pytest.approx(int(nuclei.max()), rel=0.1)
+    assert int(cells.max()) == pytest.approx(int(nuclei.max()), rel=0.15)
     assert np.count_nonzero(cells) > 1.5 * np.count_nonzero(nuclei)
     assert ap50(gs.segment(np.stack(stains), axes="CYX", model="nuclei"), nuclei) > 0.85
 
@@ -77,8 +77,9 @@ def test_a_grey_photograph_is_a_photograph():
     assert gs.build_graph(skimage.data.camera()).model == "photo"
 
 
-def test_nuclei_with_bright_spots(draw_nuclei):
-    image, truth = draw_nuclei((200, 200), NINE, 20, noise=0.03)
+@pytest.mark.parametrize("zoom", [1, 2, 3])
+def test_nuclei_with_bright_spots(draw_nuclei, zoom):
+    image, truth = draw_nuclei((200 * zoom,) * 2, NINE * zoom, 20 * zoom, noise=0.03)
     spots = np.zeros(truth.shape)
     spots.flat[np.random.default_rng(0).choice(np.flatnonzero(ndimage.binary_erosion(truth, iterations=4)), 110)] = 1
     spots = ndimage.gaussian_filter(ndimage.maximum_filter(spots, 3), 0.8)

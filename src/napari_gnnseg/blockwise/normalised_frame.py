@@ -36,8 +36,8 @@ class NormalisedFrame:
         if self.limits is None:
             return source.read(self.index, box, fourth=self.fourth)
         margins = np.ceil(4 * np.array(self.sigmas or [0] * len(box))).astype(int)
-        if self.holes or self.limits.padding is not None:
-            margins[-2:] += MARGIN
+        # A hot pixel is known by its neighbours, and padding by its surroundings.
+        margins[-2:] += MARGIN if self.holes or self.limits.padding is not None else 1
         outer = grown(box, margins.tolist(), source.layout.space_shape)
         values, missing = self.limits.apply(*source.read(self.index, outer, fourth=self.fourth))
         if self.sigmas is not None:

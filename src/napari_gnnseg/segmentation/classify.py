@@ -13,7 +13,15 @@ import numpy as np
 import torch
 
 from napari_gnnseg.core.devices import fast_precision
-from napari_gnnseg.models.classifier import SIZE_BINS, SMALLEST, SUBJECTS, VIEW_SIDE, load_classifier, size_bin
+from napari_gnnseg.models.classifier import (
+    BINS_PER_OCTAVE,
+    SIZE_BINS,
+    SMALLEST,
+    SUBJECTS,
+    VIEW_SIDE,
+    load_classifier,
+    size_bin,
+)
 from napari_gnnseg.models.config import Config
 from napari_gnnseg.segmentation.scale import resize
 
@@ -33,6 +41,8 @@ _CELLS_IN_VOLUME_HANDICAP = 3.0
 _DIAMETERS = SMALLEST * 2 ** (np.arange(72) / 8)
 # The models have learned from objects of up to 1.7 times their usual diameter. This leaves room for the guess's error.
 _TOLERANCE = 1.4
+# A diameter of over so many pixels may shrink the image, and is checked on this many more views.
+_LARGE, _CHECKED_VIEWS = 44, 9
 # The means of blocks of 8 by 8 pixels of pure noise span little more than one standard deviation of the pixels.
 _BLOCK, _NOISE_SPAN = 8, 2
 
@@ -62,9 +72,7 @@ def classify(rgb8: np.ndarray, spacing: Sequence[float], device: torch.device) -
     pixel_size = min(spacing[-2:])
     shape = np.multiply(planes.shape[1:3], spacing[-2:]) / pixel_size
     zooms, views = zip(*_views(planes, shape), strict=True)
-    with torch.inference_mode(), fast_precision(device):
-        logits = load_classifier(device)(torch.from_numpy(np.stack(views)).to(device))
-    subjects, sizes = (one.float().softmax(1).cpu().numpy() for one in logits)
+    subjects, sizes = _probabilities(views, device)
 
     scores = -_PHOTO_HANDICAP * np.equal(SUBJECTS, "photo")
     if rgb8.ndim == 4:
@@ -78,7 +86,34 @@ def classify(rgb8: np.ndarray, spacing: Sequence[float], device: torch.device) -
     scores -= np.logaddexp.reduce(scores)
     # No object is larger than the image.
     likelihood[max(shape.max(), SMALLEST) < _DIAMETERS] = -np.inf
-    return Guess(scores, _mean_near_peak(likelihood) * pixel_size, pixel_size)
+    diameter = _mean_near_peak(likelihood)
+    if diameter > _LARGE:
+        diameter = _diameter_of_most(planes, diameter, device)
+    return Guess(scores, diameter * pixel_size, pixel_size)
+
+
+def _probabilities(views: Sequence[np.ndarray], device: torch.device) -> tuple[np.ndarray, np.ndarray]:
+    """Return the probabilities of the subjects and of the size bins, for each view."""
+    with torch.inference_mode(), fast_precision(device):
+        subjects, sizes = load_classifier(device)(torch.from_numpy(np.stack(views)).to(device))
+    return subjects.softmax(1).cpu().numpy(), sizes.softmax(1).cpu().numpy()
+
+
+def _diameter_of_most(planes: np.ndarray, large: float, device: torch.device) -> float:
+    """Check a ``large`` diameter on views from all over the image, since the liveliest show only its largest objects.
+
+    If many of them clearly show much smaller objects, return the diameter of those.
+    """
+    tiles = _tiles(planes[len(planes) // 2])
+    tiles = [tiles[index] for index in np.unique(np.linspace(0, len(tiles) - 1, _CHECKED_VIEWS).astype(int))]
+    sizes = _probabilities(tiles, device)[1]
+    diameters = SMALLEST * 2 ** (np.arange(SIZE_BINS) / BINS_PER_OCTAVE)
+    # The first two bins also stand for views with nothing in them.
+    is_small = (diameters > 2 * SMALLEST - 1) & (diameters < min(large / 3, _LARGE / 2))
+    shows_small = sizes[:, is_small].sum(1) > 0.7
+    if np.count_nonzero(shows_small) < max(len(tiles) / 3, 2):
+        return large
+    return float(diameters[sizes[shows_small].sum(0).argmax()])
 
 
 def is_blank(rgb8: np.ndarray) -> bool:

@@ -120,7 +120,9 @@ def refresh_choices(field: Any) -> None:
     chosen = field.value
     with field.changed.blocked():
         field.reset_choices()
-        if field.choices:
+        if isinstance(field, widgets.Select):
+            field.value = [one for one in chosen if one in field.choices]
+        elif field.choices:
             field.value = chosen if chosen in field.choices else field.choices[0]
 
 

@@ -101,7 +101,7 @@ def test_the_stand_in_refuses_what_a_gpu_does(elsewhere):
 
 def test_every_part_agrees_with_the_cpu(elsewhere):
     found = {name: value >= least for name, value, least in device_check.agreement(META)}
-    assert found == dict.fromkeys(["photo", "lifted", "nuclei", "refine", "spectral filter", "training"], True)
+    assert found == dict.fromkeys(["photo", "lifted", "nuclei", "cells", "refine", "spectral filter", "training"], True)
 
 
 def test_the_models_with_frozen_encoders_and_their_training(elsewhere, photo, monkeypatch):

@@ -246,3 +246,17 @@ def test_saturated_squares_are_no_padding():
     image = np.random.default_rng(0).normal(20, 3, SHAPE).astype(np.uint8)
     image[30:70, 40:80] = image[120:160, 150:190] = 255
     assert normalise(image[..., None], None, "stains")[1] is None
+
+
+def test_a_dim_8_bit_channel_with_one_bright_object_is_no_leak(field):
+    rare = np.random.default_rng(0).normal(5, 1, SHAPE) + 100 * disc((180, 215), 3)
+    image = np.dstack([normalise(field[0][..., None])[0][..., 0], rare.clip(0).astype(np.uint8)])
+    assert normalise(image, None, "stains")[0][180, 215].max() > 200
+
+
+def test_a_hot_pixel_is_painted_over_but_a_thin_bright_line_is_not(field):
+    image = field[0].copy()
+    image[180, 215] = image[170, 20:35] = 65535
+    rgb8, _ = normalise(image[..., None], None, "stains")
+    assert rgb8[180, 215].max() < 100
+    assert rgb8[170, 20:35].min() == 255

@@ -84,7 +84,7 @@ def test_a_huge_image_is_judged_by_a_bounded_part_where_the_specimen_is():
 
 
 def test_one_image_is_normalised_and_classified_once(large, monkeypatch, caplog):
-    caplog.set_level(logging.INFO)
+    caplog.set_level(logging.INFO, "napari_gnnseg.api")
     normalised = counting(monkeypatch, "normalise", guessing, plan)
     classified = counting(monkeypatch, "classify", guessing)
     graph = gs.build_graph(large)

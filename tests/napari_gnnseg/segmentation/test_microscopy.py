@@ -195,9 +195,10 @@ def test_ap50_is_elfs(nuclei):
     assert 0 < ap50(labels, truth) == pytest.approx(matching(labels, truth)["segmentation_accuracy"]) != 1
 
 
-def test_one_large_object_does_not_hide_the_small_ones(draw_nuclei):
+@pytest.mark.parametrize("radius", [40, 55])
+def test_one_large_object_does_not_hide_the_small_ones(draw_nuclei, radius):
     image, truth = draw_nuclei((300, 300), np.mgrid[20:300:60, 20:150:50].reshape(2, -1).T, 5)
-    labels = gs.segment(np.maximum(image, draw_nuclei((300, 300), [(150, 220)], 40, noise=0)[0]))
+    labels = gs.segment(np.maximum(image, draw_nuclei((300, 300), [(150, 180 + radius)], radius, noise=0)[0]))
     assert ap50(labels[:, :160], truth[:, :160]) == 1
 
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from napari_gnnseg.core.boxes import whole_box
 from napari_gnnseg.core.intensity.padding import FADE, RUN, Fill, add_padding, cover, find_padding
-from napari_gnnseg.core.intensity.specks import without_specks
+from napari_gnnseg.core.intensity.specks import mend_lone_pixels, without_specks
 from napari_gnnseg.core.intensity.thumbnail import (
     ImagePart,
     Scan,
@@ -23,7 +23,6 @@ from napari_gnnseg.core.intensity.thumbnail import (
     percentile_range,
     pixel_noise,
     take_thumbnail,
-    without_ends,
 )
 
 Channels = Literal["photo", "rgb", "stains"]
@@ -60,15 +59,18 @@ class Normalisation:
     """The padding and the no-data values, if there are any."""
     background: np.ndarray | None = None
     """(3,): the colour that covers missing pixels. Without it they take the nearest colour."""
+    mends_pixels: bool = False
+    """Whether hot and dead pixels are painted over."""
 
     def apply(self, image: np.ndarray, missing: np.ndarray | None) -> tuple[np.ndarray, np.ndarray | None]:
         """Return ``image`` (..., Y, X, C) as uint8 RGB, and its ``missing`` pixels with the padding added."""
         missing = add_padding(image, missing, self.padding)
         rgb8 = self._stretch(image.reshape(-1, *image.shape[-2:])).reshape(*image.shape[:-1], 3)
-        if missing is not None:
-            for plane in np.ndindex(missing.shape[:-2]):
-                if missing[plane].any():
-                    cover(rgb8[plane], missing[plane], self.background)
+        for plane in np.ndindex(rgb8.shape[:-3]):
+            if self.mends_pixels:
+                mend_lone_pixels(rgb8[plane])
+            if missing is not None and missing[plane].any():
+                cover(rgb8[plane], missing[plane], self.background)
         return rgb8, missing
 
     def _stretch(self, image: np.ndarray) -> np.ndarray:
@@ -156,7 +158,7 @@ def fit_normalisation(scan: Scan, shape: Sequence[int], channels: Channels) -> N
             reach = max(middle[index] - darkest[index], brightest[index] - middle[index])
             in_use[index] = reach > _NOISE_REACH * found[index].noise
     if channels != "photo" and count > 1:
-        in_use &= ~_are_compression_errors(found, thumbnail)
+        in_use &= ~_are_compression_errors(found, thumbnail, white - black)
     # If there is only noise, that is what the networks get to see.
     used = np.flatnonzero(in_use if in_use.any() else white - black == np.max(white - black))
 
@@ -172,7 +174,7 @@ def fit_normalisation(scan: Scan, shape: Sequence[int], channels: Channels) -> N
     if channels == "photo":
         return normalisation
     background = normalisation.apply(middle[None, None], None)[0][0, 0]
-    return replace(normalisation, padding=padding, background=background)
+    return replace(normalisation, padding=padding, background=background, mends_pixels=True)
 
 
 def fit_in_memory(image: np.ndarray, missing: np.ndarray | None, channels: Channels) -> Normalisation:
@@ -181,13 +183,20 @@ def fit_in_memory(image: np.ndarray, missing: np.ndarray | None, channels: Chann
     return fit_normalisation(lambda work: [work(ImagePart(image, missing, box, box))], image.shape[:-1], channels)
 
 
-def _are_compression_errors(found: Sequence[_Channel], thumbnail: Thumbnail) -> np.ndarray:
-    """Say for each channel whether it holds just the few, grainy grey levels that JPEG leaks from a full one."""
-    levels = np.array([np.count_nonzero(np.diff(without_ends(channel.values))) for channel in found])
+def _are_compression_errors(found: Sequence[_Channel], thumbnail: Thumbnail, spans: np.ndarray) -> np.ndarray:
+    """Say for each channel whether it holds just the few grey levels that JPEG leaks from a full one.
+
+    Such a leak is grainy or very faint. ``spans`` are the channels' ranges from black to white.
+    """
+    steps = [np.diff(channel.values) for channel in found]
+    levels = spans / [step[step > 0].min(initial=np.inf) for step in steps]
     leaked = levels < min(levels.max() / 6, _LEAKED_LEVELS)
     for index in np.flatnonzero(leaked):
         values, medians = (x[index][thumbnail.known].astype(np.float64) for x in (thumbnail.values, thumbnail.medians))
-        leaked[index] = np.std(values - medians) > np.std(values) / 2
+        is_grainy = np.std(values - medians) > np.std(values) / 2
+        # JPEG has 8 bits. A mask has a single step, and is no leak.
+        is_faint = levels.max() < 256 and 1 < levels[index] < levels.max() / 10
+        leaked[index] = is_grainy or is_faint
     return leaked
 
 

@@ -16,6 +16,8 @@ _LEAST_AREA = 4
 # Objects count in proportion to their signal-to-noise ratio, in units of the first value and up to the second.
 _CLEAR, _CLEAREST = 45, 200
 _MOST_LEVELS_TRIED = 8
+# In 8-bit steps: how far a hot or dead pixel is from all its neighbours.
+_LONE = 48
 
 
 class Blobs(NamedTuple):
@@ -63,6 +65,17 @@ def find_objects(medians: np.ndarray, known: np.ndarray, noise: float) -> Blobs:
     least = max(min(_OVER_NOISE * noise, _OVER_GROUND * unevenness), contrast / 4, 2 * noise)
     areas = _areas(deviation > least)
     return Blobs(areas[areas >= _LEAST_AREA], contrast / max(noise, contrast / _CLEAREST, 1e-300))
+
+
+def mend_lone_pixels(rgb8: np.ndarray) -> None:
+    """Paint over the clipped pixels of a flat image that are far brighter or darker than all their neighbours."""
+    ring = np.ones((3, 3), np.uint8)
+    ring[1, 1] = 0
+    brightest, darkest = cv2.dilate(rgb8, ring), cv2.erode(rgb8, ring)
+    is_hot = (rgb8 == 255) & (brightest < 255 - _LONE)
+    is_dead = (rgb8 == 0) & (darkest > _LONE)
+    if rgb8[..., 0].size > 1:
+        np.copyto(rgb8, cv2.addWeighted(brightest, 0.5, darkest, 0.5, 0), where=is_hot | is_dead)
 
 
 def _outweigh(objects: Blobs, specks: np.ndarray) -> bool:

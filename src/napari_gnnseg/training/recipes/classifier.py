@@ -92,12 +92,12 @@ def _view_of_objects(rng: np.random.Generator, crops: ObjectCrops) -> tuple[np.n
     example = crops.pick(rng)
     usual = example.diameter if example.diameter > 0 else 20
     diameter = log_uniform(rng, *_DIAMETERS) if rng.random() < 0.55 else usual * log_uniform(rng, 0.25, 1.3)
-    if chance > 0.8 and diameter > 4:
+    if chance > 0.78 and diameter > 2.5:
         if rng.random() < 0.3:
             layout = made_up.lattice_layout(rng, VIEW_SIDE, diameter)
         else:
             layout = made_up.random_layout(rng, VIEW_SIDE, diameter, cells=crops.cells)
-        return crops.make_up(rng, layout, diameter), diameter
+        return _with_large_blob(rng, crops.make_up(rng, layout, diameter), layout, diameter), diameter
 
     picture, labels, steps = section(rng, example, diameter / usual, stretched=True)
     picture, labels = warp(rng, picture, labels, steps, VIEW_SIDE, mirrored=True)
@@ -108,6 +108,7 @@ def _view_of_objects(rng: np.random.Generator, crops: ObjectCrops) -> tuple[np.n
         picture = _with_dark_cytoplasm(rng, picture, labels, diameter)
     if not crops.cells and not is_tissue and rng.random() < 0.3:
         picture = _with_few_photons(rng, picture)
+    picture = _with_large_blob(rng, picture, labels, diameter)
     return crops.restain(rng, picture, labels, max(diameter, 6)), diameter if example.diameter > 0 else np.nan
 
 
@@ -128,6 +129,18 @@ def _with_few_photons(rng: np.random.Generator, picture: np.ndarray) -> np.ndarr
     image += blur(image, 10) * rng.uniform(0, 1) + texture(rng, image.shape, 0.3) * rng.uniform(0, 0.3)
     counted = blur(rng.poisson(image * log_uniform(rng, 3, 40)), rng.choice([0, 1.3]))
     return cv2.convertScaleAbs(staining.combine(rng, [counted]), alpha=255)
+
+
+def _with_large_blob(rng: np.random.Generator, picture: np.ndarray, labels: np.ndarray, diameter: float) -> np.ndarray:
+    """Now and then add one large object among many small ones, which must not set the scale."""
+    if diameter > 20 or rng.random() > 0.3 or len(np.unique(labels)) < 8:
+        return picture
+    mask = np.zeros(labels.shape, np.uint8)
+    radii = min(diameter * log_uniform(rng, 1.5, 8), 45) * rng.uniform(0.8, 1.2, 2)
+    cv2.ellipse(mask, rng.integers(VIEW_SIDE, size=2).tolist(), radii.astype(int).tolist(), 0, 0, 360, 1, -1)
+    share = blur(mask, rng.uniform(0.3, 1.5))[..., None]
+    shade = picture[labels > 0].mean(0) * texture(rng, labels.shape, rng.choice([0, 0.2]))[..., None]
+    return (picture * (1 - share) + shade * rng.uniform(0.9, 1.8) * share).clip(0, 255).astype(np.uint8)
 
 
 def _with_fine_detail(rng: np.random.Generator, picture: np.ndarray, labels: np.ndarray) -> np.ndarray:
