@@ -60,13 +60,13 @@ def calls_for(image):
         torch.from_numpy(cv2.resize(image, size) / 255).permute(2, 0, 1)[None].to(fast_dtype(CPU))
         for size in ((512, 384), (476, 322))
     )
-    graph = gs.build_graph(image, device="cpu")
+    graph = gs.build_graph(image, model="photo", device="cpu")
     return {
         "elf on the pixel grid": lambda: multicut_gaec(bic.graph.UndirectedGraph.from_edges(count, pairs), costs),
-        "segment, photo": lambda: gs.segment(image, device="cpu"),
+        "segment, photo": lambda: gs.segment(image, model="photo", device="cpu"),
         "cut, photo": graph.cut,
-        "segment, photo, pixels": lambda: gs.segment(image, method="pixels", device="cpu"),
-        "segment, photo, lifted": lambda: gs.segment(image, method="lifted", device="cpu"),
+        "segment, photo, pixels": lambda: gs.segment(image, model="photo", method="pixels", device="cpu"),
+        "segment, photo, lifted": lambda: gs.segment(image, model="photo", method="lifted", device="cpu"),
         "the two encoders": torch.inference_mode()(lambda: (sam(sam_input), dino(dino_input))),
         "segment, photo-large": lambda: gs.segment(image, model="photo-large", device="cpu"),
     }

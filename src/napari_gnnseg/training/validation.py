@@ -69,7 +69,8 @@ def hold_out(examples: Sequence[Labelled]) -> tuple[list[Labelled], list[Trial]]
 
 def score(model: Model, trial: Trial, zoom: float | None, *, sparse: bool, report: Report) -> Scores:
     """Score a model on a window of the trial at this ``zoom``. With None it sees everything, at its own scale."""
-    example, box, diameter = trial.example, np.s_[:, :, :], None
+    example, diameter = trial.example, None
+    box: tuple[slice, ...] = np.s_[:, :, :]
     if zoom is not None:
         box, diameter = _window(trial.held, zoom), model.config.diameter / zoom * min(example.spacing[1:])
     found = segment(
