@@ -51,6 +51,7 @@ def test_a_few_images_teach_a_new_task_and_the_model_is_saved(rings, tmp_path):
 def test_unpainted_means_unknown_when_the_user_says_so(draw_nuclei, monkeypatch):
     # With equal scores, the trained weights are kept even if they are worse.
     monkeypatch.setattr(adapt, "_mean_scores", lambda *_: validation.Scores(0, 0))
+    monkeypatch.setattr(adapt, "_GENTLE_SHARE", 1)
     image, truth = draw_nuclei((110, 130), np.mgrid[12:110:21, 12:130:21].reshape(2, -1).T, 7)
     painted = truth * (truth % 7 == 1)
     sparse, dense = (gs.train(image, painted, sparse=flag, steps=40) for flag in (True, False))

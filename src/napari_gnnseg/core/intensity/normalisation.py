@@ -174,7 +174,9 @@ def fit_normalisation(scan: Scan, shape: Sequence[int], channels: Channels) -> N
     if channels == "photo":
         return normalisation
     background = normalisation.apply(middle[None, None], None)[0][0, 0]
-    return replace(normalisation, padding=padding, background=background, mends_pixels=True)
+    # In heavy noise, a hot pixel cannot be told from the others, and mending some would make patches of them.
+    is_quiet = all(found[index].noise < (white[index] - black[index]) / 16 for index in used)
+    return replace(normalisation, padding=padding, background=background, mends_pixels=is_quiet)
 
 
 def fit_in_memory(image: np.ndarray, missing: np.ndarray | None, channels: Channels) -> Normalisation:
