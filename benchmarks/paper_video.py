@@ -12,7 +12,8 @@ from napari_gnnseg.io.source import Source
 from napari_gnnseg.models.heads.pixel_net import cut_of_logits
 from napari_gnnseg.segmentation.methods import by_pixels
 from napari_gnnseg.segmentation.scale import resize
-from napari_gnnseg.tracking.linking import link, steps_of
+from napari_gnnseg.tracking.linking import link
+from napari_gnnseg.tracking.steps import steps_of
 from napari_gnnseg.video.foreground import input_shape
 from napari_gnnseg.video.keyframes import predict_frames
 from napari_gnnseg.video.motion import shots
@@ -47,7 +48,7 @@ def score(frames, prior, truths):
     y, x = (
         ((np.arange(n) + 0.5) * side / n).astype(int) for n, side in zip(truths.shape[1:], labels.shape, strict=True)
     )
-    tables = link(steps_of(objects), labels.shape, (1, 1))
+    tables = link(steps_of(objects), labels.shape, (1, 1)).tables
     return j_and_f([table[frame][y][:, x] for table, frame in zip(tables, objects, strict=True)], truths), seconds
 
 

@@ -8,12 +8,12 @@ import numpy as np
 from napari_gnnseg.blockwise.executor import Workers
 from napari_gnnseg.blockwise.job import Job, open_table, save_table
 from napari_gnnseg.core.boxes import Box, boxes
-from napari_gnnseg.core.labels import Sums
 from napari_gnnseg.core.progress import ticking
 from napari_gnnseg.core.threads import Tick
 from napari_gnnseg.io.formats.ome_zarr import shrink
 from napari_gnnseg.segmentation.graph import with_distinct_ids
-from napari_gnnseg.tracking.linking import LinkStep, link, steps_of
+from napari_gnnseg.tracking.linking import link
+from napari_gnnseg.tracking.steps import LinkStep, steps_of
 
 _FRAMES_TO_A_TASK = 8
 
@@ -42,8 +42,8 @@ def _link(workers: Workers, clip: range) -> list[np.ndarray]:
     spans = [clip[start : start + _FRAMES_TO_A_TASK] for start in range(0, len(clip), _FRAMES_TO_A_TASK)]
     found = iter(workers.map("link", _steps, [(span, box) for span in spans for box in parts]))
     by_frame = (one for _ in spans for one in zip(*itertools.islice(found, len(parts)), strict=True))
-    steps = map(_added, ticking(by_frame, partial(workers.report, "link", 0, 1)))
-    return link(steps, source.layout.space_shape, source.spacing)
+    steps = map(LinkStep.of, ticking(by_frame, partial(workers.report, "link", 0, 1)))
+    return link(steps, source.layout.space_shape, source.spacing).tables
 
 
 def _steps(job: Job, item: tuple[range, Box], tick: Tick) -> list[LinkStep]:
@@ -52,12 +52,6 @@ def _steps(job: Job, item: tuple[range, Box], tick: Tick) -> list[LinkStep]:
     before = int(span[0] % layout.length > 0)
     frames = (layout.read(job.frames, index, box) for index in ticking(range(span[0] - before, span.stop), tick))
     return list(steps_of(frames, box))[before:]
-
-
-def _added(parts: tuple[LinkStep, ...]) -> LinkStep:
-    """Add up the measurements of a frame's boxes."""
-    shared = [one for _, one in parts if one is not None]
-    return Sums.of([one for one, _ in parts]), Sums.of(shared) if shared else None
 
 
 def _relabel(job: Job, item: tuple[int, int, Box], tick: Tick) -> None:

@@ -20,7 +20,8 @@ from napari_gnnseg.segmentation.corrections.strokes import Strokes, read_strokes
 from napari_gnnseg.segmentation.custom_maps.inputs import read_ids
 from napari_gnnseg.segmentation.inspection import affinity_map, doubtful_contacts, edge_lines
 from napari_gnnseg.segmentation.problem import MulticutProblem, are_seen, number_kept
-from napari_gnnseg.tracking.linking import link, steps_of
+from napari_gnnseg.tracking.linking import link
+from napari_gnnseg.tracking.steps import steps_of
 
 # The change in the cut prior's logit from detail 0 to detail 1.
 _DETAIL_SPAN = 8.0
@@ -250,7 +251,7 @@ class FramewiseGraph(SegmentationGraph):
         if len(clip) == 1:
             return [np.arange(clip[0].max() + 1)]
         steps = steps_of(ticking(clip, tick and partial(tick, len(outs))))
-        tables = link(steps, self._layout.space_shape, self._spacing)
+        tables = link(steps, self._layout.space_shape, self._spacing).tables
         own = strokes.part((first <= strokes.frames) & (strokes.frames < first + len(clip)))
         if len(np.unique(own.frames)) > 1:
             labels = np.array([outs[t][*at] for t, at in zip(own.frames, own.places, strict=True)])

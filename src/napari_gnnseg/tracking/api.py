@@ -1,6 +1,6 @@
 """The public functions that turn labels into tables."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,7 +13,8 @@ from napari_gnnseg.core.layout import Layout
 from napari_gnnseg.io.arrays import array_like, file_of
 from napari_gnnseg.io.layers import is_layer, layer_axes, layer_file
 from napari_gnnseg.io.source import space_spacing, warn_of_unknown_depth
-from napari_gnnseg.tracking.divisions import Detections
+from napari_gnnseg.tracking.linking import find_parents
+from napari_gnnseg.tracking.steps import LinkStep, steps_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -130,15 +131,18 @@ def tracks(
     ids, axes, layout, steps = _read(labels, axes, spacing, movie=True)
     if "T" not in axes or layout.count > layout.length:
         raise ValueError(f"axes is {axes!r}. Pass the labels of one movie, with a T and no I.")
-    frames = [
-        objects_of(Sums.of([moments(_runs(ids, layout, t, box), box) for box in layout.boxes()]), steps)
-        for t in range(layout.count)
-    ]
+    boxes = layout.boxes()
+
+    def frames_in(box: Box) -> Iterator[np.ndarray]:
+        return (check_ids(layout.read(ids, t, box), "labels") for t in range(layout.count))
+
+    found = [LinkStep.of(parts) for parts in zip(*[list(steps_of(frames_in(box), box)) for box in boxes], strict=True)]
+    frames = [objects_of(Sums(step.labels, step.moments), steps) for step in found]
     rows = [np.column_stack([one.ids, np.full(len(one.ids), t), one.centres / steps]) for t, one in enumerate(frames)]
-    points, extent = np.vstack(rows), np.multiply(np.subtract(layout.space_shape, 1), steps)
+    points = np.vstack(rows)
     if "Z" in axes and "Z" not in layout.space:
         points = np.insert(points, 2, 0, axis=1)
-    return points[np.lexsort((points[:, 1], points[:, 0]))], Detections(frames, extent).parents()
+    return points[np.lexsort((points[:, 1], points[:, 0]))], find_parents(found, layout.space_shape, steps)
 
 
 def _runs(ids: Any, layout: Layout, index: int, box: Box) -> Runs:

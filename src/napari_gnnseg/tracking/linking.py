@@ -3,16 +3,19 @@
 Frames are cut one by one and only renamed here, so a link can never merge two objects of a frame.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from scipy import sparse
 from scipy.spatial import KDTree
 
-from napari_gnnseg.core.boxes import Box
 from napari_gnnseg.core.id_matching import optimal_matching
-from napari_gnnseg.core.labels import Objects, Runs, Sums, moments, objects_of, overlaps
+from napari_gnnseg.core.labels import Objects, Sums, objects_of
+from napari_gnnseg.core.progress import ticking
+from napari_gnnseg.core.threads import Tick
 from napari_gnnseg.tracking.divisions import MAX_GAP, Detections
+from napari_gnnseg.tracking.lineage import Lineage, Links
+from napari_gnnseg.tracking.steps import LinkStep
 
 # How far an object may be from where it is expected, in its diameters.
 _REACH = 2.0
@@ -23,39 +26,45 @@ _JUMP = 1.6
 _VOTERS, _LEAST_VOTES = 300, 5
 _Touching = tuple[np.ndarray, np.ndarray, np.ndarray]
 """Rows of the objects before and now, and how much they share."""
-LinkStep = tuple[Sums, Sums | None]
-"""A frame's `moments`, and its `overlaps` with the frame before."""
 
 
-def steps_of(frames: Iterable[np.ndarray], box: Box | None = None) -> Iterator[LinkStep]:
-    """Yield what `link` needs to know of each frame, or of the same ``box`` of each."""
-    before = None
-    for runs in map(Runs, frames):
-        yield moments(runs, box), None if before is None else overlaps(before, runs)
-        before = runs
-
-
-def link(steps: Iterable[LinkStep], shape: Sequence[int], spacing: Sequence[float]) -> list[np.ndarray]:
-    """Return for each frame a look-up table from its labels to ids that last through time."""
+def link(
+    steps: Iterable[LinkStep], shape: Sequence[int], spacing: Sequence[float], *, tick: Tick | None = None
+) -> Lineage:
+    """Link the objects of each frame to those before them. ``shape`` is a frame's, and ``spacing`` a pixel's."""
     linker, labels = _Linker(), list[np.ndarray]()
-    for own, shared in steps:
-        touching = None
-        if shared is not None:
-            before, after = map(np.searchsorted, (labels[-1], own.keys), shared.pairs)
-            touching = before, after, shared.values[:, 0] * np.prod(spacing)
-        linker.add(objects_of(own, spacing), touching)
-        labels.append(own.keys)
-    seen = Detections(linker.frames, np.multiply(np.subtract(shape, 1), spacing))
+    for step in ticking(steps, tick):
+        touching = np.zeros(0, int), np.zeros(0, int), np.zeros(0)
+        if step.overlaps is not None:
+            before, after = map(np.searchsorted, (labels[-1], step.labels), step.overlaps[:2])
+            touching = before, after, step.overlaps[2] * np.prod(spacing)
+        linker.add(_objects(step, spacing), touching)
+        labels.append(step.labels)
+    extent = np.multiply(np.subtract(shape, 1), spacing)
+    seen = Detections(linker.frames, extent)
     # A track gets a new id where it begins, and where it turns out to be one of two daughters.
     begins = seen.previous < 0
     begins[seen.heirs()] = True
-    ids, tables, first = np.cumsum(begins), [], 0
+    ids, tracks, first = np.cumsum(begins), [], 0
     for found in labels:
         rows = np.arange(first, first := first + len(found))
         ids[rows] = np.where(begins[rows], ids[rows], ids[seen.previous[rows]])
-        tables.append(np.zeros(int(found.max(initial=0)) + 1, int))
-        tables[-1][found] = ids[rows]
-    return tables
+        tracks.append(ids[rows])
+    parents = Detections([one._replace(ids=own) for one, own in zip(linker.frames, tracks, strict=True)], extent)
+    pairs = np.column_stack([seen.previous, np.arange(len(ids))])[seen.previous >= 0]
+    links = Links(seen.t[pairs], np.concatenate(labels)[pairs], np.ones(len(pairs)), np.ones(len(pairs), bool))
+    return Lineage(labels, tracks, parents.parents(), links)
+
+
+def find_parents(steps: Iterable[LinkStep], shape: Sequence[int], spacing: Sequence[float]) -> dict[int, list[int]]:
+    """Return each daughter's mother, for labels that already hold through time."""
+    extent = np.multiply(np.subtract(shape, 1), spacing)
+    return Detections([_objects(step, spacing) for step in steps], extent).parents()
+
+
+def _objects(step: LinkStep, spacing: Sequence[float]) -> Objects:
+    found = objects_of(Sums(step.labels, step.moments), spacing)
+    return found if step.products is not None else found._replace(sizes=100 * found.sizes)
 
 
 class _Linker:

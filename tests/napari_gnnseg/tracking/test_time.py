@@ -8,11 +8,12 @@ from skimage.measure import regionprops_table
 
 import napari_gnnseg as gs
 from napari_gnnseg.cli import main
-from napari_gnnseg.tracking.linking import link, steps_of
+from napari_gnnseg.tracking.linking import link
+from napari_gnnseg.tracking.steps import steps_of
 
 
 def tables(frames):
-    return link(steps_of(frames), frames[0].shape, (1, 1))
+    return link(steps_of(frames), frames[0].shape, (1, 1)).tables
 
 
 def ids_at(labels, paths):
