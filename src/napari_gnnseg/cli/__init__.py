@@ -102,6 +102,8 @@ def _parser() -> argparse.ArgumentParser:
         choices=[*models, "classifier"],
         help="without --labels, the shipped model to train anew (default: photo)",
     )
+    train("--channels", nargs="+", metavar="NAME", help="learn from only these channels, by name or index")
+    train("--leave-out", nargs="+", default=(), metavar="SET", help="with --recipe, only score these data sets")
     train("--seed", type=int, default=0, help="the seed of the random numbers (default: 0)")
     train("--budget", type=float, default=1.0, help="multiply the number of training steps by this (default: 1)")
 

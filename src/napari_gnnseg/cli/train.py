@@ -51,11 +51,15 @@ def run(
 def _train(
     data: Path, labels: Path | None, recipe: str | None, budget: float, work: Path, **options: Any
 ) -> Model | Classifier:
-    if labels is not None and recipe is None:
+    leave_out = options.pop("leave_out")
+    if labels is not None and recipe is None and not leave_out:
         return _adapt(data, labels, steps=math.ceil(budget * TRAINING_STEPS), checkpoint=work, **options)
-    if labels is None and not any(options[name] for name in ("base", "sparse", "axes", "spacing")):
-        return _from_recipe(data, recipe or PHOTO_MODEL, budget, work, options["seed"], options["device"])
-    raise ValueError("Pass --labels, with any of --base, --sparse, --axes and --spacing; or --recipe by itself.")
+    if labels is None and not any(options[name] for name in ("base", "sparse", "axes", "spacing", "channels")):
+        return _from_recipe(data, recipe or PHOTO_MODEL, budget, work, leave_out, options["seed"], options["device"])
+    raise ValueError(
+        "Pass --labels, with any of --base, --sparse, --axes, --spacing and --channels; or --recipe, "
+        "by itself or with --leave-out."
+    )
 
 
 def _adapt(data: Path, labels: Path, *, axes: str | None, spacing: Sequence[float] | None, **options: Any) -> Model:
@@ -81,7 +85,7 @@ def _adapt(data: Path, labels: Path, *, axes: str | None, spacing: Sequence[floa
         if truth.shape != tuple(n for n, a in zip(file.data.shape, letters, strict=True) if a != "C"):
             raise ValueError(f"{path} has shape {truth.shape}, but {image} has {file.data.shape}.")
     spacing = spacing or files[0].steps(letters)
-    return gs.train([file.data for file in files], truths, axes=axes, spacing=spacing, **options)
+    return gs.train(files, truths, axes=axes, spacing=spacing, **options)
 
 
 def _aspect(file: ImageFile) -> float:
@@ -90,10 +94,14 @@ def _aspect(file: ImageFile) -> float:
     return sizes.get("Z", 1) / sizes.get("X", 1) if "Z" in (file.axes or "") else 1
 
 
-def _from_recipe(data: Path, recipe: str, budget: float, work: Path, seed: int, device: str) -> Model | Classifier:
+def _from_recipe(
+    data: Path, recipe: str, budget: float, work: Path, leave_out: Sequence[str], seed: int, device: str
+) -> Model | Classifier:
     """Train a shipped model anew, with all its step counts multiplied by ``budget``."""
     plan = RECIPES[recipe]
     counts = ("pixel_steps", "cached_passes", "region_steps", "region_passes")
     scaled: dict[str, Any] = {name: math.ceil(budget * getattr(plan, name)) for name in counts}
     with reporting(True) as report:
-        return train_recipe(replace(plan, seed=seed, **scaled), data, work, resolve_device(device), report)
+        return train_recipe(
+            replace(plan, seed=seed, leave_out=leave_out, **scaled), data, work, resolve_device(device), report
+        )

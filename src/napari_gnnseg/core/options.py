@@ -3,6 +3,7 @@
 import math
 from numbers import Real
 from pathlib import Path
+from typing import Literal
 
 METHODS = ("regions", "pixels", "lifted")
 KINDS = ("labels", "probabilities")
@@ -15,6 +16,17 @@ MAX_PIXELS, MAX_TOTAL = 1 << 28, 1 << 30
 """In one image or volume, and in all the frames of a call."""
 MAX_RESULT = 1 << 32
 """Pixels in all the frames of a result, where the input is read one frame at a time."""
+
+Channels = Literal["photo", "rgb", "stains"]
+"""How a model takes an image's channels.
+
+``"photo"``
+    Three channels are the colours of a photograph, and share one range. Padding is a part of the scene.
+``"rgb"``
+    Empty channels are left out, and padding is missing. Three channels that are all in use share one range.
+``"stains"``
+    The same, but each channel always has its own range, and their order does not matter.
+"""
 
 # A wheel has the weights inside the package, and a checkout has them at its top.
 _PACKAGE = Path(__file__).parents[1]

@@ -2,11 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
-from napari_gnnseg.core.options import METHODS
-
-Channels = Literal["photo", "rgb", "stains"]
+from napari_gnnseg.core.options import METHODS, Channels
 
 
 @dataclass(frozen=True)

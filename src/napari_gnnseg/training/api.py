@@ -15,10 +15,18 @@ from scipy import ndimage
 from skimage.measure import label
 
 from napari_gnnseg.core.devices import resolve_device
-from napari_gnnseg.core.intensity.normalisation import Channels, normalise
+from napari_gnnseg.core.intensity.normalisation import normalise
 from napari_gnnseg.core.memory import check_memory
-from napari_gnnseg.core.options import CELL_MODEL, MICROSCOPY_MODEL, PARTITION_MODEL, PHOTO_MODEL, TRAINING_STEPS
+from napari_gnnseg.core.options import (
+    CELL_MODEL,
+    MICROSCOPY_MODEL,
+    PARTITION_MODEL,
+    PHOTO_MODEL,
+    TRAINING_STEPS,
+    Channels,
+)
 from napari_gnnseg.core.progress import OnLoss, Report, reporting, silent
+from napari_gnnseg.io.channels import ChannelChoice
 from napari_gnnseg.io.outputs.resuming import claim
 from napari_gnnseg.io.source import Source
 from napari_gnnseg.models.model import Model, ready_model
@@ -42,6 +50,7 @@ def train(
     base: str | PathLike[str] | Model | None = None,
     axes: str | None = None,
     spacing: Sequence[float] | None = None,
+    channels: ChannelChoice | None = None,
     sparse: bool = False,
     steps: int = TRAINING_STEPS,
     seed: int = 0,
@@ -71,6 +80,8 @@ def train(
         The axes of every image, such as ``"ZYX"``, as for `segment`.
     spacing : sequence of float, optional
         The size of a pixel along each spatial axis of every image, as for `segment`.
+    channels : str, int or list of them, optional
+        The channels to learn from, as for `segment`. Pass the same ones when you use the model.
     sparse : bool
         If true, label 0 means unknown, not background. An object that is painted must be painted whole in that plane.
     steps : int
@@ -113,7 +124,7 @@ def train(
             f"images has {len(images)} entries and labels {len(labels)}. Pass one array of labels per image."
         )
     place = resolve_device(device)
-    sources = [Source(image, axes, spacing) for image in images]
+    sources = [Source(image, axes, spacing, channels=channels) for image in images]
     for source in sources:
         check_memory(source.layout, advice="Label a crop")
     truths = [read_ids(one, "labels", source.layout.shape) for source, one in zip(sources, labels, strict=True)]

@@ -46,7 +46,7 @@ class Crops:
         return Crop(picture, labels, zoom * example.diameter)
 
     def draw_volume(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, tuple[float, ...]]:
-        """Part of a volume, turned, and often with only some of its planes: the picture, labels and spacing."""
+        """Return the picture, labels and spacing of a turned part of a volume, often with only some of its planes."""
         volumes = [x for x in self.examples if len(x.labels) >= 8 and x.spacing[0] <= MAX_ANISOTROPY * x.spacing[2]]
         weights = np.array([example.weight for example in volumes])
         example, order = volumes[rng.choice(len(volumes), p=weights / weights.sum())], rng.permutation(3)
@@ -62,7 +62,7 @@ class Crops:
 def section(
     rng: np.random.Generator, example: Labelled, zoom: float, *, stretched: bool = False
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """A plane that has labels, and the number of its pixels to one of the crop's along each axis."""
+    """Return the picture and labels of a random plane, and how many of its pixels make one of the crop's."""
     steps = example.spacing[2] / np.array(example.spacing) / zoom
     across = len(example.labels) >= 8 and example.whole and (stretched or steps[0] * MAX_ANISOTROPY >= 1)
     axis = int(rng.integers(3)) if across else 0
@@ -77,7 +77,10 @@ def section(
 def warp(
     rng: np.random.Generator, picture: np.ndarray, labels: np.ndarray, steps: np.ndarray, side: int, *, mirrored: bool
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Turn, flip and bend. Labels past the border are unknown, for a mirrored object has a false shape."""
+    """Cut out a turned, flipped and bent square.
+
+    Past the image's border the picture is mirrored. A mirrored object has a false shape, so its labels are unknown.
+    """
     shape = np.array(labels.shape)
     free = rng.random() < 0.6
     angle = rng.uniform(0, 2 * math.pi) if free else rng.integers(4) * math.pi / 2

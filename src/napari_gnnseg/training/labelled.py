@@ -47,6 +47,9 @@ def fill_walls(labels: np.ndarray) -> np.ndarray:
 
 
 def affinity_of(first: Tensor, second: Tensor, sparse: bool) -> tuple[Tensor, Tensor]:
-    """The mean over annotators, and 1 where it is known. A sparse label is a whole object, so one end is enough."""
+    """Return the share of annotators who put two pixels in one object, and a weight of 1 where that is known.
+
+    A sparse label is a whole object, so it is enough that one of the two pixels is labelled.
+    """
     known = (torch.maximum if sparse else torch.minimum)(first[:, 0], second[:, 0]) != UNKNOWN
     return (first == second).float().mean(1), known.float()

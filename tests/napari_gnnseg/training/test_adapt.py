@@ -12,6 +12,7 @@ from napari_gnnseg.metrics.instances import ap50
 from napari_gnnseg.models.encoders.resnet import ResNet18
 from napari_gnnseg.training import adapt, api, loop, validation
 from napari_gnnseg.training.labelled import Labelled
+from napari_gnnseg.training.object_crops import ObjectCrops
 from napari_gnnseg.training.recipes import microscopy_sets, synthetic
 from napari_gnnseg.training.recipes.settings import RECIPES
 
@@ -129,17 +130,34 @@ def test_made_up_nuclei_are_brighter_than_their_ground():
 
 def test_a_shipped_recipe_runs_from_start_to_end(draw_nuclei, tmp_path, monkeypatch):
     monkeypatch.setattr(microscopy_sets, "_VOLUMES", 1)
-    monkeypatch.setattr(microscopy_sets, "NUCLEI_SETS", microscopy_sets.NUCLEI_SETS[:1])
+    monkeypatch.setattr(microscopy_sets, "NUCLEI_SETS", [microscopy_sets.DataSet(x, 1) for x in ("DSB2018", "other")])
     monkeypatch.setattr(ResNet18, "load_pretrained", lambda _: None)
     monkeypatch.setitem(RECIPES, "nuclei", replace(RECIPES["nuclei"], batch=2, region_passes=4000))
     image, truth = draw_nuclei((48, 48), [(20, 14), (20, 29)], 8)
     for kind, array in (("images", image.clip(0, 1) * 255), ("labels", truth)):
-        (folder := tmp_path / "DSB2018" / "train" / kind).mkdir(parents=True)
-        for name in "ab":
-            Image.fromarray(array.astype(np.uint8)).save(folder / f"{name}.png")
-    assert main(["train", str(tmp_path), "--recipe", "nuclei", "--budget", "0.0005", "-o", str(tmp_path / "out")]) == 0
+        for data_set in ("DSB2018", "other"):
+            (folder := tmp_path / data_set / "train" / kind).mkdir(parents=True)
+            for name in "ab":
+                Image.fromarray(array.astype(np.uint8)).save(folder / f"{name}.png")
+    drawn, pick = set(), ObjectCrops.pick
+    monkeypatch.setattr(
+        ObjectCrops, "pick", lambda *call: drawn.update(x.source for x in call[0].examples) or pick(*call)
+    )
+    command = ["train", str(tmp_path), "--recipe", "nuclei", "--budget", "0.0005", "-o", str(tmp_path / "out")]
+    assert main([*command, "--leave-out", "misspelt"]) == 1
+    assert main([*command, "--leave-out", "other"]) == 0
+    assert drawn == {"DSB2018", "made up"}
     config = gs.load_model(tmp_path / "out").config
     assert (config.head, config.scale) == ("objects", "objects")
+    assert list(config.validation) == ["AP50 on other, left out"]
+
+
+def test_only_the_chosen_channels_are_learned_from(draw_nuclei, monkeypatch):
+    monkeypatch.setattr(api, "adapt", lambda base, examples, *_, **__: pictures.append(examples[0].picture) or base)
+    (image, truth), other, pictures = draw_nuclei((48, 48), [(20, 14)], 8), draw_nuclei((48, 48), [(30, 34)], 8)[0], []
+    gs.train(image, truth, base="nuclei")
+    gs.train(np.stack([other, image]), truth, axes="CYX", channels=[1], base="nuclei")
+    np.testing.assert_array_equal(*pictures)
 
 
 def test_packed_nuclei_keep_their_background_and_single_planes_leave_the_rest_unknown(draw_nuclei):

@@ -7,7 +7,7 @@ do not count. Any positive gain and offset of the values gives the same result, 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -24,17 +24,8 @@ from napari_gnnseg.core.intensity.thumbnail import (
     pixel_noise,
     take_thumbnail,
 )
+from napari_gnnseg.core.options import Channels
 
-Channels = Literal["photo", "rgb", "stains"]
-"""How a model takes an image's channels.
-
-``"photo"``
-    Three channels are the colours of a photograph, and share one range. Padding is a part of the scene.
-``"rgb"``
-    Empty channels are left out, and padding is missing. Three channels that are all in use share one range.
-``"stains"``
-    The same, but each channel always has its own range, and their order does not matter.
-"""
 MARGIN = RUN + FADE
 """A part of an image is normalised as the whole would be if it is read with this margin in Y and X."""
 

@@ -1,6 +1,6 @@
 """A whole training run, from a recipe and a data set to a calibrated model."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -23,6 +23,7 @@ from napari_gnnseg.training.recipes.calibration import calibrate_microscopy, cal
 from napari_gnnseg.training.recipes.classifier import read_views, train_classifier
 from napari_gnnseg.training.recipes.clips import read_footage
 from napari_gnnseg.training.recipes.feature_cache import EncodedClips, EncodedViews
+from napari_gnnseg.training.recipes.left_out import leave_out, score_left_out
 from napari_gnnseg.training.recipes.microscopy import membrane_data
 from napari_gnnseg.training.recipes.microscopy_sets import cell_data, nuclei_data
 from napari_gnnseg.training.recipes.movie_pixels import train_movie_pixels
@@ -54,10 +55,14 @@ class Recipe:
     region_batch: int = 2
     batch: int = 48
     """The crops in each step of the pixel stage of `nuclei` and `cells`, or the views in one of the classifier."""
+    leave_out: Sequence[str] = ()
+    """The names of data sets that a microscopy model does not learn from, and is scored on at the end."""
 
 
 def train_recipe(recipe: Recipe, data: Path, work: Path, device: torch.device, report: Report) -> Model | Classifier:
     """Fit weights on the training part of ``data`` and priors on its validation part, resuming from ``work``."""
+    if recipe.leave_out and (not recipe.config.takes_volumes or recipe.train is train_on_subjects):
+        raise ValueError("Only the recipes nuclei, cells and membranes can leave sets out.")
     return recipe.train(recipe, data, work, device, Run(recipe.pixel_steps, recipe.seed, work, report))
 
 
@@ -85,7 +90,8 @@ def train_on_photos(recipe: Recipe, data: Path, work: Path, device: torch.device
 
 def train_on_objects(recipe: Recipe, data: Path, work: Path, device: torch.device, run: Run, *, cells: bool) -> Model:
     """Train and calibrate a model on the sets of whole ``cells``, or on those of nuclei."""
-    training, validation = (cell_data if cells else nuclei_data)(data, recipe.seed)
+    split = (cell_data if cells else nuclei_data)(data, recipe.seed)
+    training, validation, left_out = leave_out(split, recipe.leave_out)
     model = _start(recipe, work, images=len(training))
     model.encoder.load_pretrained()
     model.to(device)
@@ -94,13 +100,14 @@ def train_on_objects(recipe: Recipe, data: Path, work: Path, device: torch.devic
     graphs = make_graphs(model, crops, recipe.region_passes * len(training), run)
     train_object_regions(model, graphs, replace(run, steps=recipe.region_steps), recipe.region_batch)
     calibrate_microscopy(model, validation, run.report)
+    score_left_out(model, left_out, run.report)
     return model
 
 
 def train_on_subjects(recipe: Recipe, data: Path, work: Path, device: torch.device, run: Run) -> Classifier:
     """Train the classifier on the sets of all the models that it chooses among."""
     views = read_views(data, recipe.seed)
-    _start(recipe, work, images=[len(crops.examples) for crops in views.crops])
+    _claim(recipe, work, images=[len(crops.examples) for crops in views.crops])
     classifier = Classifier()
     classifier.encoder.load_pretrained()
     train_classifier(classifier.to(device), views, run, recipe.batch)
@@ -109,7 +116,7 @@ def train_on_subjects(recipe: Recipe, data: Path, work: Path, device: torch.devi
 
 def train_on_membranes(recipe: Recipe, data: Path, work: Path, device: torch.device, run: Run) -> Model:
     """Train and calibrate a model on images that membranes divide."""
-    training, validation = membrane_data(data, recipe.seed)
+    training, validation, left_out = leave_out(membrane_data(data, recipe.seed), recipe.leave_out)
     model = _start(recipe, work, images=len(training)).to(device)
     crops = Crops(training, 96, [1] * len(training), jitter=0.4, any_stain=True)
     train_maps(model, crops, run, rate=3e-3)
@@ -117,6 +124,7 @@ def train_on_membranes(recipe: Recipe, data: Path, work: Path, device: torch.dev
     count, run = recipe.region_passes * len(training), replace(run, steps=recipe.region_steps)
     train_regions(model, example, count, run, recipe.region_batch)
     calibrate_microscopy(model, validation, run.report)
+    score_left_out(model, left_out, run.report)
     return model
 
 
@@ -133,8 +141,13 @@ def train_on_movies(recipe: Recipe, data: Path, work: Path, device: torch.device
 
 
 def _start(recipe: Recipe, work: Path, **data: object) -> Model:
-    """Return the seeded, untrained model. Raise if ``work`` holds a run with another recipe or other ``data``."""
+    """Claim the folder ``work``, and return the untrained model."""
+    _claim(recipe, work, **data)
+    return Model(recipe.config)
+
+
+def _claim(recipe: Recipe, work: Path, **data: object) -> None:
+    """Seed the weights that are made next. Raise if ``work`` holds a run with another recipe or other ``data``."""
     settings = {name: value for name, value in asdict(recipe).items() if name != "train"}
     claim(work, {"recipe": settings, **data})
     torch.manual_seed(recipe.seed)
-    return Model(recipe.config)
