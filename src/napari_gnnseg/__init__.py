@@ -11,13 +11,17 @@ if TYPE_CHECKING:
     from napari_gnnseg.models.model import Model, load_model
     from napari_gnnseg.refinement.api import refine, refine_stream
     from napari_gnnseg.segmentation.graph import SegmentationGraph
+    from napari_gnnseg.tracking.any_tool import link
     from napari_gnnseg.tracking.api import measure, tracks
+    from napari_gnnseg.tracking.exporting import export
     from napari_gnnseg.training.api import train
 
 __all__ = [
     "Model",
     "SegmentationGraph",
     "build_graph",
+    "export",
+    "link",
     "load_model",
     "measure",
     "refine",
@@ -30,6 +34,8 @@ _MODULES = {
     "Model": "models.model",
     "SegmentationGraph": "segmentation.graph",
     "build_graph": "api",
+    "export": "tracking.exporting",
+    "link": "tracking.any_tool",
     "load_model": "models.model",
     "measure": "tracking.api",
     "refine": "refinement.api",

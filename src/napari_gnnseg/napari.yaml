@@ -9,6 +9,12 @@ contributions:
     - id: napari-gnnseg.refine
       title: Refine masks
       python_name: napari_gnnseg.widgets.refine:RefineWidget
+    - id: napari-gnnseg.link
+      title: Link
+      python_name: napari_gnnseg.widgets.link:LinkWidget
+    - id: napari-gnnseg.lineage
+      title: Lineage tree
+      python_name: napari_gnnseg.widgets.lineage:LineageWidget
     - id: napari-gnnseg.astronaut
       title: Astronaut
       python_name: napari_gnnseg.plugin.samples:astronaut
@@ -36,6 +42,9 @@ contributions:
     - id: napari-gnnseg.write
       title: Save labels with axes and calibration
       python_name: napari_gnnseg.plugin.reader_writer:write_layer
+    - id: napari-gnnseg.export
+      title: Export tracks
+      python_name: napari_gnnseg.plugin.reader_writer:export_layer
   readers:
     - command: napari-gnnseg.read
       accepts_directories: true
@@ -51,6 +60,10 @@ contributions:
       display_name: calibrated labels
       layer_types: [labels]
       filename_extensions: [.tif, .tiff, .zarr, .h5, .hdf5, .hdf]
+    - command: napari-gnnseg.export
+      display_name: tracks
+      layer_types: [labels]
+      filename_extensions: [.geff, .csv]
   widgets:
     - command: napari-gnnseg.segment
       display_name: Segment
@@ -58,12 +71,19 @@ contributions:
       display_name: Refine masks
     - command: napari-gnnseg.teach
       display_name: Teach
+    - command: napari-gnnseg.link
+      display_name: Link
+    - command: napari-gnnseg.lineage
+      display_name: Lineage tree
   menus:
     napari/layers/filter:
       - command: napari-gnnseg.refine
     napari/layers/segment:
       - command: napari-gnnseg.segment
       - command: napari-gnnseg.teach
+    napari/layers/track:
+      - command: napari-gnnseg.link
+      - command: napari-gnnseg.lineage
   sample_data:
     - command: napari-gnnseg.astronaut
       key: astronaut

@@ -56,14 +56,21 @@ def _parser() -> argparse.ArgumentParser:
     stack_formats = [one.label_suffixes[0][1:] for one in FORMATS if one.label_suffixes and one.holds_stacks]
     stacks = ", ".join(f".{name}" for name in stack_formats)
 
-    def command(name: str, summary: str) -> Callable[..., object]:
+    def command(name: str, summary: str, *, has_device: bool = True) -> Callable[..., object]:
         """Add a command, and return the function that adds an option to it."""
         add = commands.add_parser(name, help=summary, description=summary).add_argument
-        add("--device", default="auto", help="cpu, cuda or mps; the default, auto, tries CUDA, then MPS, then the CPU")
+        if has_device:
+            add(
+                "--device",
+                default="auto",
+                help="cpu, cuda or mps; the default, auto, tries CUDA, then MPS, then the CPU",
+            )
         return add
 
     segment = command("segment", "Segment an image, a volume or a movie.")
     refine = command("refine", "Clean any tool's masks of a movie over space and time.")
+    link = command("link", "Track any tool's labels or points through a movie, with divisions.", has_device=False)
+    export = command("export", "Write tracked labels or points for other programs.", has_device=False)
     train = command("train", "Adapt a model to your labels, or train a shipped one anew. Run it again to resume.")
     evaluate = command("evaluate", "Score a model, or saved results, on BSDS500, DAVIS or FBMS.")
     info = command("info", "Report the versions, the device, the graph engine and the models.")
@@ -92,6 +99,14 @@ def _parser() -> argparse.ArgumentParser:
     refine("--kind", choices=KINDS, help="what the masks hold; needed only for probabilities saved as integers")
     refine("--window", type=int, default=WINDOW, help=f"how many frames are refined together (default: {WINDOW})")
 
+    exports = ".geff, .csv, or a folder in the layout of the Cell Tracking Challenge"
+    link("source", type=Path, metavar="IN", help="a stack or a folder of labels, or a CSV file of points")
+    link("-o", "--out", **output, help=f"the linked labels ({stacks}), or their tracks: {exports}")
+    link("--image", type=Path, help="the movie of the labels, whose brightness then counts too")
+    link("--table", type=Path, metavar="CSV", help="also write each object's measurements and parent to this file")
+    export("source", type=Path, metavar="IN", help="labels in which each object keeps its id, or a CSV file of tracks")
+    export("-o", "--out", **output, help=exports)
+
     train("data", type=Path, metavar="DATA", help="an image or a folder of images; with --recipe, its data set")
     train("-o", "--out", **output, help="the folder in which to save the model")
     train("--labels", type=Path, help="the image's labels, or a folder of labels named like the images")
@@ -119,12 +134,12 @@ def _parser() -> argparse.ArgumentParser:
     evaluate("--model", help=f"{', '.join(models)} or a folder (default: photo for BSDS500, and otherwise video)")
     for add in (segment, evaluate):
         add("--method", choices=METHODS, help="which kind of graph to cut (default: the model's own)")
-    for add in (segment, train):
+    for add in (segment, link, export, train):
         add("--axes", help="one letter per axis, such as TZYX (default: the file's)")
         add("--spacing", type=float, nargs="+", help="a pixel's size along each spatial axis (default: the file's)")
     for add in (segment, refine):
         add("--format", choices=stack_formats, help="the format of the files, if OUT is a folder (default: tif)")
         add("--overlay", type=Path, metavar="PICTURE", help="draw the result into this .png, .jpg, .mp4 or folder")
-    for add in (segment, refine, train):
+    for add in (segment, refine, link, export, train):
         add("--overwrite", action="store_true", help="replace outputs that gnnseg wrote, and nothing else")
     return parser

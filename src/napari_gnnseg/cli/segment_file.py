@@ -10,6 +10,7 @@ from typing import Any
 import napari_gnnseg as gs
 from napari_gnnseg.cli.overlay import check_overlay_path, write_overlay
 from napari_gnnseg.core.memory import TooLarge, check_memory
+from napari_gnnseg.core.tracked import carrying, parents_of
 from napari_gnnseg.io.arrays import file_of
 from napari_gnnseg.io.atomic import atomic
 from napari_gnnseg.io.checksums import with_checksum
@@ -120,7 +121,7 @@ def segment_file(
     labels, count, model_name = _in_memory(image, spacing=spacing, **options)
     record = with_default_model(record, model_name)
     with image.writing_extras(labels, record, overlay, table):
-        result = replace(image.source.metadata, data=labels, provenance=record)
+        result = replace(image.source.metadata, data=labels, provenance=record).recording(parents_of(labels))
         make_way(out, "segment", overwrite)
         write_labels(out, with_checksum(result)) if names is None else write_frames(out, result, names)
     log.info(f"{out}: {count} objects")
@@ -131,7 +132,8 @@ def _in_memory(image: Input, *, detail: float, **options: Any) -> tuple[Any, int
     """Return the labels, the largest id and the model's name. Labels of moving objects are drawn on demand."""
     graph: Any = gs.build_graph(image.file, **options)
     if finds_motion(options["model"]) and image.source.layout.axes == "TYX":
-        return *graph.lazy_cut(detail), graph.model
+        labels, count = graph.lazy_cut(detail)
+        return carrying(labels, {}), count, graph.model
     labels = graph.cut(detail=detail)
     return labels, labels.max(), graph.model
 

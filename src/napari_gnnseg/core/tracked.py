@@ -1,6 +1,7 @@
 """How the parents of a movie's tracks travel with its labels."""
 
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -50,6 +51,17 @@ def with_parents(labels: np.ndarray, parents: Mapping[Any, Any]) -> TrackedLabel
     return tracked
 
 
+def carrying(array: Any, parents: Parents | None) -> Any:
+    """Return ``array`` so that `parents_of` gives these ``parents``. A lazy array is marked in place."""
+    if parents is None:
+        return array
+    if isinstance(array, np.ndarray):
+        return with_parents(array, parents)
+    with suppress(AttributeError):  # Some arrays, such as xarray's, take no attributes.
+        array.parents = parents
+    return array
+
+
 def parents_of(labels: Any) -> Parents | None:
     """Return a copy of the parents that an array, a napari layer or an opened file records, or None if it has none.
 
@@ -87,3 +99,10 @@ def still_true(parents: Parents, ids: np.ndarray, frames: np.ndarray) -> Parents
         if child in first
     }
     return {child: its for child, its in mothers.items() if its}
+
+
+def mothers_of(ids: np.ndarray, parents: Parents) -> np.ndarray:
+    """Return the mother of each of ``ids``, or 0 where there is none."""
+    distinct, rows = np.unique(ids, return_inverse=True)
+    mothers = [parents.get(one, [0])[0] for one in distinct.tolist()]
+    return np.array(mothers, np.uint64 if ids.dtype == np.uint64 else np.int64)[rows]

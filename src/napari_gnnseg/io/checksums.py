@@ -10,7 +10,7 @@ from napari_gnnseg.io.image_file import ImageFile
 
 
 def checksum(labels: ImageFile) -> str:
-    """Return a checksum of the values and their places. Lazy labels are read box by box.
+    """Return a checksum of the values, their places and any parents. Lazy labels are read box by box.
 
     It is the sum of all values, each times an odd random number for its place, modulo 2**64. Unlike a hash of the
     bytes, it does not depend on what formats differ in: chunks, the width of the ids, and axes of length 1.
@@ -28,7 +28,8 @@ def checksum(labels: ImageFile) -> str:
             part = part.reshape(-1, span.stop - span.start) @ along_axis[span]
         total = (total + int(part[0])) % 2**64
     sides = [int(side) for side in shape if side > 1]
-    return hashlib.sha256(f"{sides} {total}".encode()).hexdigest()[:16]
+    lineage = sorted((labels.parents or {}).items()) or ""
+    return hashlib.sha256(f"{sides} {total}{lineage}".encode()).hexdigest()[:16]
 
 
 def with_checksum(labels: ImageFile) -> ImageFile:

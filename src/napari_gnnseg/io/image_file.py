@@ -4,8 +4,10 @@ import html
 import json
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from napari_gnnseg.core.tracked import Parents, check_parents
 
 UNITS = {
     "m": ("meter", 1),
@@ -57,13 +59,26 @@ class ImageFile:
     opacity: bool = False
     """Whether the channels are RGB or RGBA, so that a fourth is opacity, although the axes have names."""
     provenance: dict[str, Any] | None = None
-    """In labels that we wrote: the input, model and options that made them, as JSON values."""
+    """In labels that we wrote: the input, model and options that made them, and any `parents`, as JSON values."""
     compact: bool = False
     """Whether a TIFF may hold these ids in 16 bits if they fit, and not in their own dtype."""
     axes_question: str | None = None
     """The error for a caller who gives no axes, if this is a folder whose file names leave its first axis in doubt."""
     channel_names: tuple[str, ...] | None = None
     """The name of each channel, if the file gives any."""
+
+    @property
+    def parents(self) -> Parents | None:
+        """The parents of a movie's tracks, if the labels' record has them."""
+        recorded = (self.provenance or {}).get("parents")
+        return check_parents(recorded) if isinstance(recorded, dict) else None
+
+    def recording(self, parents: Parents | None) -> Self:
+        """Return the labels with these ``parents`` in their record, or with none."""
+        record = {key: value for key, value in (self.provenance or {}).items() if key != "parents"}
+        if parents is not None:
+            record["parents"] = {str(child): mothers for child, mothers in parents.items()}
+        return replace(self, provenance=record or None)
 
     def steps(self, axes: str) -> list[float]:
         """Return the spacing along each spatial axis of ``axes``. A size that is unknown is taken as that along X."""

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from napari_gnnseg.core.axes import SPATIAL
+from napari_gnnseg.core.tracked import parents_of
 from napari_gnnseg.io.formats import TIFF, format_of
 from napari_gnnseg.io.formats.tiff import pixel_proportions
 from napari_gnnseg.io.image_file import UNITS, ImageFile, in_one_unit, letter_of, seconds, symbol_of
@@ -32,7 +33,7 @@ def snapshot(layer: Any, level: int = 0) -> Any:
         multiscale=False,
         scale=layer_scale(layer) * (layer.downsample_factors[level] if level else 1),
         rgb=getattr(layer, "rgb", False),
-        metadata={"orientation": layer_orientation(layer)},
+        metadata={"orientation": layer_orientation(layer), "parents": parents_of(layer)},
         **{name: getattr(layer, name) for name in ("name", "axis_labels", "ndim", "translate", "units")},
     )
 

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from napari_gnnseg.core.tracked import carrying, parents_of
+
 _OPEN_STREAMS = 8
 
 
@@ -122,14 +124,15 @@ def restored(array: Any, shape: tuple[int, ...]) -> Any:
         raise ValueError(f"the labels have shape {tuple(array.shape)}, and not their image's {shape}")
     import dask.array
 
-    return (array if isinstance(array, np.ndarray) else dask.array.from_array(array)).reshape(shape)
+    reshaped = (array if isinstance(array, np.ndarray) else dask.array.from_array(array)).reshape(shape)
+    return carrying(reshaped, parents_of(array))
 
 
 def as_dtype(array: Any, dtype: DTypeLike, name: Path) -> Any:
     """Return ``array`` in ``dtype``. The parts of a lazy one are cast as they are read."""
     if array.dtype == dtype or isinstance(array, np.ndarray):
         return array if array.dtype == dtype else array.astype(dtype)
-    return Stored(name, array.shape, dtype, partial(_read_as, array, dtype))
+    return carrying(Stored(name, array.shape, dtype, partial(_read_as, array, dtype)), parents_of(array))
 
 
 def _read_as(array: Any, dtype: DTypeLike, index: Any) -> np.ndarray:

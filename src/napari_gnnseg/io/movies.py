@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +14,14 @@ import numpy as np
 from PIL import Image
 
 from napari_gnnseg.core.axes import default_axes
+from napari_gnnseg.core.tracked import Parents, carrying
 from napari_gnnseg.io.atomic import writing
 from napari_gnnseg.io.checksums import with_checksum
 from napari_gnnseg.io.formats import FRAME_SUFFIXES, TIFF, VIDEO, format_of, is_zarr
 from napari_gnnseg.io.formats.pillow import write_picture
 from napari_gnnseg.io.frame_names import are_frames, split_numbers
 from napari_gnnseg.io.image_file import ImageFile
-from napari_gnnseg.io.lazy import Frames
+from napari_gnnseg.io.lazy import Frames, naming
 from napari_gnnseg.io.registry import open_image, read_image, write_labels
 
 _CHANNEL_PLACES = np.array([1 << 16, 1 << 8, 1], np.uint32)
@@ -66,12 +68,25 @@ def _open_frames(folder: Path, ids: bool) -> ImageFile:
     read = partial(_read_frames, [one.absolute() for one in paths], ids, frame.shape, frame.dtype)
     data = Frames((len(paths), *frame.shape), frame.dtype, read)
     stack = replace(first, data=data, axes=None, coarser=(), opacity=not first.axes)
+    if ids and (listed := _listed_parents(folder)) is not None:
+        stack = stack.recording(listed)
+    carrying(data, stack.parents)
     frame_axes = first.axes or default_axes(frame.shape)
     if frame_axes is None or "T" in frame_axes:
         return stack
     if ids or are_frames([path.stem for path in paths]):
         return replace(stack, axes="T" + frame_axes)
     return replace(stack, axes_question=_question(folder, paths, frame_axes))
+
+
+def _listed_parents(folder: Path) -> Parents | None:
+    """Return the parents in the folder's list of tracks, if it has the layout of the Cell Tracking Challenge."""
+    for path in (folder / "res_track.txt", folder / "man_track.txt"):
+        if path.is_file():
+            with naming(path):
+                rows = [line.split() for line in path.read_text(encoding="utf-8-sig").splitlines() if line.strip()]
+                return {int(track): [int(parent)] for track, _, _, parent in rows if int(parent)}
+    return None
 
 
 def _question(folder: Path, paths: Sequence[Path], frame_axes: str) -> str:
@@ -124,8 +139,10 @@ def write_frames(folder: Path, labels: ImageFile, names: Sequence[str]) -> None:
     """Write each frame of ``labels``, whose first axis is T, as a 16-bit PNG; or as a TIFF, if it is a volume."""
     suffix = ".png" if labels.data.ndim == 3 else ".tif"
     with _filling(folder, names) as place:
-        for frame, name in zip(labels.data, names, strict=True):
-            one = replace(labels, data=frame, axes=(labels.axes or "")[1:])
+        # Only the first frame records the parents, which may be many.
+        records = chain([labels], repeat(labels.recording(None)))
+        for frame, name, recorded in zip(labels.data, names, records, strict=False):
+            one = replace(recorded, data=frame, axes=(labels.axes or "")[1:])
             write_labels(place / (name + suffix), with_checksum(one))
 
 

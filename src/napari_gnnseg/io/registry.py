@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from napari_gnnseg.core.options import MAX_TOTAL
+from napari_gnnseg.core.tracked import carrying
 from napari_gnnseg.io.atomic import atomic
 from napari_gnnseg.io.formats import BY_SUFFIX, PICTURE, VIDEO, container, format_of
 from napari_gnnseg.io.image_file import ImageFile
@@ -34,9 +35,10 @@ def open_image(path: Path, *, ids: bool = False, series: int | None = None) -> I
         container(path).stat()
         image = format_of(path).read(path, ids, series)
     axes = image.axes or ""
-    if not ids or "C" not in axes or image.data.shape[axes.index("C")] != 1 or format_of(path) is VIDEO:
-        return image
-    return replace(image, data=first_along(image.data, axes.index("C"), path), axes=axes.replace("C", ""), coarser=())
+    if ids and "C" in axes and image.data.shape[axes.index("C")] == 1 and format_of(path) is not VIDEO:
+        data = first_along(image.data, axes.index("C"), path)
+        image = replace(image, data=data, axes=axes.replace("C", ""), coarser=())
+    return replace(image, data=carrying(image.data, image.parents))
 
 
 def read_image(path: Path, *, ids: bool = False, series: int | None = None) -> ImageFile:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from napari_gnnseg.core.tracked import parents_of
 from napari_gnnseg.io.channels import COLOURS
 from napari_gnnseg.io.formats import BY_SUFFIX, STACK_SUFFIXES, format_of
 from napari_gnnseg.io.image_file import ImageFile
@@ -81,7 +82,8 @@ def _layer(path: Path, name: str, series: int | None = None) -> LayerData:
         options |= {"channel_axis": axes.index("C"), "name": _layer_names(file, name, shape[axes.index("C")])}
     metadata = {
         "series": series,
-        "provenance": file.provenance,
+        "provenance": file.recording(None).provenance,
+        "parents": file.parents,
         "orientation": file.orientation if file.orientation != 1 else None,
     }
     options["metadata"] = {key: value for key, value in metadata.items() if value is not None}
@@ -120,13 +122,29 @@ def _geometry(file: ImageFile, axes: str) -> dict[str, Any]:
 
 
 def write_layer(path: str, data: Any, attributes: dict[str, Any]) -> list[str]:
-    """Save a Labels layer with its calibration. The last unnamed axis counts as Z, and the one before it as T."""
-    arrays = {name: np.asarray(attributes[name], float) for name in ("scale", "translate")}
-    layer = SimpleNamespace(**attributes | arrays | {"data": data, "ndim": len(data.shape)})
+    """Save a Labels layer with its calibration and parents.
+
+    The last unnamed axis counts as Z, and the one before it as T. Labels with parents are a movie, so theirs has a T.
+    """
+    layer = _as_layer(data, attributes)
+    parents = parents_of(layer)
     if layer.ndim > 5:
         raise ValueError(f"cannot write {path}: the layer has {layer.ndim} axes, and the limit is 5")
-    axes = layer_axes(layer) or "ITZYX"[-layer.ndim :]
+    axes = layer_axes(layer) or ("TYX" if parents is not None and layer.ndim == 3 else "ITZYX"[-layer.ndim :])
     target = Path(path) if Path(path).suffix.lower() in STACK_SUFFIXES else Path(f"{path}.tif")
     provenance = attributes.get("metadata", {}).get("provenance") or _SAVED_FROM_NAPARI
-    write_labels(target, replace(layer_file(layer, axes), provenance=provenance, compact=True))
+    write_labels(target, replace(layer_file(layer, axes), provenance=provenance, compact=True).recording(parents))
     return [str(target)]
+
+
+def export_layer(path: str, data: Any, attributes: dict[str, Any]) -> list[str]:
+    """Export the tracks of a Labels layer. napari's dialog has asked before a file is replaced."""
+    from napari_gnnseg.tracking.exporting import export
+
+    return [str(export(_as_layer(data, attributes), path, overwrite=True))]
+
+
+def _as_layer(data: Any, attributes: dict[str, Any]) -> SimpleNamespace:
+    """Turn what napari gives a writer into an object that reads like the layer."""
+    arrays = {name: np.asarray(attributes[name], float) for name in ("scale", "translate")}
+    return SimpleNamespace(**attributes | arrays | {"data": data, "ndim": len(data.shape)})

@@ -1,20 +1,15 @@
 """The public functions that turn labels into tables."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from napari_gnnseg.core.arrays import check_ids
-from napari_gnnseg.core.axes import axes_of_image, check_mask_axes, with_channels
 from napari_gnnseg.core.boxes import Box
-from napari_gnnseg.core.labels import Runs, Sums, moments, objects_of
-from napari_gnnseg.core.layout import Layout
-from napari_gnnseg.io.arrays import array_like, file_of
-from napari_gnnseg.io.layers import is_layer, layer_axes, layer_file
-from napari_gnnseg.io.source import space_spacing, warn_of_unknown_depth
-from napari_gnnseg.tracking.linking import find_parents
-from napari_gnnseg.tracking.steps import LinkStep, steps_of
+from napari_gnnseg.core.labels import Sums, moments, objects_of
+from napari_gnnseg.core.tracked import Parents, mothers_of
+from napari_gnnseg.io.arrays import file_of
+from napari_gnnseg.tracking.label_stack import LabelStack
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -50,7 +45,8 @@ def measure(
         One row for each object in each frame, with these columns:
         ``label``; ``i`` and ``t`` where there are such axes; the centroid ``z``, ``y``, ``x``; ``area`` or ``volume``;
         ``diameter``, of a disc or ball of that size; and with an image, ``mean_intensity``, or one
-        ``mean_intensity_0`` and so on for each channel.
+        ``mean_intensity_0`` and so on for each channel. A movie's table ends with ``parent``, which is the id of
+        the track's mother as in `tracks`, or 0.
 
     Examples
     --------
@@ -59,22 +55,24 @@ def measure(
        label    y    x  area
     0      7  1.0  3.0  16.0
     """
-    import pandas as pd
-
     if image is None:
         labels = file_of(labels, ids=True, series=series) or labels
-    ids, axes, layout, steps = _read(labels, axes, spacing, movie=False)
-    file = None if image is None else file_of(image, series=series)
-    values = None if image is None else array_like(file or image)
-    axes = with_channels(axes, file.axes if file else None)
-    letters = axes if values is None else axes_of_image(tuple(values.shape), layout.shape, axes)
+    stack = LabelStack.of(labels, axes, spacing, movie=False)
+    return table_of(stack.with_image(image, series))[0]
+
+
+def table_of(stack: LabelStack) -> "tuple[pd.DataFrame, Parents]":
+    """Return the table of `measure`, and the parents in it."""
+    import pandas as pd
+
+    layout, steps, letters = stack.layout, stack.spacing, stack.image_axes
 
     def sums_in(index: int, box: Box) -> Sums:
-        runs = _runs(ids, layout, index, box)
+        runs = stack.runs(index, box)
         found = moments(runs, box)
-        if values is None:
+        if stack.image is None:
             return found
-        part, columns = layout.read(values, index, box, letters), [found.values]
+        part, columns = stack.intensities(index, box), [found.values]
         for channel in np.moveaxis(part, -1, 0) if "C" in letters else [part]:
             known = np.isfinite(channel)
             parts = np.where(known, channel, 0), known
@@ -83,7 +81,7 @@ def measure(
 
     tables = []
     for index in range(layout.count):
-        sums = Sums.of([sums_in(index, box) for box in layout.boxes()])
+        sums = Sums.of([sums_in(index, box) for box in stack.boxes])
         found, (clip, t) = objects_of(sums, steps), divmod(index, layout.length)
         columns: dict[str, Any] = {"label": found.ids}
         columns |= {letter.lower(): at for letter, at in (("I", clip), ("T", t)) if letter in layout.axes}
@@ -94,7 +92,13 @@ def measure(
             name = f"mean_intensity_{number}" if "C" in letters else "mean_intensity"
             columns[name] = totals / np.where(counts > 0, counts, np.nan)
         tables.append(pd.DataFrame(columns))
-    return pd.concat(tables, ignore_index=True)
+    parents: Parents = {}
+    for first in range(0, layout.count, layout.length) if "T" in layout.axes else ():
+        parents |= stack.parents([one["label"].to_numpy() for one in tables[first : first + layout.length]], first)
+    table = pd.concat(tables, ignore_index=True)
+    if "T" in layout.axes:
+        table["parent"] = mothers_of(table["label"].to_numpy(), parents)
+    return table, parents
 
 
 def tracks(
@@ -105,7 +109,7 @@ def tracks(
     Parameters
     ----------
     labels : array, napari layer or path
-        A movie of labels in which each object keeps its id, as in the result of `segment`.
+        A movie of labels in which each object keeps its id, as in the result of `segment` or `link`.
     axes : str, optional
         ``"TYX"`` or ``"TZYX"`` by default.
     spacing : sequence of float, optional
@@ -116,7 +120,8 @@ def tracks(
     points : (n, 4) or (n, 5) array
         The id, the frame and the centroid in pixels, sorted by id and frame.
     parents : dict
-        For each daughter's id, a list with its parent's. An object has divided if it ends where two like ones begin.
+        For each daughter's id, a list with its parent's. They are those that the labels carry, as the results of
+        `segment` and `link` and their files do. For any other labels, the linker finds the divisions.
 
     See Also
     --------
@@ -125,45 +130,15 @@ def tracks(
     Examples
     --------
     >>> import napari_gnnseg as gs
-    >>> gs.tracks([[[0, 1, 1, 0]], [[0, 2, 3, 0]]])[1]
-    {2: [1], 3: [1]}
+    >>> gs.tracks([[[0, 1, 1, 0]], [[0, 0, 1, 1]]])[0].tolist()
+    [[1.0, 0.0, 0.0, 1.5], [1.0, 1.0, 0.0, 2.5]]
     """
-    ids, axes, layout, steps = _read(labels, axes, spacing, movie=True)
-    if "T" not in axes or layout.count > layout.length:
-        raise ValueError(f"axes is {axes!r}. Pass the labels of one movie, with a T and no I.")
-    boxes = layout.boxes()
-
-    def frames_in(box: Box) -> Iterator[np.ndarray]:
-        return (check_ids(layout.read(ids, t, box), "labels") for t in range(layout.count))
-
-    found = [LinkStep.of(parts) for parts in zip(*[list(steps_of(frames_in(box), box)) for box in boxes], strict=True)]
-    frames = [objects_of(Sums(step.labels, step.moments), steps) for step in found]
-    rows = [np.column_stack([one.ids, np.full(len(one.ids), t), one.centres / steps]) for t, one in enumerate(frames)]
-    points = np.vstack(rows)
-    if "Z" in axes and "Z" not in layout.space:
+    stack = LabelStack.of(labels, axes, spacing).movie()
+    frames = [Sums.of([moments(stack.runs(t, box), box) for box in stack.boxes]) for t in range(stack.layout.count)]
+    found = [objects_of(sums, np.ones(len(stack.spacing))) for sums in frames]
+    points = np.vstack(
+        [np.column_stack([one.ids, np.full(len(one.ids), t), one.centres]) for t, one in enumerate(found)]
+    )
+    if "Z" in stack.axes and "Z" not in stack.layout.space:
         points = np.insert(points, 2, 0, axis=1)
-    return points[np.lexsort((points[:, 1], points[:, 0]))], find_parents(found, layout.space_shape, steps)
-
-
-def _runs(ids: Any, layout: Layout, index: int, box: Box) -> Runs:
-    return Runs(check_ids(layout.read(ids, index, box), "labels"))
-
-
-def _read(
-    labels: Any, axes: str | None, spacing: Sequence[float] | None, *, movie: bool
-) -> tuple[Any, str, Layout, tuple[float, ...]]:
-    layer, file = labels if is_layer(labels) else None, file_of(labels, ids=True)
-    ids = array_like(file or labels, "labels")
-    if axes is None:
-        axes = layer_axes(layer) if layer is not None else file.axes if file else None
-    if axes is None and not movie and len(ids.shape) > 2:
-        raise ValueError(
-            f"labels has shape {ids.shape}, so its first axis could be depth or time. Pass axes: ZYX or TYX."
-        )
-    axes = check_mask_axes(tuple(ids.shape), axes, "labels")
-    layout = Layout(tuple(ids.shape), axes.replace("C", ""))
-    metadata = file if layer is None else layer_file(layer, layout.axes)
-    if spacing is None and metadata is not None:
-        warn_of_unknown_depth(metadata, layout)
-        spacing = metadata.steps(layout.axes)
-    return ids, axes, layout, space_spacing(spacing, layout)
+    return points[np.lexsort((points[:, 1], points[:, 0]))], stack.parents([one.ids for one in found])

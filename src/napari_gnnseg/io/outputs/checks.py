@@ -78,7 +78,7 @@ def check_labels(path: Path, command: str, overwrite: bool, *, flag: str = "--ov
     files = _label_files(path)
     unrecorded = [one for one in files if not _is_placeholder(one) and read_record(one) is None]
     for one in unrecorded:
-        if not looks_like_old_labels(one, command):
+        if command == "link" or not looks_like_old_labels(one, command):
             raise ValueError(
                 f"cannot write {one}: it exists, and does not hold labels that gnnseg wrote. "
                 "Pass another name, or move it away."

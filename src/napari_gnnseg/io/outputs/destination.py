@@ -17,6 +17,7 @@ from numpy.typing import DTypeLike
 
 from napari_gnnseg.core.boxes import boxes
 from napari_gnnseg.core.layout import Layout
+from napari_gnnseg.core.tracked import carrying
 from napari_gnnseg.io.atomic import move, reserving, writing
 from napari_gnnseg.io.checksums import with_checksum
 from napari_gnnseg.io.formats import STACK_SUFFIXES
@@ -123,7 +124,7 @@ class Destination:
         if self.path is None:
             for box in boxes(self._layout.shape, self._layout.axes):
                 self._out[box] = levels[0][box]
-            return self._out
+            return carrying(self._out, metadata.parents)
         axes, in_image = metadata.axes or self._layout.axes, is_in_labels_group(self.path)
         metadata = with_checksum(replace(metadata, data=levels[0], axes=axes))
         make_way(self.path, self._command, self._overwrite)
@@ -134,7 +135,7 @@ class Destination:
         describe_labels(folder / "labels", metadata, axes, len(levels))
         _discard(folder / "done")
         move(folder / "labels", self.path)
-        return zarr.open_array(self.path / "0", mode="r")
+        return carrying(zarr.open_array(self.path / "0", mode="r"), metadata.parents)
 
 
 def _discard(folder: Path) -> None:

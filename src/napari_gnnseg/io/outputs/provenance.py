@@ -7,7 +7,7 @@ A record is a dictionary of JSON values::
      "model": {"name": "nuclei", "digest": "41ab...", "default": True},
      "options": {"detail": 0.5, ...}}
 
-In a file, it also has the ``checksum`` of the pixels that were written.
+In a file, it also has the ``checksum`` of the pixels that were written, and the ``parents`` of a movie's tracks.
 """
 
 import hashlib
@@ -33,7 +33,7 @@ from napari_gnnseg.io.outputs.digests import digest_of_array, digest_of_path
 from napari_gnnseg.io.registry import open_image
 
 Record = dict[str, Any]
-_COMMANDS = ("segment", "refine")
+_COMMANDS = ("segment", "refine", "link")
 _PNG_END_BYTES, _JPEG_END, _JPEG_COMMENT = 12, b"\xff\xd9", b"\xff\xfe"
 _TAIL_BYTES = 1 << 16
 
@@ -93,8 +93,8 @@ def read_record(path: Path) -> Record | None:
         return None
     if not isinstance(first, dict) or not isinstance(last, dict):
         return None
-    # Each frame has a checksum of its own.
-    first, last = ({key: value for key, value in one.items() if key != "checksum"} for one in (first, last))
+    # Each frame has a checksum of its own, and only the first has the parents.
+    first, last = ({key: one[key] for key in one if key not in ("checksum", "parents")} for one in (first, last))
     # Labels that were saved from napari may be painted by hand, so no run takes them for its own.
     made_by_a_run = first.get("holds") == "labels" and first.get("command") in _COMMANDS
     return first if made_by_a_run and first == last else None

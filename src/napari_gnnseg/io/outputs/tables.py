@@ -9,7 +9,7 @@ from typing import Any
 from napari_gnnseg.io.atomic import atomic
 
 _FORMULA = ("=", "+", "-", "@", "\t", "\r", "\n", " ")
-_OWN_COLUMN = re.compile(r"label|[itzyx]|area|volume|diameter|mean_intensity(_\d+)?|origin")
+_OWN_COLUMN = re.compile(r"label|parent|[itzyx]|area|volume|diameter|mean_intensity(_\d+)?|origin")
 
 
 def as_text(name: str) -> str:
@@ -27,7 +27,7 @@ def is_own_table(path: Path) -> bool:
     """Return whether ``path`` is empty, or holds the measurements of one image and no column that someone has added."""
     if not path.is_file():
         return False
-    header = next(iter(_first_rows(path)), [])
+    header = header_of(path)
     return not path.stat().st_size or ("diameter" in header and all(map(_OWN_COLUMN.fullmatch, header)))
 
 
@@ -39,7 +39,7 @@ def added_columns(table: Any) -> list[str]:
 
 def is_joint_table(path: Path) -> bool:
     """Return whether ``path`` is the table of a batch."""
-    return path.is_file() and next(iter(_first_rows(path)), [])[:2] == ["file", "label"]
+    return path.is_file() and header_of(path)[:2] == ["file", "label"]
 
 
 def is_empty_table(path: Path) -> bool:
@@ -62,6 +62,11 @@ def check_table(path: Path, overwrite: bool) -> None:
         raise ValueError(f"cannot write {path}: it exists, and {kind}. Pass another name, or move it away.")
     if not overwrite:
         raise ValueError(f"{path} exists. Pass --overwrite to replace it.")
+
+
+def header_of(path: Path) -> list[str]:
+    """Return the names of a table's columns."""
+    return next(iter(_first_rows(path)), [])
 
 
 def _first_rows(path: Path) -> list[list[str]]:
