@@ -6,6 +6,7 @@ nav:
       - In napari: napari.md
       - Python and the command line: usage.md
       - Microscopy: microscopy.md
+      - Tracking and lineages: tracking.md
       - Moving objects: video.md
       - Refining masks: refine.md
       - Files: files.md

@@ -30,7 +30,7 @@ def test_pages(page, tmp_path, monkeypatch):
         "napari_gnnseg.api",
         "napari_gnnseg.segmentation.graph",
         "napari_gnnseg.refinement.api",
-        "napari_gnnseg.tracking.api",
+        *(f"napari_gnnseg.tracking.{n}" for n in ("api", "any_tool", "exporting")),
         *(f"graph_ops.{n}" for n in ("graphs", "mpgnn", "loss", "lifting", "solvers", "spectral")),
     ],
 )

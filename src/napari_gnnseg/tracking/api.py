@@ -7,6 +7,7 @@ import numpy as np
 
 from napari_gnnseg.core.boxes import Box
 from napari_gnnseg.core.labels import Sums, moments, objects_of
+from napari_gnnseg.core.progress import Report, silent
 from napari_gnnseg.core.tracked import Parents, mothers_of
 from napari_gnnseg.io.arrays import file_of
 from napari_gnnseg.tracking.label_stack import LabelStack
@@ -133,12 +134,19 @@ def tracks(
     >>> gs.tracks([[[0, 1, 1, 0]], [[0, 0, 1, 1]]])[0].tolist()
     [[1.0, 0.0, 0.0, 1.5], [1.0, 1.0, 0.0, 2.5]]
     """
-    stack = LabelStack.of(labels, axes, spacing).movie()
-    frames = [Sums.of([moments(stack.runs(t, box), box) for box in stack.boxes]) for t in range(stack.layout.count)]
-    found = [objects_of(sums, np.ones(len(stack.spacing))) for sums in frames]
-    points = np.vstack(
-        [np.column_stack([one.ids, np.full(len(one.ids), t), one.centres]) for t, one in enumerate(found)]
-    )
+    return tracks_of(LabelStack.of(labels, axes, spacing).movie())
+
+
+def tracks_of(stack: LabelStack, report: Report = silent) -> tuple[np.ndarray, Parents]:
+    """Return the points and parents of `tracks`, and ``report`` each frame."""
+    ids, rows = [], []
+    for t in range(stack.layout.count):
+        report("measure", t, stack.layout.count)
+        sums = Sums.of([moments(stack.runs(t, box), box) for box in stack.boxes])
+        found = objects_of(sums, [1.0] * len(stack.spacing))
+        ids.append(found.ids)
+        rows.append(np.column_stack([found.ids, np.full(len(found.ids), t), found.centres]))
+    points = np.vstack(rows)
     if "Z" in stack.axes and "Z" not in stack.layout.space:
         points = np.insert(points, 2, 0, axis=1)
-    return points[np.lexsort((points[:, 1], points[:, 0]))], stack.parents([one.ids for one in found])
+    return points[np.lexsort((points[:, 1], points[:, 0]))], stack.parents(ids)

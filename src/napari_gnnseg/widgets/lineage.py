@@ -8,10 +8,11 @@ import numpy as np
 from qtpy.QtCore import QTimer
 from qtpy.QtWidgets import QSizePolicy, QVBoxLayout, QWidget
 
-import napari_gnnseg as gs
 from napari_gnnseg.core.progress import Report
 from napari_gnnseg.core.tracked import parents_of
 from napari_gnnseg.io.layers import layer_axes, layer_data, snapshot
+from napari_gnnseg.tracking.api import tracks_of
+from napari_gnnseg.tracking.label_stack import LabelStack
 from napari_gnnseg.tracking.tree_layout import TreeLayout
 from napari_gnnseg.widgets.compat import unwrapped
 from napari_gnnseg.widgets.controls import text
@@ -25,8 +26,12 @@ _HINT = "Select a Labels layer that has parents. Segment and Link give those for
 
 def show_lineage(viewer: "napari.viewer.Viewer", layer: Any) -> "LineageWidget":
     """Show the lineage trees of a Labels ``layer``, and return the panel. A viewer has only one, which is reused."""
-    dock, panel = unwrapped(viewer).window.add_plugin_dock_widget("napari-gnnseg", "Lineage tree")
-    dock.show()
+    window = unwrapped(viewer).window
+    # napari names the dock differently when it is opened from the menu, so the panel is found by its class.
+    panel: Any = next((one for one in window.dock_widgets.values() if isinstance(one, LineageWidget)), None)
+    if panel is None:
+        panel = window.add_plugin_dock_widget("napari-gnnseg", "Lineage tree")[1]
+    panel.parent().show()
     panel.follow(unwrapped(layer))
     return panel
 
@@ -75,6 +80,8 @@ class LineageWidget(QWidget):
 
     def hideEvent(self, _: Any) -> None:
         self._timer.stop()
+        self._is_stale |= self._job.running
+        self._job.cancel()
 
     def _connections(self) -> list[tuple[Any, Any]]:
         if self.layer is None:
@@ -104,8 +111,8 @@ class LineageWidget(QWidget):
             self._fail(error)
             return
 
-        def work(_: Report) -> TreeLayout:
-            return TreeLayout.of(*gs.tracks(labels, axes=axes))
+        def work(report: Report) -> TreeLayout:
+            return TreeLayout.of(*tracks_of(LabelStack.of(labels, axes, None).movie(), report))
 
         self._job.start(work, self._show)
 
