@@ -86,8 +86,8 @@ def toolkit():
         "lifted_multicut": partial(go.lifted_multicut, graph, costs, lifted, far_costs),
         "multicut": partial(go.multicut, graph, costs),
         "grid_graph": partial(go.grid_graph, look.grid),
-        "MPGNN(16) on DGL": torch.no_grad()(partial(go.MPGNN(16), graph, x)),
-        "MPGNN(16) on a Grid": torch.no_grad()(partial(go.MPGNN(16), go.Grid(look.grid), x)),
+        "MPGNN.published(16) on DGL": torch.no_grad()(partial(go.MPGNN.published(16), graph, x)),
+        "MPGNN.published(16) on a Grid": torch.no_grad()(partial(go.MPGNN.published(16), go.Grid(look.grid), x)),
     }
     for name, call in calls.items():
         print(f"{name}: {seconds(call):.2f}", flush=True)

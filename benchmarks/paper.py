@@ -89,7 +89,7 @@ def train_ablations(model, training, steps):
     networks = {}
     for name, options in ABLATIONS.items():
         torch.manual_seed(0)
-        networks[name] = gnn = MPGNN(cells.shape[2], **options)
+        networks[name] = gnn = MPGNN.published(cells.shape[2], **options)
 
         def loss_at(step, rng, gnn=gnn):
             return balanced_loss(gnn, 3, *data[rng.integers(len(data))], rng)
@@ -103,7 +103,7 @@ def train_ablations(model, training, steps):
 def problems(model, networks, example):
     """Each row's name, its multicut problem, and the seconds from the features to that."""
     picture, cells = features(model, example)
-    grid, first = Grid(cells.shape[:2]), MPGNN(cells.shape[2], rounds=0)
+    grid, first = Grid(cells.shape[:2]), MPGNN.published(cells.shape[2], rounds=0)
     members = {f"β = {beta}": gnn for beta, gnn in zip(model.config.betas, model.pixels.gnn, strict=True)}
     rows = dict.fromkeys(["multicut", *RADII], first) | {"ensemble": model.pixels.gnn} | members | networks
     for name, gnn in rows.items():

@@ -7,7 +7,7 @@ from torch import Tensor
 
 
 class Graph(Protocol):
-    """The part of ``DGLGraph`` that this toolkit reads. Every edge counts as undirected."""
+    """The part of ``DGLGraph`` that this toolkit reads."""
 
     def num_nodes(self) -> int: ...
 
@@ -35,7 +35,7 @@ def edges_of(graph: Graph) -> tuple[Tensor, Tensor]:
 
 
 class Passing(ABC):
-    """Message passing in both directions along the E edges ``(u, v)`` of a graph of N nodes.
+    """Message passing along the E edges ``(u, v)`` of a graph of N nodes.
 
     A tensor of shape (2, E) holds one value per direction: row 0 for u to v, row 1 for v to u.
     """
@@ -105,6 +105,51 @@ class Passing(ABC):
         (N, C) tensor
             The sum at each node.
         """
+
+    @abstractmethod
+    def incoming_sum(self, values: Tensor) -> Tensor:
+        """Add up the values of the edges ``(u, v)`` at their targets ``v``.
+
+        Parameters
+        ----------
+        values : (E, C) tensor
+            The values of each edge.
+
+        Returns
+        -------
+        (N, C) tensor
+            The sum at each node.
+        """
+
+    @abstractmethod
+    def outgoing_sum(self, values: Tensor) -> Tensor:
+        """Add up the values of the edges ``(u, v)`` at their sources ``u``.
+
+        Parameters
+        ----------
+        values : (E, C) tensor
+            The values of each edge.
+
+        Returns
+        -------
+        (N, C) tensor
+            The sum at each node.
+        """
+
+    def add_ends(self, at_u: Tensor, at_v: Tensor) -> Tensor:
+        """Add one value from each edge's source to another from its target.
+
+        Parameters
+        ----------
+        at_u, at_v : (N, C) tensors
+            The values that each node gives as a source, and as a target.
+
+        Returns
+        -------
+        (E, C) tensor
+            ``at_u[u] + at_v[v]``.
+        """
+        return self.ends(at_u)[0] + self.ends(at_v)[1]
 
     @abstractmethod
     def min_plus(self, distance: Tensor, lengths: Tensor) -> Tensor:

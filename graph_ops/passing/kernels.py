@@ -23,6 +23,15 @@ class DGLKernels(Passing):
         nodes = self._graph.nodes()
         return self._dgl.graph((torch.cat([u, v, nodes]), torch.cat([v, u, nodes])), num_nodes=len(nodes))
 
+    @cached_property
+    def _forward(self) -> Any:
+        """A copy, in which DGL may build the sparse formats that the caller's graph does not allow."""
+        return self._dgl.graph(self._graph.edges(), num_nodes=self._graph.num_nodes())
+
+    @cached_property
+    def _reversed(self) -> Any:
+        return self._dgl.graph(self._graph.edges()[::-1], num_nodes=self._graph.num_nodes())
+
     def _with_loops(self, values: Tensor, loop: float) -> Tensor:
         return torch.cat([values.reshape(-1), values.new_full((self._graph.num_nodes(),), loop)])[:, None]
 
@@ -42,6 +51,16 @@ class DGLKernels(Passing):
     def edge_sum(self, values: Tensor) -> Tensor:
         loops = values.new_zeros(self._graph.num_nodes(), values.shape[1])
         return self._dgl.ops.copy_e_sum(self._both_ways, torch.cat([values, values, loops]))
+
+    def incoming_sum(self, values: Tensor) -> Tensor:
+        return self._dgl.ops.copy_e_sum(self._forward, values)
+
+    def outgoing_sum(self, values: Tensor) -> Tensor:
+        return self._dgl.ops.copy_e_sum(self._reversed, values)
+
+    def add_ends(self, at_u: Tensor, at_v: Tensor) -> Tensor:
+        u, v = self._graph.edges()
+        return at_u.index_select(0, u).add_(at_v.index_select(0, v))
 
     def min_plus(self, distance: Tensor, lengths: Tensor) -> Tensor:
         # Not update_all, which turns infinity into 0.

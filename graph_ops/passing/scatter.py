@@ -68,6 +68,12 @@ class EdgeList(Passing):
         total = values.new_zeros(self._num_nodes, values.shape[1])
         return total.index_add(0, self._u, values).index_add(0, self._v, values)
 
+    def incoming_sum(self, values: Tensor) -> Tensor:
+        return values.new_zeros(self._num_nodes, values.shape[1]).index_add(0, self._v, values)
+
+    def outgoing_sum(self, values: Tensor) -> Tensor:
+        return values.new_zeros(self._num_nodes, values.shape[1]).index_add(0, self._u, values)
+
     def min_plus(self, distance: Tensor, lengths: Tensor) -> Tensor:
         offers = distance.index_select(0, self._source) + lengths.repeat(2)[:, None]
         best = distance.scatter_reduce(0, self._target[:, None].expand_as(offers), offers, "amin")

@@ -104,6 +104,18 @@ class Grid(Passing):
             total[receiver].add_(part)
         return total.flatten(0, -2)
 
+    def incoming_sum(self, values: Tensor) -> Tensor:
+        return self._sum_at(1, values)
+
+    def outgoing_sum(self, values: Tensor) -> Tensor:
+        return self._sum_at(0, values)
+
+    def _sum_at(self, end: int, values: Tensor) -> Tensor:
+        total = values.new_zeros(*self.shape, values.shape[1])
+        for pair, part in zip(self._windows, self.by_offset(values), strict=True):
+            total[pair[end]].add_(part)
+        return total.flatten(0, -2)
+
     def min_plus(self, distance: Tensor, lengths: Tensor) -> Tensor:
         image = distance.unflatten(0, self.shape)
         best = image.clone()

@@ -11,15 +11,16 @@ CONFIGURATIONS = [
     {"edge_channels": 2, "edge_state": True, "residual": True, "edge_messages": True},
     {"rounds": 0, "edge_state": True},
 ]
+DIRECTED = {"edge_channels": 2, "edge_state": True, "residual": True, "directed": True, "one_parent": True}
 
 
 def inputs(network, graph):
     return torch.randn(graph.num_nodes(), 6).double(), torch.randn(graph.num_edges(), network.edge_channels).double()
 
 
-@pytest.mark.parametrize("options", CONFIGURATIONS, ids=str)
+@pytest.mark.parametrize("options", [*CONFIGURATIONS, DIRECTED], ids=str)
 def test_implementations_agree_in_values_and_gradients(make_grid, options):
-    network, reference = MPGNN(6, **options).double(), Grid((2, 3, 4))
+    network, reference = MPGNN.published(6, **options).double(), Grid((2, 3, 4))
     features = inputs(network, reference)
     outcomes = []
     for graph in (reference, make_grid((2, 3, 4))):
@@ -30,14 +31,14 @@ def test_implementations_agree_in_values_and_gradients(make_grid, options):
 
 @pytest.mark.parametrize("options", CONFIGURATIONS, ids=str)
 def test_an_edge_scores_the_same_from_either_end(options):
-    network, graph = MPGNN(6, **options).double(), grid_graph((3, 4))
+    network, graph = MPGNN.published(6, **options).double(), grid_graph((3, 4))
     features = inputs(network, graph)
     reverse = explicit_graph(*graph.edges()[::-1], 12)
     torch.testing.assert_close(network(graph, *features), network(reverse, *features))
 
 
 def test_a_round_is_the_published_formula():
-    network = MPGNN(2, rounds=1, message="linear", edge_update="cosine")
+    network = MPGNN.published(2, rounds=1, message="linear", edge_update="cosine")
     x = torch.tensor([[1.0, 0.0], [0.0, 2.0]])
     scores = network(grid_graph((2,)), x)
     own, other = torch.tensor([1.0, 0.5]).softmax(0)
@@ -50,7 +51,8 @@ def test_a_round_is_the_published_formula():
 
 def test_each_round_reaches_one_hop_further():
     x = torch.randn(10, 8, dtype=torch.float64, requires_grad=True)
-    logits = MPGNN(8, rounds=3, message="linear", edge_update="cosine").double()(grid_graph((10,)), x).logits
+    network = MPGNN.published(8, rounds=3, message="linear", edge_update="cosine").double()
+    logits = network(grid_graph((10,)), x).logits
     for rounds, stage in enumerate(logits):
         (gradient,) = torch.autograd.grad(stage[0], x, retain_graph=True)
         assert gradient.any(1).sum() == 2 + rounds

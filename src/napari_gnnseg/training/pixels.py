@@ -65,7 +65,8 @@ def pixel_losses(
     members = zip(model.pixels.gnn, model.config.betas, strict=True)
     losses = [balanced_loss(gnn, beta, own, truths, rng, sparse=sparse) for gnn, beta in members]
     # The first stage, a cosine, is quick enough to learn on the whole image.
-    first = _grid_loss(MPGNN(own.shape[2], rounds=0), float(np.mean(model.config.betas)), own, truths, sparse=sparse)
+    cosine = MPGNN.published(own.shape[2], rounds=0)
+    first = _grid_loss(cosine, float(np.mean(model.config.betas)), own, truths, sparse=sparse)
     return torch.stack([*losses, first, far])
 
 

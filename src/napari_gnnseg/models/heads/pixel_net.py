@@ -38,7 +38,7 @@ class PixelNet(Decoder):
     def __init__(self, channels: Sequence[int], strides: Sequence[int], widths: Sequence[int], rounds: int) -> None:
         super().__init__(channels, strides, widths, stride=STRIDE, with_pca=[stride >= 8 for stride in strides])
         self.embed = nn.ModuleList(nn.Conv2d(width, DESCRIPTOR, 1) for width in widths[1:])
-        self.gnn: nn.Module = MPGNN(widths[0], rounds=rounds, message="linear", log_attention=True)
+        self.gnn: nn.Module = MPGNN.published(widths[0], rounds=rounds, message="linear", log_attention=True)
         self.descriptors = 1 + sum(stride >= 8 for stride in strides)
 
     def forward(self, image: Tensor, levels: Sequence[Tensor]) -> Decoded:
@@ -63,7 +63,7 @@ class Ensemble(nn.ModuleList):
     """MPGNNs as published, on the same features. Their affinities are averaged."""
 
     def __init__(self, channels: int, rounds: int, count: int) -> None:
-        super().__init__(MPGNN(channels, rounds=rounds) for _ in range(count))
+        super().__init__(MPGNN.published(channels, rounds=rounds) for _ in range(count))
 
     def forward(self, graph: Graph, features: Tensor) -> Scores:
         affinities = torch.stack([member(graph, features).affinities for member in self]).mean(0)
