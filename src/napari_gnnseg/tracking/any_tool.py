@@ -94,7 +94,7 @@ def are_points(given: Any) -> bool:
     """Return whether ``given`` is a table, a Points layer, or an array with the columns t, (z,) y and x."""
     if is_layer(given):
         return hasattr(given, "symbol")
-    shape = getattr(given, "shape", ())
+    shape: Any = getattr(given, "shape", ())
     return is_table(given) or (len(shape) == 2 and shape[1] in (3, 4))
 
 

@@ -95,14 +95,12 @@ def _are_tracked_points(given: Any, axes: str | None) -> bool:
         if hasattr(given, "symbol"):
             raise ValueError("A Points layer has no tracks. Link it first, and export the result.")
         return hasattr(given, "graph")
-    shape = getattr(given, "shape", ())
+    shape: Any = getattr(given, "shape", ())
     return is_table(given) or (len(shape) == 2 and shape[1] in (4, 5) and str(axes).upper() != "YX")
 
 
 def _of_points(given: Any, spacing: Sequence[float] | None, parents: Parents | None) -> Exported:
     """Check points with their tracks. A table keeps all its columns as they are."""
-    import pandas as pd
-
     if is_table(given):
         points = points_of(given)
         tracks, listed = _tracks_in(points.table)
@@ -116,7 +114,8 @@ def _of_points(given: Any, spacing: Sequence[float] | None, parents: Parents | N
     if (twice := objects.duplicated(["label", "t"])).any():
         raise ValueError(f"Track {tracks[twice.argmax()]} has several points at one time. Link the points first.")
     table = objects.rename(columns={"label": "track"}) if points.table is None else points.table
-    return Exported(objects, table.assign(parent=pd.array(objects["parent"])), parents, ImageFile(None))
+    table = table.drop(columns="parent", errors="ignore").assign(parent=objects["parent"].to_numpy())
+    return Exported(objects, table, parents, ImageFile(None))
 
 
 def _objects(points: Points, tracks: np.ndarray, spacing: Sequence[float] | None) -> Any:

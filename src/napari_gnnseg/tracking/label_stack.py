@@ -20,6 +20,9 @@ from napari_gnnseg.io.lazy import first_along
 from napari_gnnseg.io.source import labels_like, metadata_of, named_axes, space_spacing, warn_of_unknown_depth
 from napari_gnnseg.tracking.steps import LinkStep, steps_of
 
+_NARROW = 16
+"""Frames that are higher than this are never just 3 or 4 pixels wide."""
+
 
 @dataclass(frozen=True)
 class LabelStack:
@@ -46,6 +49,11 @@ class LabelStack:
         if axes is None and not movie and len(ids.shape) > 2:
             raise ValueError(
                 f"labels has shape {ids.shape}, so its first axis could be depth or time. Pass axes: ZYX or TYX."
+            )
+        if axes is None and len(ids.shape) > 2 and ids.shape[-1] in (3, 4) and ids.shape[-2] > _NARROW:
+            raise ValueError(
+                f"labels has shape {ids.shape}, like a picture in colour, so it is no movie of ids. "
+                "Pass labels with one channel, or name their axes."
             )
         stored_axes = None
         # Beside an image with channels, a layer of labels has an axis of length 1 in their place.

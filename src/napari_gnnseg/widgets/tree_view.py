@@ -29,7 +29,6 @@ class TreeView(QAbstractScrollArea):
         """Gives RGBA from 0 to 1 for some ids."""
         self._canvas: Any = self.viewport()
         self._bar: Any = self.verticalScrollBar()
-        self._bar.setSingleStep(_ROW)
         self.setMinimumHeight(_RULER + 5 * _ROW)
         self.setToolTip("Click a track to select its object and go to it. Drag along the top to move through time.")
 
@@ -145,3 +144,4 @@ class TreeView(QAbstractScrollArea):
         height = self._canvas.height() - _RULER
         self._bar.setRange(0, max(int(self.tree.rows.max(initial=0) + 1) * _ROW - height, 0))
         self._bar.setPageStep(height)
+        self._bar.setSingleStep(_ROW)

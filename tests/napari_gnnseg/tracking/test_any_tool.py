@@ -87,7 +87,7 @@ def test_axes_in_any_order_volumes_and_images(shuffled, truth):
 
 
 def test_no_movie_is_an_error_and_no_object_an_empty_result(truth, tmp_path):
-    for labels, axes in ((truth[0], None), (truth, "ZYX"), (np.zeros((5, 2)), None)):
+    for labels, axes in ((truth[0], None), (truth, "ZYX"), (np.zeros((5, 2)), None), (np.ones((20, 20, 3)), None)):
         with pytest.raises(ValueError, match="no movie"):
             gs.link(labels, axes=axes)
     linked, parents = gs.link(np.zeros((3, 8, 8), int))
