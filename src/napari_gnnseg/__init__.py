@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from napari_gnnseg.api import build_graph, segment
+    from napari_gnnseg.api import build_graph, load_graph, segment
     from napari_gnnseg.models.model import Model, load_model
     from napari_gnnseg.refinement.api import refine, refine_stream
     from napari_gnnseg.segmentation.graph import SegmentationGraph
@@ -22,6 +22,7 @@ __all__ = [
     "build_graph",
     "export",
     "link",
+    "load_graph",
     "load_model",
     "measure",
     "refine",
@@ -36,6 +37,7 @@ _MODULES = {
     "build_graph": "api",
     "export": "tracking.exporting",
     "link": "tracking.any_tool",
+    "load_graph": "api",
     "load_model": "models.model",
     "measure": "tracking.api",
     "refine": "refinement.api",

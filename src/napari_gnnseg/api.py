@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from os import PathLike
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from napari_gnnseg.core.memory import STREAM, check_memory
 from napari_gnnseg.core.options import check_detail
 from napari_gnnseg.core.progress import Preview, Report, reporting
+from napari_gnnseg.core.tracked import parents_of
+from napari_gnnseg.io.arrays import file_of
 from napari_gnnseg.io.channels import ChannelChoice
 from napari_gnnseg.io.lazy import as_dtype
 from napari_gnnseg.io.source import Source
@@ -141,6 +145,7 @@ def build_graph(
     boundaries: Any = None,
     affinities: Any = None,
     superpixels: Any = None,
+    labels: Any = None,
     device: str = "auto",
     progress: bool | Report = True,
     preview: Preview | None = None,
@@ -167,6 +172,9 @@ def build_graph(
         The size of a typical object, in the unit of ``spacing``.
     boundaries, affinities, superpixels : array, optional
         Maps of your own, as for `segment`.
+    labels : array, napari layer or path, optional
+        Another tool's labels, in the image's shape without ``C``, to be corrected. ``cut()`` then gives them back,
+        with their ids and parents, and the model's graph lies under them.
     device : str
         ``"auto"`` takes CUDA, then MPS, then the CPU.
     progress : bool or callable
@@ -195,7 +203,55 @@ def build_graph(
         to_read=source.bytes_to_read,
     )
     from napari_gnnseg.plan import make_plan
+    from napari_gnnseg.segmentation.custom_maps.inputs import read_labels
+    from napari_gnnseg.segmentation.saving.origin import Origin
 
+    labels = file_of(labels, ids=True) or labels
+    given = None if labels is None else read_labels(labels, "labels", source.layout.shape)
     with reporting(progress) as report:
         plan = make_plan(source, model, method, diameter, (boundaries, affinities, superpixels), device)
-        return plan.graph(report, preview)
+        graph = replace(plan, editable=True).graph(report, preview)
+    graph.origin = Origin.of(image, source)
+    if given is not None:
+        graph._take_labels(given, parents_of(labels) if "T" in source.axes else None)
+    return graph
+
+
+def load_graph(path: str | PathLike[str], *, image: Any = None) -> SegmentationGraph:
+    """Open a saved graph with its corrections, to go on working. It needs neither the model nor the image.
+
+    Parameters
+    ----------
+    path : str or path
+        A file that `SegmentationGraph.save` or `Session.save` wrote. No code in it is ever run.
+    image : array, napari layer, list of layers as channels, or path, optional
+        The image that the graph is meant for, to be checked.
+
+    Returns
+    -------
+    SegmentationGraph
+        Its ``cut()`` gives the corrected labels, and its ``edit()`` goes on with the session.
+
+    Raises
+    ------
+    ValueError
+        If the file is damaged or from a later release, or if it was made from another image.
+
+    Examples
+    --------
+    >>> import napari_gnnseg as gs, skimage.data, tempfile
+    >>> graph = gs.build_graph(skimage.data.coffee()[:128, :128])
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     graph.edit(drop=[(5, 5)]).save(f"{folder}/work.gnnseg")
+    ...     int(gs.load_graph(f"{folder}/work.gnnseg").cut()[5, 5])
+    0
+    """
+    from napari_gnnseg.segmentation.graph import FramewiseGraph
+    from napari_gnnseg.segmentation.loading import read_graph
+    from napari_gnnseg.video.graph import MovieGraph
+
+    graph = read_graph(Path(path).expanduser(), [FramewiseGraph, MovieGraph])
+    if image is not None and graph.origin is not None and not graph.origin.is_of(image):
+        known = graph.origin.path or graph.origin.name or f"one whose labels have the shape {graph.shape}"
+        raise ValueError(f"{path} belongs to another image: {known}. Pass that image, or build a graph of this one.")
+    return graph

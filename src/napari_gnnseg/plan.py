@@ -4,7 +4,7 @@ import logging
 import math
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -25,7 +25,7 @@ from napari_gnnseg.segmentation.custom_maps.scoring import score_custom_maps
 from napari_gnnseg.segmentation.graph import FramewiseGraph, SegmentationGraph
 from napari_gnnseg.segmentation.guessing import VOTERS, Guesser, elect, evenly_spaced
 from napari_gnnseg.segmentation.inference import BlockProgress, FrameInference, check_flat, check_grid
-from napari_gnnseg.segmentation.problem import MulticutProblem
+from napari_gnnseg.segmentation.problem import MulticutProblem, picture_of
 
 log = logging.getLogger("napari_gnnseg.api")
 # The largest frame that is scored side by side with others, and the memory that it needs.
@@ -45,6 +45,8 @@ class Plan:
     method: str
     diameter: float | None
     guesser: Guesser
+    editable: bool = False
+    """Whether the graph keeps the image and the maps that corrections need."""
 
     @property
     def needs_time(self) -> bool:
@@ -90,11 +92,14 @@ class Plan:
         inference = None
         if network is not None:
             diameter = self.diameter_of(index, rgb8)
-            inference = FrameInference(network, rgb8, spacing, diameter, step, encoded and encoded.levels, missing)
-            if not given.has_any:
-                return inference.score(self.method), missing
-        maps = given.cut(index), given.superpixels(index)
-        return score_custom_maps(*maps, inference, rgb8, spacing, self.method, step), missing
+            levels, keeps = encoded and encoded.levels, self.editable
+            inference = FrameInference(network, rgb8, spacing, diameter, step, levels, missing, keeps_depth=keeps)
+        if inference is not None and not given.has_any:
+            problem = inference.score(self.method)
+        else:
+            maps = given.cut(index), given.superpixels(index)
+            problem = score_custom_maps(*maps, inference, rgb8, spacing, self.method, step)
+        return replace(problem, picture=picture_of(rgb8)) if self.editable else problem, missing
 
     def graph(self, report: Report, preview: Preview | None = None) -> SegmentationGraph:
         """Score the graphs of all frames in memory."""
@@ -102,7 +107,8 @@ class Plan:
         if self.network is not None and self.needs_time:
             from napari_gnnseg.video.graph import movie_graph
 
-            return movie_graph(self.source, self.network, self.name, self.diameter, report, preview=preview)
+            settings = self.source, self.network, self.name, self.diameter
+            return movie_graph(*settings, report, preview=preview, editable=self.editable)
         layout, blocks = self.source.layout, 1
         frames: list[FrameProblem] = []
 

@@ -5,6 +5,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 
 from napari_gnnseg.core.labels import Runs, overlaps
+from napari_gnnseg.core.tracked import Parents, carrying, parents_of
 
 
 def optimal_matching(costs: sparse.csr_array, unmatched: float) -> tuple[np.ndarray, np.ndarray]:
@@ -26,18 +27,48 @@ def greedy_matching(rows: np.ndarray, columns: np.ndarray, count: int) -> np.nda
     return np.array(partners, int)
 
 
-def keep_ids(labels: np.ndarray, previous: np.ndarray) -> np.ndarray:
-    """Renumber ``labels``, giving each id of ``previous`` to its best match by IoU. Other objects get unused ids."""
-    now, before = Runs(labels), Runs(previous)
+def matched_ids(labels: np.ndarray, previous: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the ids of ``labels``, and a new one for each.
+
+    Each id of ``previous`` goes to its best match by IoU. The other objects get unused ids.
+    """
+    return _matched(Runs(np.asarray(labels)), Runs(np.asarray(previous)))
+
+
+def _matched(now: Runs, before: Runs) -> tuple[np.ndarray, np.ndarray]:
     ids, known = now.ids[now.ids != 0], before.ids[before.ids != 0]
     overlap = overlaps(now, before)
-    new, old = map(np.searchsorted, (ids, known), overlap.pairs)
+    # An id of 32 bits comes back negative.
+    new, old = (np.searchsorted(own, ends & 0xFFFFFFFF) for own, ends in zip((ids, known), overlap.pairs, strict=True))
     shared = overlap.values[:, 0]
     union = now.total(now.lengths)[new] + before.total(before.lengths)[old] - shared
     order = np.argsort(-shared / union, kind="stable")
     new_ids = greedy_matching(new[order], known[old[order]], len(ids))
-    unused = np.setdiff1d(np.arange(1, len(ids) + len(known) + 1), known)
-    new_ids[new_ids < 0] = unused[: np.count_nonzero(new_ids < 0)]
-    table = np.zeros(len(now.ids), np.uint32)
-    table[now.ids != 0] = new_ids
-    return table[now.rows].repeat(now.lengths).reshape(labels.shape)
+    new_ids[new_ids < 0] = unused_ids(known, np.count_nonzero(new_ids < 0))
+    return ids, new_ids
+
+
+def unused_ids(used: np.ndarray, count: int | np.integer) -> np.ndarray:
+    """Return the ``count`` least ids that are not ``used``."""
+    return np.setdiff1d(np.arange(1, count + len(used) + 1), used)[:count]
+
+
+def keep_ids(labels: np.ndarray, previous: np.ndarray) -> np.ndarray:
+    """Renumber ``labels``, and any parents that they carry, with their `matched_ids`."""
+    now = Runs(np.asarray(labels))
+    return _renumbered(now, _matched(now, Runs(np.asarray(previous)))[1], parents_of(labels))
+
+
+def without_gaps(labels: np.ndarray) -> np.ndarray:
+    """Renumber ``labels``, and any parents that they carry, from 1 without gaps."""
+    now = Runs(np.asarray(labels))
+    return _renumbered(now, np.arange(np.count_nonzero(now.ids)) + 1, parents_of(labels))
+
+
+def _renumbered(labels: Runs, new_ids: np.ndarray, parents: Parents | None) -> np.ndarray:
+    table = np.zeros(len(labels.ids), np.uint32)
+    table[labels.ids != 0] = new_ids
+    if parents:
+        new = dict(zip(labels.ids.tolist(), table.tolist(), strict=True))
+        parents = {new[child]: [new.get(one, 0) for one in its] for child, its in parents.items() if child in new}
+    return carrying(table[labels.rows].repeat(labels.lengths).reshape(labels.shape), parents)

@@ -2,31 +2,42 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
-from functools import partial
-from typing import Any
+from dataclasses import asdict, replace
+from functools import cached_property, partial
+from os import PathLike
+from pathlib import Path
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy.special import expit, logit
 
-from napari_gnnseg.core.id_matching import keep_ids
+from napari_gnnseg.core.id_matching import keep_ids, without_gaps
 from napari_gnnseg.core.layout import Layout
 from napari_gnnseg.core.memory import check_memory
 from napari_gnnseg.core.options import check_detail
 from napari_gnnseg.core.progress import Report, reporting, ticking
-from napari_gnnseg.segmentation.corrections.constraints import enforce
-from napari_gnnseg.segmentation.corrections.relinking import relink
-from napari_gnnseg.segmentation.corrections.strokes import Strokes, read_strokes
-from napari_gnnseg.segmentation.custom_maps.inputs import read_ids
-from napari_gnnseg.segmentation.inspection import affinity_map, doubtful_contacts, edge_lines
+from napari_gnnseg.core.tracked import Parents, carrying, parents_of
+from napari_gnnseg.segmentation.corrections.canvas import Canvas, runs_of
+from napari_gnnseg.segmentation.corrections.constraints import enforce, read_constraints
+from napari_gnnseg.segmentation.corrections.evidence import Evidence
+from napari_gnnseg.segmentation.corrections.following import follow_split
+from napari_gnnseg.segmentation.corrections.history import History
+from napari_gnnseg.segmentation.corrections.session import GraphAccess, Session
+from napari_gnnseg.segmentation.corrections.strokes import Correction, read_corrections
+from napari_gnnseg.segmentation.corrections.warming import warm_up
+from napari_gnnseg.segmentation.corrections.workbench import Workbench
+from napari_gnnseg.segmentation.custom_maps.inputs import read_labels
+from napari_gnnseg.segmentation.inspection import affinity_map, edge_lines
 from napari_gnnseg.segmentation.problem import MulticutProblem, are_seen, number_kept
+from napari_gnnseg.segmentation.saving.archive import Expect, Packer, write_archive
+from napari_gnnseg.segmentation.saving.histories import history_tree
+from napari_gnnseg.segmentation.saving.origin import Origin
+from napari_gnnseg.segmentation.saving.problems import problem_of, problem_tree
 from napari_gnnseg.tracking.linking import link
 from napari_gnnseg.tracking.steps import steps_of
 
 # The change in the cut prior's logit from detail 0 to detail 1.
 _DETAIL_SPAN = 8.0
-# Boundaries that would come with this much more detail count among the doubtful.
-_NEARLY = 0.2
 MAX_EDGES = 1 << 20
 FrameTick = Callable[[int], None] | None
 """Called with the number of frames that are done. It is None if the work cannot be cancelled."""
@@ -57,35 +68,67 @@ class SegmentationGraph(ABC):
     ----------
     shape : tuple of int
         The shape of the labels.
+    axes : str
+        Their axes, which are the image's without C.
     model : str
         The name of the model that scored the graph.
+    origin : Origin
+        The image's ``path``, layer ``name``, ``axes``, ``spacing`` and ``digest``.
     """
 
-    def __init__(self, layout: Layout, prior: float, model: str) -> None:
-        self._layout, self._prior = layout, prior
-        self.shape = layout.shape
+    KIND: ClassVar[str]
+    """The name of this kind of graph in a saved file."""
+
+    def __init__(self, layout: Layout, spacing: Sequence[float], prior: float, model: str) -> None:
+        self._layout, self._spacing, self._prior = layout, spacing, prior
+        self.shape, self.axes = layout.shape, layout.axes
         self.model = model
+        self.origin: Origin | None = None
+        self._history: History | None = None
+        self._is_given, self._pack_history = False, Packer()
 
     def cut(
         self,
         *,
-        detail: float = 0.5,
+        detail: float | None = None,
         join: Sequence[Any] = (),
         split: Sequence[Any] = (),
+        add: Sequence[Any] = (),
+        drop: Sequence[Any] = (),
+        keep: Sequence[Any] = (),
+        divide: Sequence[Any] = (),
+        corrections: Sequence[Any] = (),
         previous: Any = None,
         progress: bool | Report = False,
     ) -> np.ndarray:
-        """Solve the multicut of each image or volume, and link the objects through time.
+        """Solve the multicut of each image or volume, link the objects through time, and apply any corrections.
+
+        A stroke is one point, or an array of points, in the labels' coordinates. A loaded graph brings the corrections
+        that it was saved with, and these options come on top.
 
         Parameters
         ----------
-        detail : float
-            From 0 (few objects) to 1 (many).
+        detail : float, optional
+            From 0 (few objects) to 1 (many). The default is 0.5, or that of a loaded graph. It has no effect on
+            labels that you gave.
         join : list of lists of strokes
-            The objects under each list's strokes become one, whether or not they touch. A stroke is one point, or
-            an array of points, in the labels' coordinates. Its points on the background are ignored, unless all are.
+            The objects under each list's strokes become one, whether or not they touch. A stroke that leads from
+            one object into the background extends that object. Strokes in different frames join tracks.
         split : list of lists of strokes
-            Each list's strokes end in different objects. Strokes in different frames join or split tracks.
+            Each list's strokes end in different objects. A list of just one line cuts along that line. Strokes in
+            different frames split a track, or take a daughter from her mother.
+        add : list of strokes
+            The object under each is found, even where the model saw background, and is followed through time. A
+            closed stroke is the outline itself, and replaces the object within it.
+        drop : list of strokes
+            The objects or tracks under them are removed.
+        keep : list of strokes
+            All objects or tracks but those under them, and those that are added, are removed.
+        divide : list of lists of three strokes
+            A mother and her two daughters, in later frames.
+        corrections : list
+            Corrections that are made one after another, before those above: `Session.corrections`, or pairs such as
+            ``("drop", [point])``. Here a later one may take back an earlier one.
         previous : array or napari layer, optional
             Earlier labels. An object that has not changed keeps its id, and one that has takes the id of that
             which it is most like, if it is free.
@@ -95,7 +138,12 @@ class SegmentationGraph(ABC):
         Returns
         -------
         uint32 array
-            With only ``detail``, the labels that `segment` gives.
+            With only ``detail``, the labels that `segment` gives. Those of a movie carry their parents, for `tracks`.
+
+        Raises
+        ------
+        ValueError
+            If the options contradict each other.
 
         Examples
         --------
@@ -105,25 +153,62 @@ class SegmentationGraph(ABC):
         >>> bool(labels[5, 5] == labels[390, 590]), bool(labels[150, 280] == labels[150, 300])
         (True, False)
         """
-        prior = prior_at(check_detail(detail), self._prior)
-        strokes = read_strokes(join, split, self._layout)
-        strokes = replace(strokes, places=self._layout.upright_places(strokes.places))
+        options = {"join": join, "split": split, "add": add, "drop": drop, "keep": keep, "divide": divide}
+        ordered, constraints = read_corrections(corrections, self._layout), read_constraints(options, self._layout)
         check_result(self._layout)
-        if previous is not None and (previous := read_ids(previous, "previous", self.shape)).max() >= 1 << 32:
-            raise ValueError(f"previous has the id {previous.max()}. Pass ids that fit in 32 bits.")
-        labels = np.zeros(self.shape, np.uint32)
-        with reporting(progress) as report:
-            tick = (lambda done: report("cut", done, self._layout.count)) if callable(progress) else None
-            self._fill(self._layout.frames_of(labels), prior, strokes, tick)
+        previous = None if previous is None else read_labels(previous, "previous", self.shape)
+        if self._history is None and not ordered and not constraints:
+            labels = self._solve(self._detail(detail), progress)
+        else:
+            labels = self._session(detail, ordered, constraints, progress).result()
+            labels = without_gaps(labels) if self._history is None and previous is None else labels
         return labels if previous is None else keep_ids(labels, previous)
 
-    def frames(self, *, detail: float = 0.5) -> Iterator[np.ndarray]:
+    def edit(
+        self,
+        *,
+        detail: float | None = None,
+        corrections: Sequence[Any] = (),
+        progress: bool | Report = False,
+        **options: Sequence[Any],
+    ) -> Session:
+        """Begin a session, in which each correction takes milliseconds and can be undone.
+
+        Parameters
+        ----------
+        detail, corrections, progress
+            As for `cut`.
+        **options
+            Any of ``join``, ``split``, ``add``, ``drop``, ``keep`` and ``divide``, as for `cut`.
+
+        Returns
+        -------
+        Session
+            Its labels start as those of `cut`. That of a loaded graph goes on where the saved one stopped.
+        """
+        ordered, constraints = read_corrections(corrections, self._layout), read_constraints(options, self._layout)
+        check_result(self._layout)
+        session = self._session(detail, ordered, constraints, progress)
+        warm_up(self._workbench(session.detail))
+        return session
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the graph to one file, for `load_graph`. To save corrections too, call ``edit(...).save(path)``.
+
+        Parameters
+        ----------
+        path : str or path
+            Such as ``"work.gnnseg"``. A saved graph that is there is replaced, whole or not at all.
+        """
+        self._save(path, self._history)
+
+    def frames(self, *, detail: float | None = None) -> Iterator[np.ndarray]:
         """Return the labels of `cut`, one image or volume at a time.
 
         Parameters
         ----------
-        detail : float
-            From 0 (few objects) to 1 (many).
+        detail : float, optional
+            As for `cut`.
 
         Returns
         -------
@@ -131,27 +216,28 @@ class SegmentationGraph(ABC):
             The labels of each image or volume.
         """
         stored = replace(self._layout, orientation=1)
-        return iter(stored.frames_of(self.cut(detail=detail)))
+        return iter(stored.frames_of(np.asarray(self.cut(detail=detail))))
 
-    def doubts(self, *, detail: float = 0.5, count: int = 100) -> np.ndarray:
-        """Find the least certain boundaries, whether they were drawn or nearly drawn.
+    def doubts(self, *, detail: float | None = None, count: int = 100) -> np.ndarray:
+        """Find the least certain boundaries, objects and links, and the objects that were probably missed.
+
+        `Session.doubts` also gives the kind of each, and leaves out what has been corrected.
 
         Parameters
         ----------
-        detail : float
-            From 0 (few objects) to 1 (many).
+        detail : float, optional
+            As for `cut`.
         count : int
-            The most boundaries to return.
+            The most places to return.
 
         Returns
         -------
         array of shape (N, ndim)
-            A point on each boundary, in the labels' coordinates, with the least certain first.
+            A point for each, in the labels' coordinates. The first is where a correction is most likely to be needed.
         """
-        priors = [prior_at(check_detail(detail) + more, self._prior) for more in (0, _NEARLY)]
-        found = [doubtful_contacts(problem, *priors) for problem in self._scored()]
-        points = np.vstack([self._layout.points(index, places) for index, (_, places) in enumerate(found)])
-        return points[np.argsort(np.concatenate([sure for sure, _ in found]), kind="stable")[:count]]
+        check_result(self._layout)
+        found = self._session(detail, (), (), False).doubts(count=count)
+        return np.array([doubt.point for doubt in found], int).reshape(-1, len(self.shape))
 
     def affinities(self) -> np.ndarray:
         """Draw the affinities of the graph's edges as an image.
@@ -193,13 +279,97 @@ class SegmentationGraph(ABC):
     def __repr__(self) -> str:
         return f"SegmentationGraph(shape={self._layout.shape}, axes={self._layout.axes!r}, model={self.model!r})"
 
-    @abstractmethod
+    def _start_from(self, history: History, *, is_given: bool) -> None:
+        """Make ``history`` the start of every cut. With ``is_given`` its uncorrected labels hold at every detail."""
+        self._history, self._is_given = history, is_given
+
+    def _take_labels(self, labels: np.ndarray, parents: Parents | None) -> None:
+        """Put the caller's uint32 ``labels`` in place of the multicut's."""
+        self._start_from(History(0.5, runs_of(labels, self._layout), parents), is_given=True)
+
+    def _detail(self, detail: float | None) -> float:
+        default = 0.5 if self._history is None else self._history.detail
+        return default if detail is None else check_detail(detail)
+
+    def _solve(self, detail: float, progress: bool | Report) -> np.ndarray:
+        """Return the multicut's labels, with the parents of a movie."""
+        labels = np.zeros(self.shape, np.uint32)
+        with reporting(progress) as report:
+            tick = (lambda done: report("cut", done, self._layout.count)) if callable(progress) else None
+            parents = self._fill(self._layout.frames_of(labels), prior_at(detail, self._prior), tick)
+        return carrying(labels, parents if "T" in self.axes else None)
+
+    def _uncorrected(self, detail: float, progress: bool | Report) -> History:
+        if self._history is not None and (self._is_given or detail == self._history.detail):
+            return replace(self._history, detail=detail, steps=())
+        labels = self._solve(detail, progress)
+        return History(detail, runs_of(labels, self._layout), parents_of(labels))
+
+    def _session(
+        self,
+        detail: float | None,
+        ordered: Sequence[Correction],
+        constraints: Sequence[Correction],
+        progress: bool | Report,
+    ) -> Session:
+        detail, access = self._detail(detail), GraphAccess(self, self._uncorrected, self._workbench, self._save)
+        history = self._history or self._uncorrected(detail, progress)
+        session = Session(access, replace(history, detail=detail) if self._is_given else history)
+        if detail != session.detail:
+            session = session.at_detail(detail, progress=progress)
+        session._replay(ordered, progress if callable(progress) else False)
+        enforce(session._editor, constraints, partial(progress, "correct", 0, 1) if callable(progress) else None)
+        return session
+
+    def _workbench(self, detail: float) -> Workbench:
+        """Return an empty canvas, with the means to correct it."""
+        prior, layout = prior_at(detail, self._prior), self._layout
+
+        def evidence_of(index: int) -> Evidence:
+            return Evidence(*self._frame(index), prior, layout.space_shape, self._spacing)
+
+        return Workbench(Canvas(layout), evidence_of, self._spacing, follow_split, cuts_tracks=False)
+
+    def _save(self, path: str | PathLike[str], history: History | None) -> None:
+        layout = self._layout
+        tree = {
+            "kind": self.KIND,
+            "model": self.model,
+            "origin": self.origin and asdict(self.origin),
+            "shape": [int(size) for size in layout.shape],
+            "axes": layout.axes,
+            "orientation": int(layout.orientation),
+            "spacing": list(map(float, self._spacing)),
+            "prior": self._prior,
+            "is_given": self._is_given,
+            "history": history and self._pack_history(history_tree(history)),
+            "frames": self._packed_frames,
+        }
+        write_archive(Path(path).expanduser(), tree)
+
+    @cached_property
+    def _packed_frames(self) -> list[Any]:
+        return [Packer()(self._frame_tree(index)) for index in range(self._layout.count)]
+
     def _scored(self) -> Iterator[MulticutProblem]:
-        """Yield the multicut problem of each frame by itself, for inspection."""
+        return (self._frame(index)[0] for index in range(self._layout.count))
 
     @abstractmethod
-    def _fill(self, outs: Sequence[np.ndarray], prior: float, strokes: Strokes, tick: FrameTick) -> None:
-        """Write the labels of each frame into ``outs``, with ids that hold through time."""
+    def _frame(self, index: int) -> tuple[MulticutProblem, np.ndarray | None]:
+        """Return the multicut problem of one frame by itself, and its missing pixels if there are any."""
+
+    @abstractmethod
+    def _fill(self, outs: Sequence[np.ndarray], prior: float, tick: FrameTick) -> Parents:
+        """Write the labels of each frame into ``outs``, with ids that hold through time, and return their parents."""
+
+    @abstractmethod
+    def _frame_tree(self, index: int) -> dict[str, Any]:
+        """Return what is saved of one frame, as JSON values and arrays."""
+
+    @classmethod
+    @abstractmethod
+    def _of_frames(cls, layout: Layout, spacing: Sequence[float], trees: Any, prior: float, model: str) -> Self:
+        """Check the `_frame_tree` of each frame, and return the graph."""
 
 
 class FramewiseGraph(SegmentationGraph):
@@ -207,6 +377,8 @@ class FramewiseGraph(SegmentationGraph):
 
     ``frames`` has each frame's multicut problem, and its missing pixels if there are any.
     """
+
+    KIND = "frames"
 
     def __init__(
         self,
@@ -216,44 +388,47 @@ class FramewiseGraph(SegmentationGraph):
         prior: float,
         model: str,
     ) -> None:
-        super().__init__(layout, prior, model)
-        self._spacing, self._frames = spacing, frames
+        super().__init__(layout, spacing, prior, model)
+        self._frames = frames
 
-    def _scored(self) -> Iterator[MulticutProblem]:
-        return (problem for problem, _ in self._frames)
+    def _frame(self, index: int) -> tuple[MulticutProblem, np.ndarray | None]:
+        return self._frames[index]
 
-    def _fill(self, outs: Sequence[np.ndarray], prior: float, strokes: Strokes, tick: FrameTick) -> None:
+    def _fill(self, outs: Sequence[np.ndarray], prior: float, tick: FrameTick) -> Parents:
         for index, ((problem, missing), out) in enumerate(zip(self._frames, outs, strict=True)):
-            own, waiting = strokes.part(strokes.frames == index), tick and partial(tick, index)
-            if waiting:
+            if waiting := tick and partial(tick, index):
                 waiting()
-            if len(own.frames):
-                solved = problem.solved(prior, index, waiting)
-                enforce(solved, own, waiting)
-                out[...] = solved.paint(index)
-            else:
-                out[...] = problem.solve(prior, waiting)
+            out[...] = problem.solve(prior, waiting)
             if missing is not None:
                 sizes = np.bincount(out.ravel())
                 out[missing] = 0
                 known = np.bincount(out.ravel(), minlength=len(sizes))
                 kept = are_seen(known, sizes, background=problem.sizes is not None)
-                kept[out[*own.places.T]], kept[0] = True, False
+                kept[0] = False
                 out[...] = number_kept(kept)[out]
-        if len(outs) > 1:
-            clips = (self._link(outs, first, strokes, tick) for first in range(0, len(outs), self._layout.length))
-            for out, ids in zip(outs, with_distinct_ids(clips), strict=True):
-                out[...] = ids.astype(np.uint32)[out]
+        parents, used, length = Parents(), 0, self._layout.length
+        for first in range(0, len(outs), length) if len(outs) > 1 else ():
+            clip = outs[first : first + length]
+            tables, own = self._link(clip, tick and partial(tick, len(outs)))
+            for out, table in zip(clip, tables, strict=True):
+                out[...] = np.where(table > 0, table + used, 0).astype(np.uint32)[out]
+            parents |= {child + used: [mother + used for mother in its] for child, its in own.items()}
+            used += max(int(table.max()) for table in tables)
+        return parents
 
-    def _link(self, outs: Sequence[np.ndarray], first: int, strokes: Strokes, tick: FrameTick) -> list[np.ndarray]:
-        """Return, for each frame of the clip that starts at ``first``, a table from its labels to ids through time."""
-        clip = outs[first : first + self._layout.length]
+    def _link(self, clip: Sequence[np.ndarray], tick: Callable[[], None] | None) -> tuple[list[np.ndarray], Parents]:
+        """Return for each frame of a time-lapse a table from its labels to ids through time, and their parents."""
         if len(clip) == 1:
-            return [np.arange(clip[0].max() + 1)]
-        steps = steps_of(ticking(clip, tick and partial(tick, len(outs))))
-        tables = link(steps, self._layout.space_shape, self._spacing).tables
-        own = strokes.part((first <= strokes.frames) & (strokes.frames < first + len(clip)))
-        if len(np.unique(own.frames)) > 1:
-            labels = np.array([outs[t][*at] for t, at in zip(own.frames, own.places, strict=True)])
-            relink(tables, own, labels, first)
-        return tables
+            return [np.arange(clip[0].max() + 1)], {}
+        lineage = link(steps_of(ticking(clip, tick)), self._layout.space_shape, self._spacing, tick=tick)
+        return lineage.tables, lineage.parents
+
+    def _frame_tree(self, index: int) -> dict[str, Any]:
+        problem, missing = self._frames[index]
+        return {**problem_tree(problem), "missing": missing}
+
+    @classmethod
+    def _of_frames(cls, layout: Layout, spacing: Sequence[float], trees: Any, prior: float, model: str) -> Self:
+        shape = layout.space_shape
+        frames = [(problem_of(tree, shape), Expect("b", shape).or_none(tree["missing"])) for tree in trees]
+        return cls(layout, spacing, frames, prior, model)

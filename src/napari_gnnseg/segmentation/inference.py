@@ -108,12 +108,15 @@ class FrameInference:
         step: BlockProgress,
         levels: list[Tensor] | None = None,
         missing: np.ndarray | None = None,
+        *,
+        keeps_depth: bool = False,
     ) -> None:
         self._model, self._step, self._levels = model, step, levels
         self._rgb8, self._missing, self._spacing = rgb8, missing, spacing
         self._scale = choose_scale(model, self, rgb8.shape[:-1], spacing, diameter)
         self.grid = self._scale.grid
         self._boundary_map = np.empty(self.grid, np.uint8)
+        self._depth_map = np.zeros(self.grid, np.uint8) if keeps_depth and model.config.takes_volumes else None
 
     def denoise(self) -> None:
         self._rgb8 = denoised(self._rgb8, self._missing, self._spacing)
@@ -126,6 +129,8 @@ class FrameInference:
             given = scale.block_input(block, scaled[scale.pixels(block)], partial(self._step, done, len(scale.blocks)))
             block, predictions = self._model.head.predict(given._replace(explicit=explicit, levels=self._levels))
             self._boundary_map[block.core] = boundary_map_of(predictions.cut[int(predictions.layered) :, *block.inner])
+            if self._depth_map is not None and predictions.depth is not None:
+                self._depth_map[block.core] = 255 * predictions.depth[block.inner].clip(0, 1)
             yield block, predictions
             del predictions  # Or they would be held while the next block's are made.
 
@@ -139,7 +144,8 @@ class FrameInference:
         if method == "regions":
             superpixels, regions = self.regions()
             problem = by_regions(self._model, regions, superpixels, self._rgb8, self._scale.thickness)
-            return replace(problem, boundary_map=self._boundary_map)
-        cut, inside = stitch(self.grid, self.blocks(explicit=device.type == "cpu"))
-        lift, smooth = LIFTING_RADIUS * (method == "lifted"), self._model.config.takes_volumes
-        return by_pixels(cut, inside, self._rgb8, self._step, lift=lift, device=device, smooth=smooth)
+        else:
+            cut, inside = stitch(self.grid, self.blocks(explicit=device.type == "cpu"))
+            lift, smooth = LIFTING_RADIUS * (method == "lifted"), self._model.config.takes_volumes
+            problem = by_pixels(cut, inside, self._rgb8, self._step, lift=lift, device=device, smooth=smooth)
+        return replace(problem, boundary_map=self._boundary_map, depth_map=self._depth_map)

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from graph_ops import contacts, merge_edges, pair_keys
+from graph_ops import merge_edges, pair_keys
 from napari_gnnseg.core.labels import Runs, moments, objects_of
 from napari_gnnseg.segmentation.problem import MulticutProblem
 
@@ -34,28 +34,30 @@ def edge_lines(problem: MulticutProblem) -> tuple[np.ndarray, np.ndarray]:
     return lines[known], 1 - edges.probability.numpy()[known]
 
 
-def doubtful_contacts(problem: MulticutProblem, prior: float, finer: float) -> tuple[np.ndarray, np.ndarray]:
-    """For each boundary at the ``finer`` prior, return how certain its state at ``prior`` is, and a point on it."""
-    ids, edges, nodes = problem.segments(finer, None), problem.base.at(prior), problem.nodes()
-    weights = np.broadcast_to(problem.base.weights, edges.costs.shape)
-    u, v = ids[edges.pairs] - 1
-    pairs, sums = merge_edges(u, v, np.column_stack([edges.costs, weights]))
-    labels = np.append(ids - 1, -1)[nodes]
-    touching, totals = contacts(labels, lambda _, at: np.column_stack([np.ones(len(at[0])), *at]))
-    _, scored_rows, rows = np.intersect1d(pair_keys(*pairs), pair_keys(*touching), return_indices=True)
-    if not len(rows):
-        return np.zeros(0), np.zeros((0, labels.ndim), int)
-    lengths, (costs, weights) = totals[rows, 0], sums[scored_rows].T
-    # A boundary bends, so its middle may be off it. Take its pixel that is nearest to the middle.
-    keys, middles = pair_keys(*touching[:, rows]), totals[rows, 1:] / lengths[:, None]
-    points, least = np.zeros(middles.shape, int), np.full(len(rows), np.inf)
+def middles(labels: Runs) -> np.ndarray:
+    """Return for each id but 0 a place (n, ndim) in its object: the middle of the run nearest to its centre."""
+    places = np.transpose(np.unravel_index(labels.starts + labels.lengths // 2, labels.shape))
+    sizes = np.bincount(labels.rows, labels.lengths)
+    centres = np.transpose([np.bincount(labels.rows, at * labels.lengths) / sizes for at in places.T])
+    return places[_nearest(labels.rows, places, centres)][labels.ids != 0]
+
+
+def contact_points(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the pairs (2, E) of labels that touch, the length of each contact, and a place on it. -1 is no label."""
+    keys, places = [], []
     for axis in range(labels.ndim):
         before, after = (labels[(slice(None),) * axis + (part,)] for part in (slice(-1), slice(1, None)))
-        at = np.nonzero((before != after) & (np.minimum(before, after) >= 0))
-        own = pair_keys(before[at], after[at])
-        row = np.searchsorted(keys, own).clip(max=len(keys) - 1)
-        apart = np.where(keys[row] == own, np.linalg.norm(np.transpose(at) - middles[row], axis=1), np.nan)
-        np.fmin.at(least, row, apart)
-        points[row[apart == least[row]]] = np.transpose(at)[apart == least[row]]
-    # A very short boundary matters little, so it counts as certain.
-    return np.abs(costs) / (weights + 1e-9) + 5 / lengths, points
+        at = np.nonzero((before != after) & (before >= 0) & (after >= 0))
+        keys.append(pair_keys(before[at], after[at]))
+        places.append(np.transpose(at))
+    pairs, rows, lengths = np.unique(np.concatenate(keys), return_inverse=True, return_counts=True)
+    points = np.vstack(places)
+    # A boundary bends, so its middle may be off it.
+    centres = np.transpose([np.bincount(rows, at) / lengths for at in points.T])
+    return np.stack([pairs >> 32, pairs & 0xFFFFFFFF]), lengths, points[_nearest(rows, points, centres)]
+
+
+def _nearest(groups: np.ndarray, places: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    """Return for each group the row of its place that is nearest to its centre."""
+    order = np.lexsort((np.square(places - centres[groups]).sum(1), groups))
+    return order[np.flatnonzero(np.diff(groups[order], prepend=-1))]

@@ -1,7 +1,6 @@
 """The three methods that turn a model's predictions into a multicut problem: regions, pixels and lifted."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -14,8 +13,8 @@ from napari_gnnseg.models.heads.base import Head
 from napari_gnnseg.models.heads.predictions import FOREGROUND_LEVEL, PixelPredictions
 from napari_gnnseg.models.model import Model
 from napari_gnnseg.models.region_net import Regions
-from napari_gnnseg.segmentation.outlines import enlarge
-from napari_gnnseg.segmentation.problem import Edges, MulticutProblem, Solution
+from napari_gnnseg.segmentation.painters import GridPainter, SmoothPainter, painter
+from napari_gnnseg.segmentation.problem import Edges, MulticutProblem
 from napari_gnnseg.segmentation.superpixels import block_superpixels
 from napari_gnnseg.segmentation.upsample import upsample
 
@@ -32,20 +31,6 @@ def max_nodes(method: str, model: Model | None, ndim: int) -> int:
     return _MAX_NODES[method] // (4 if method == "lifted" and ndim == 3 else 1)
 
 
-@dataclass(frozen=True)
-class _SmoothProblem(MulticutProblem):
-    """A problem whose objects are enlarged after the cut, so that their outlines show no trace of the superpixels."""
-
-    superpixels: np.ndarray = field(kw_only=True)
-    shape: tuple[int, ...] = field(kw_only=True)
-
-    def solved(self, prior: float, frame: int, tick: Callable[[], None] | None) -> Solution:
-        """Shape the superpixels to the objects, so that a correction leaves the other objects as they were."""
-        solution = super().solved(prior, frame, tick)
-        nodes = enlarge(self.superpixels.astype(np.int32), self.shape, np.append(solution.ids, 0).astype(np.int32))
-        return replace(solution, maps={frame: nodes})
-
-
 def by_regions(
     model: Model, regions: Regions, superpixels: np.ndarray, rgb8: np.ndarray, thickness: float
 ) -> MulticutProblem:
@@ -58,8 +43,7 @@ def by_regions(
     rest, shape = (sizes, superpixels.ndim, values, None, model.head.are_objects), rgb8.shape[:-1]
     if not model.config.takes_volumes or superpixels.shape == shape:
         return MulticutProblem(base, lifted, painter(upsample(superpixels, rgb8)), *rest)
-    paint = partial(_paint_smoothly, superpixels, shape)
-    return _SmoothProblem(base, lifted, paint, *rest, superpixels=superpixels, shape=shape)
+    return MulticutProblem(base, lifted, SmoothPainter(superpixels, shape), *rest)
 
 
 def score_regions(model: Model, regions: Regions) -> tuple[Edges, Edges, np.ndarray]:
@@ -71,12 +55,6 @@ def score_regions(model: Model, regions: Regions) -> tuple[Edges, Edges, np.ndar
         for part in (slice(features.base_count), slice(features.base_count, None))
     )
     return base, lifted, values
-
-
-def painter(superpixels: np.ndarray) -> partial[np.ndarray]:
-    """Return the `MulticutProblem.paint` of a graph whose nodes are ``superpixels``."""
-    # 16 bits save memory, because a movie's graph holds the superpixels of every frame.
-    return partial(_paint_regions, superpixels.astype(np.int16) if superpixels.max() < 1 << 15 else superpixels)
 
 
 def stitch(
@@ -119,26 +97,10 @@ def by_pixels(
             graph if device == _CPU else Grid(grid), probability.to(device), radius=lift, tick=partial(step, 0, 1)
         )
         lifted = Edges(far, chance.cpu())
-    paint = partial(_paint_nodes, grid, inside, rgb8, smooth)
+    paint = GridPainter(grid, inside, rgb8, smooth)
     return MulticutProblem(
         Edges(graph, probability), lifted, paint, None if inside is None else inside.ravel(), len(grid)
     )
-
-
-def _paint_regions(superpixels: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    return labels[superpixels]
-
-
-def _paint_smoothly(superpixels: np.ndarray, shape: tuple[int, ...], labels: np.ndarray) -> np.ndarray:
-    return enlarge(labels[superpixels], shape)
-
-
-def _paint_nodes(
-    grid: tuple[int, ...], inside: np.ndarray | None, rgb8: np.ndarray, smooth: bool, labels: np.ndarray
-) -> np.ndarray:
-    on_grid = labels[:-1].reshape(grid)
-    on_grid = on_grid if inside is None else on_grid * inside
-    return enlarge(on_grid, rgb8.shape[:-1]) if smooth else upsample(on_grid, rgb8)
 
 
 def _thin(cut: np.ndarray, axis: int) -> np.ndarray:

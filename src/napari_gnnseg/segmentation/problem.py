@@ -1,14 +1,16 @@
 """The multicut problem of one image or volume: its scored edges, and its solution."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
+from scipy.special import expit
 from torch import Tensor
 
 from graph_ops import EdgeList, Graph, cut_costs, edges_of, lifted_multicut, multicut
 from napari_gnnseg.models.heads.objects import ObjectRule, are_large_and_certain
+from napari_gnnseg.segmentation.painters import Painter
 
 
 @dataclass(frozen=True)
@@ -57,37 +59,13 @@ def solve_multicut(base: Edges, lifted: Edges | None, prior: float, tick: Callab
     return lifted_multicut(base.graph, costs, lifted.graph, torch.from_numpy(lifted.at(prior).costs), tick=tick).numpy()
 
 
-@dataclass
-class Solution:
-    """A graph with its solution, which corrections change in place."""
-
-    base: Edges
-    lifted: Edges
-    ids: np.ndarray
-    """Each node's object, or 0."""
-    maps: dict[int, np.ndarray]
-    """For each frame with a stroke, each pixel's node, or -1."""
-    boundary_map: np.ndarray | None = None
-    """How likely a boundary is, at any size that covers the frame."""
-
-    def paint(self, frame: int) -> np.ndarray:
-        """Return the labels of a frame's pixels."""
-        return np.append(self.ids, 0).astype(np.uint32)[self.maps[frame]]
-
-    def add_node(self, label: int) -> int:
-        """Add a node to the object ``label``, and return the node's number."""
-        self.ids = np.append(self.ids, label)
-        return len(self.ids) - 1
-
-
 @dataclass(frozen=True)
 class MulticutProblem:
     """The scored graph of one image or volume, and the way from its nodes back to the pixels."""
 
     base: Edges
     lifted: Edges | None
-    paint: Callable[[np.ndarray], np.ndarray]
-    """Turns an int32 label for each node, and a last one for the background, into a label for each pixel."""
+    paint: Painter
     sizes: np.ndarray | None = None
     """Each node's foreground in square or cubic grid pixels. It is None if every segment is an object."""
     ndim: int = 2
@@ -96,6 +74,11 @@ class MulticutProblem:
     boundary_map: np.ndarray | None = None
     """The result of `boundary_map_of`, along which a superpixel is divided if a split lies within it."""
     are_objects: ObjectRule = are_large_and_certain
+    depth_map: np.ndarray | None = None
+    """The model's distance from an object's outline, in one byte for each grid pixel. It is kept for corrections."""
+    picture: np.ndarray | None = None
+    """The result of `picture_of`, at any size that covers the frame. It is kept for corrections."""
+    _solutions: dict[float, np.ndarray] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def solve(self, prior: float, tick: Callable[[], None] | None = None) -> np.ndarray:
         """Return the labels of the pixels, from 1 without gaps, and 0 for the background."""
@@ -105,18 +88,27 @@ class MulticutProblem:
         """Return each pixel's node, or -1."""
         return self._paint(np.arange(self.base.graph.num_nodes()) + 1).astype(np.int32) - 1
 
-    def solved(self, prior: float, frame: int, tick: Callable[[], None] | None) -> Solution:
-        """Return the solution in the form that corrections work on."""
-        lifted = (self.lifted or NO_EDGES).at(prior)
-        ids = self.segments(prior, tick)
-        return Solution(self.base.at(prior), lifted, ids, {frame: self.nodes()}, self.boundary_map)
+    def partition(self, prior: float, tick: Callable[[], None] | None) -> np.ndarray:
+        """Return the multicut's segment of each node, numbered from 0. The last solution is remembered."""
+        if (found := self._solutions.get(prior)) is None:
+            found = solve_multicut(self.base, self.lifted, prior, tick)
+            self._solutions.clear()
+            self._solutions[prior] = found
+        return found
 
     def segments(self, prior: float, tick: Callable[[], None] | None) -> np.ndarray:
         """Return the labels of the nodes, from 1 without gaps, and 0 for the background."""
-        segments = solve_multicut(self.base, self.lifted, prior, tick)
+        segments = self.partition(prior, tick)
         if self.sizes is None or not len(segments):
             return segments + 1
         return number_kept(self.are_objects(segments, self.sizes, self.values, self.ndim))[segments]
+
+    def chances(self, segments: np.ndarray) -> np.ndarray:
+        """Return for each of the nodes' ``segments`` the probability that it is an object. There is a background."""
+        assert self.sizes is not None
+        if self.are_objects is are_large_and_certain or not len(segments):
+            return np.where(are_large_and_certain(segments, self.sizes, self.values, self.ndim), 0.9, 0.1)
+        return expit(np.bincount(segments, self.sizes * self.values) / np.bincount(segments, self.sizes))
 
     def _paint(self, labels: np.ndarray) -> np.ndarray:
         return self.paint(np.append(labels, 0).astype(np.int32))
@@ -133,6 +125,12 @@ def are_seen(known: np.ndarray, sizes: np.ndarray, *, background: bool) -> np.nd
     A segment that lies almost wholly in missing pixels was made up there, and joins the background if there is one.
     """
     return known > sizes * (0.2 if background else 0)
+
+
+def picture_of(rgb8: np.ndarray) -> np.ndarray:
+    """Return a normalised image with its three channels, or with one if they are all the same."""
+    is_grey = np.array_equal(rgb8[..., 0], rgb8[..., 1]) and np.array_equal(rgb8[..., 0], rgb8[..., 2])
+    return np.array(rgb8[..., :1] if is_grey else rgb8)
 
 
 def boundary_map_of(cut: np.ndarray) -> np.ndarray:

@@ -3,12 +3,14 @@
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import cv2
 import numpy as np
 import torch
 
 from graph_ops import EdgeList
+from napari_gnnseg.core.boxes import Box
 from napari_gnnseg.core.labels import contingency_table
 from napari_gnnseg.models.decoder import DESCRIPTOR
 from napari_gnnseg.segmentation.problem import Edges, MulticutProblem, number_kept
@@ -70,7 +72,25 @@ class FrameRecord:
 
     def scored(self, shape: Sequence[int]) -> MulticutProblem:
         """Return the multicut problem of this frame alone."""
-        return MulticutProblem(edges_from(self.within, len(self.sizes)), None, lambda ids: self.paint(ids[:-1], shape))
+        return MulticutProblem(edges_from(self.within, len(self.sizes)), None, _RecordPainter(self, shape))
+
+
+@dataclass(frozen=True)
+class _RecordPainter:
+    """The `Painter` of a frame's record."""
+
+    record: FrameRecord
+    shape: Sequence[int]
+
+    def __call__(self, labels: np.ndarray) -> np.ndarray:
+        return self.record.paint(labels[:-1], self.shape)
+
+    def nodes_in(self, box: Box) -> np.ndarray:
+        return self._nodes[box]
+
+    @cached_property
+    def _nodes(self) -> np.ndarray:
+        return self.record.paint(np.arange(len(self.record.sizes)) + 1, self.shape).astype(np.int32) - 1
 
 
 def edges_from(links: Links, count: int) -> Edges:

@@ -2,75 +2,103 @@
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
+from dataclasses import replace
 from functools import partial
 from itertools import accumulate, count
+from typing import Any, Self
 
 import numpy as np
 
 from napari_gnnseg.core.layout import Layout
-from napari_gnnseg.core.options import check_detail
 from napari_gnnseg.core.progress import Preview, Report
+from napari_gnnseg.core.tracked import Parents
 from napari_gnnseg.io.lazy import Frames
 from napari_gnnseg.io.source import Source
 from napari_gnnseg.models.model import Model
-from napari_gnnseg.segmentation.corrections.constraints import enforce
-from napari_gnnseg.segmentation.corrections.strokes import Strokes
+from napari_gnnseg.segmentation.corrections.workbench import Workbench
 from napari_gnnseg.segmentation.graph import FrameTick, SegmentationGraph, prior_at, with_distinct_ids
-from napari_gnnseg.segmentation.problem import NO_EDGES, MulticutProblem, Solution
+from napari_gnnseg.segmentation.problem import MulticutProblem, picture_of
+from napari_gnnseg.segmentation.saving.archive import Expect
+from napari_gnnseg.segmentation.saving.problems import map_of
 from napari_gnnseg.segmentation.scale import resize
 from napari_gnnseg.video.foreground import encoding_pool, foreground, input_shape
 from napari_gnnseg.video.frame_record import FrameRecord, Packed, frame_records
 from napari_gnnseg.video.motion import shots
 from napari_gnnseg.video.repeats import DistinctFrames
-from napari_gnnseg.video.splits import propagate_splits
-from napari_gnnseg.video.tracks import costs_of, follow_objects
+from napari_gnnseg.video.saved_records import record_of, record_tree
+from napari_gnnseg.video.splits import follow_split_by_flow
+from napari_gnnseg.video.tracks import follow_objects
 
 
 class MovieGraph(SegmentationGraph):
     """The graph of a movie, in which one multicut over space and time gives the objects and their tracks."""
 
+    KIND = "movie"
+
     def __init__(
         self,
         layout: Layout,
+        spacing: Sequence[float],
         shots: Sequence[list[FrameRecord]],
         missing: Sequence[Packed | None],
+        pictures: Sequence[Packed | None],
         prior: float,
         model: str,
     ) -> None:
-        super().__init__(layout, prior, model)
-        self._shots, self._missing = shots, missing
+        super().__init__(layout, spacing, prior, model)
+        self._shots, self._missing, self._pictures = shots, missing, pictures
         self._records = [frame for shot in shots for frame in shot]
 
-    def frames(self, *, detail: float = 0.5) -> Iterator[np.ndarray]:
-        return iter(self.lazy_cut(detail)[0])
+    def frames(self, *, detail: float | None = None) -> Iterator[np.ndarray]:
+        if self._history is not None:
+            return super().frames(detail=detail)
+        return iter(self.lazy_cut(self._detail(detail))[0])
 
     def lazy_cut(self, detail: float) -> tuple[Frames, int]:
         """Return the labels as an array whose frames are drawn on demand, and the largest id."""
-        ids, shape = self._ids(prior_at(check_detail(detail), self._prior), None), self._layout.space_shape
+        ids, shape = self._ids(prior_at(self._detail(detail), self._prior), None), self._layout.space_shape
 
         def read(start: int) -> Iterator[np.ndarray]:
             return (self._without_missing(t, self._records[t].paint(ids[t], shape)) for t in range(start, len(ids)))
 
         return Frames((len(ids), *shape), np.uint32, read), max(int(own.max(initial=0)) for own in ids)
 
-    def _scored(self) -> Iterator[MulticutProblem]:
-        return (frame.scored(self._layout.space_shape) for frame in self._records)
+    def _frame(self, index: int) -> tuple[MulticutProblem, np.ndarray | None]:
+        problem, picture = self._records[index].scored(self._layout.space_shape), self._pictures[index]
+        missing = self._missing[index]
+        return replace(problem, picture=picture() if picture else None), missing() if missing else None
 
-    def _fill(self, outs: Sequence[np.ndarray], prior: float, strokes: Strokes, tick: FrameTick) -> None:
-        ids, shape, solved = self._ids(prior, tick), self._layout.space_shape, None
-        if len(strokes.frames):
-            starts = np.cumsum([0, *map(len, ids)])
-            nodes = {t: self._records[t].scored(shape).nodes() for t in np.unique(strokes.frames).tolist()}
-            maps = {t: np.where(own < 0, -1, own + starts[t]) for t, own in nodes.items()}
-            solved = Solution(costs_of(self._records, prior), NO_EDGES, np.concatenate(ids).astype(int), maps)
-            propagate_splits(solved, self._records, starts, strokes, tick and partial(tick, 0))
-            enforce(solved, strokes, tick and partial(tick, 0))
-            ids = np.split(solved.ids, starts[1:])
+    def _fill(self, outs: Sequence[np.ndarray], prior: float, tick: FrameTick) -> Parents:
+        ids = self._ids(prior, tick)
         for t, (frame, out) in enumerate(zip(self._records, outs, strict=True)):
             if tick is not None:
                 tick(t)
-            labels = solved.paint(t) if solved and t in solved.maps else frame.paint(ids[t], shape)
-            out[...] = self._without_missing(t, labels)
+            out[...] = self._without_missing(t, frame.paint(ids[t], self._layout.space_shape))
+        return {}
+
+    def _workbench(self, detail: float) -> Workbench:
+        follow = partial(follow_split_by_flow, self._records)
+        return replace(super()._workbench(detail), follow_split=follow, cuts_tracks=True)
+
+    def _frame_tree(self, index: int) -> dict[str, Any]:
+        record, missing, picture = self._records[index], self._missing[index], self._pictures[index]
+        return {
+            **record_tree(record),
+            "begins_shot": any(record is shot[0] for shot in self._shots),
+            "missing": missing and missing(),
+            "picture": picture and picture(),
+        }
+
+    @classmethod
+    def _of_frames(cls, layout: Layout, spacing: Sequence[float], trees: Any, prior: float, model: str) -> Self:
+        shots: list[list[FrameRecord]] = []
+        for tree in trees:
+            shots += [[]] if tree["begins_shot"] else []
+            shots[-1].append(record_of(tree, shots[-1][-1] if shots[-1] else None))
+        height, width = layout.space_shape
+        missing = [_packed(Expect("b", (height, width)).or_none(tree["missing"])) for tree in trees]
+        pictures = [_packed(map_of(tree["picture"], 2, channels=(1, 3))) for tree in trees]
+        return cls(layout, spacing, shots, missing, pictures, prior, model)
 
     def _ids(self, prior: float, tick: FrameTick) -> list[np.ndarray]:
         """Return the object of each node of each frame. Every shot has ids of its own."""
@@ -82,10 +110,21 @@ class MovieGraph(SegmentationGraph):
         return labels if (missing_pixels := self._missing[frame]) is None else labels * ~missing_pixels()
 
 
+def _packed(array: np.ndarray | None) -> Packed | None:
+    return None if array is None else Packed(array)
+
+
 def movie_graph(
-    source: Source, model: Model, name: str, diameter: float | None, report: Report, preview: Preview | None = None
+    source: Source,
+    model: Model,
+    name: str,
+    diameter: float | None,
+    report: Report,
+    preview: Preview | None = None,
+    *,
+    editable: bool = False,
 ) -> MovieGraph:
-    """Run a model for movies over every shot of ``source``."""
+    """Run a model for movies over every shot of ``source``. An ``editable`` graph keeps a small copy of each frame."""
     layout = source.layout
     if "T" not in layout.axes or "Z" in layout.space:
         raise ValueError(
@@ -94,13 +133,16 @@ def movie_graph(
         )
     size = input_shape(layout.space_shape, model.config, source.spacing, diameter)
     missing: list[Packed | None] = []
+    pictures: list[Packed | None] = []
+    small = np.minimum(np.array(size) // 2, layout.space_shape).tolist()
 
     def tick() -> None:
         report("segment", max(len(missing) - 1, 0), layout.count)
 
     def images(frames: range) -> Iterator[np.ndarray]:
         for image, missing_pixels in source.rgb8_frames(frames):
-            missing.append(None if missing_pixels is None else Packed(missing_pixels))
+            missing.append(_packed(missing_pixels))
+            pictures.append(Packed(picture_of(resize(image, small))) if editable else None)
             tick()
             yield resize(image, size)
 
@@ -121,4 +163,4 @@ def movie_graph(
     with encoding_pool(model) as pool:
         found = [shot for first in range(0, layout.count, layout.length) for shot in clip(first, pool)]
     report("segment", layout.count, layout.count)
-    return MovieGraph(layout, found, missing, model.config.prior("regions", 2), name)
+    return MovieGraph(layout, source.spacing, found, missing, pictures, model.config.prior("regions", 2), name)

@@ -111,5 +111,6 @@ def test_streaming_and_corrections_keep_the_outlines(tmp_path):
     labels = graph.cut()
     assert labels.max() == 2
     assert np.array_equal(gs.segment(image, out=tmp_path / "labels.zarr", **options), labels)
-    (problem,) = graph._scored()
-    assert np.array_equal(problem.solved(0.5, 0, None).paint(0), labels)
+    parted = graph.cut(split=[[(150, 100), (150, 160)]], previous=labels)
+    assert parted.max() == 3
+    assert np.array_equal(np.where(parted == 3, labels[150, 130], parted), labels)

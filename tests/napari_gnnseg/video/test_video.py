@@ -64,6 +64,23 @@ def test_strokes_in_two_frames_join_two_tracks(sample):
     assert graph.cut(join=[strokes]).max() == 1
 
 
+def test_tracks_are_dropped_added_and_saved(sample, tmp_path):
+    truth, graph = sample
+    session, point = graph.edit(), np.append(2, np.argwhere(truth[2] == 1).mean(0))
+    before = session.labels.copy()
+    dropped = before == id_of(before, truth == 1)
+    session.apply("drop", [point])
+    assert_array_equal(session.labels, before * ~dropped)
+    session.apply("add", [point])
+    added = (session.labels > 0) & (before * ~dropped == 0)
+    assert min(map(jaccard, added[:8], truth[:8] == 1)) > 0.6
+    session.save(tmp_path / "work.gnnseg")
+    loaded = gs.load_graph(tmp_path / "work.gnnseg")
+    assert_array_equal(np.stack(list(loaded.frames())), session.labels)
+    assert_array_equal(loaded.cut(detail=0.7) > 0, session.at_detail(0.7).labels > 0)
+    assert loaded.edit().doubts() == session.doubts()
+
+
 def test_an_object_that_is_hidden_for_five_frames_keeps_its_id():
     ground, coin = (
         film(1)[0][0, 130:, :256],

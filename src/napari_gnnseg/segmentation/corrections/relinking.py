@@ -1,55 +1,118 @@
-"""Change the links through time, so that strokes in different frames hold."""
+"""Change the tracks of a movie, and their parents. A frame ``t`` also says which time-lapse along I is meant."""
 
-from collections.abc import Sequence
-from itertools import pairwise
+from collections.abc import Iterable, Sequence
 
 import numpy as np
-from scipy.cluster.hierarchy import DisjointSet
 
-from napari_gnnseg.segmentation.corrections.strokes import ContradictoryStrokes, Strokes
+from napari_gnnseg.segmentation.corrections.canvas import Canvas
+from napari_gnnseg.segmentation.corrections.pieces import diameter_of
 
-ObjectInFrame = tuple[int, int]
-"""A frame, and a label in it."""
+# A new track takes up a loose end whose size is within this factor of its own.
+_LIKE_SIZE = 2.5
 
 
-def relink(tables: Sequence[np.ndarray], strokes: Strokes, labels: np.ndarray, first_frame: int) -> None:
-    """Change ``tables``, which map each frame's labels to track ids, so that the ``strokes`` hold.
+def daughters_of(canvas: Canvas, mother: int) -> list[int]:
+    return [child for child, mothers in canvas.parents.items() if mother in mothers]
 
-    ``labels`` has the label under each point of the strokes. The tracks that strokes lie on are taken apart and linked
-    again, except where a link would undo a split or put two objects of one frame together. The links just before a
-    later stroke are tried last, so that is where a track changes.
-    """
-    points = np.column_stack([strokes.frames - first_frame, labels, strokes.classes])
-    marks = np.unique(points[labels > 0], axis=0).tolist()
-    paths = [
-        [(t, int(label)) for t, table in enumerate(tables) for label in np.flatnonzero(table == track)]
-        for track in {int(tables[t][label]) for t, label, _ in marks}
+
+def detach(canvas: Canvas, label: int, t: int) -> int:
+    """Make a track of its own of the part of ``label`` from the frame ``t`` on. Return its id, or 0 if it is empty."""
+    frames = canvas.track(label, t)
+    later = [frame for frame in frames if frame >= t]
+    if len(later) in (0, len(frames)):
+        return label if later else 0
+    tail = canvas.new_id()
+    canvas.rename(label, tail, later)
+    canvas.parents |= {child: [tail] for child in daughters_of(canvas, label)}
+    return tail
+
+
+def merge(canvas: Canvas, kept: int, other: int, t: int) -> None:
+    """Give the track ``other`` the id ``kept``. The earlier one brings its mother, and the later one its daughters."""
+    own, frames = canvas.track(kept, t), canvas.track(other, t)
+    canvas.rename(other, kept, frames)
+    mothers = canvas.parents.pop(other, None)
+    if frames[0] < own[0]:
+        canvas.parents.pop(kept, None)
+        canvas.parents |= {kept: mothers} if mothers else {}
+    canvas.parents |= {child: [kept] for child in daughters_of(canvas, other)}
+
+
+def part_from_mother(canvas: Canvas, daughter: int, t: int) -> None:
+    """Take a daughter from her mother. A sister that is left alone is the mother herself, and gets her id."""
+    for mother in canvas.parents.pop(daughter, []):
+        sisters = daughters_of(canvas, mother)
+        if len(sisters) == 1 and canvas.track(mother, t) and canvas.track(sisters[0], t):
+            merge(canvas, mother, sisters[0], t)
+
+
+def hand_over(canvas: Canvas, first: tuple[int, int], second: tuple[int, int], spacing: Sequence[float]) -> None:
+    """Make the track of an object go on as a later object. Each is a frame and an id."""
+    (start, head), (stop, tail) = first, second
+    own, other = canvas.track(head, start), canvas.track(tail, start)
+    if set(own).isdisjoint(other):
+        merge(canvas, head, tail, start)
+        return
+
+    def step(t: int) -> float:
+        return distance(canvas, (max(frame for frame in own if frame < t), head), (t, tail), spacing)
+
+    # The ids were most likely mixed up where the two came nearest. No frame may have one id twice.
+    switch = min((t for t in reversed(other) if start < t <= stop), key=step)
+    left_over = detach(canvas, head, switch)
+    merge(canvas, head, detach(canvas, tail, switch), start)
+    if left_over:
+        reconnect(canvas, left_over, start, spacing)
+
+
+def divide(canvas: Canvas, mother: tuple[int, int], daughters: Sequence[tuple[int, int]]) -> None:
+    """Make the tracks of two objects the daughters of an earlier one. Each is a frame and an id."""
+    t, label = mother
+    births = [canvas.track(child, t)[0] for _, child in daughters]
+    # A daughter that went on under an older id began when her sister did.
+    starts = [
+        next((birth for birth in (own, *births) if t < birth <= seen), min(frame for frame, _ in daughters))
+        for own, (seen, _) in zip(births, daughters, strict=True)
     ]
-    tracks = DisjointSet(one for path in paths for one in path)
-    by_class: dict[int, list[ObjectInFrame]] = {}
-    for t, label, stroke_class in marks:
-        by_class.setdefault(stroke_class, []).append((t, label))
+    children = [detach(canvas, child, start) for (_, child), start in zip(daughters, starts, strict=True)]
+    detach(canvas, label, min(starts))
+    for child in daughters_of(canvas, label):
+        del canvas.parents[child]
+    canvas.parents |= {child: [label] for child in children}
 
-    def undoes_a_split(first: ObjectInFrame, second: ObjectInFrame) -> bool:
-        members = tracks.subset(first) | tracks.subset(second)
-        return bool(strokes.conflicts({one for one, marked in by_class.items() if not members.isdisjoint(marked)}))
 
-    change_frames = [max(by_class[a][0][0], by_class[b][0][0]) for a, b in strokes.conflicts(set(by_class))]
-    for stroke_class in strokes.joined & set(by_class):
-        for first, second in pairwise(by_class[stroke_class]):
-            change_frames.append(second[0])
-            if not tracks.connected(first, second) and undoes_a_split(first, second):
-                raise ContradictoryStrokes(
-                    "The strokes contradict each other: joins lead from one side of a split to the other."
-                )
-            tracks.merge(first, second)
-    links = [link for path in paths for link in pairwise(path)]
-    links.sort(key=lambda link: -min((abs(link[1][0] - t) for t in change_frames), default=0))
-    for first, second in links:
-        shared_frames = {t for t, _ in tracks.subset(first)} & {t for t, _ in tracks.subset(second)}
-        if not shared_frames and not undoes_a_split(first, second):
-            tracks.merge(first, second)
-    first_free = max(int(table.max()) for table in tables) + 1
-    for track, members in enumerate(tracks.subsets(), first_free):
-        for t, label in members:
-            tables[t][label] = track
+def reconnect(canvas: Canvas, label: int, t: int, spacing: Sequence[float]) -> None:
+    """Join a new track to the loose ends that lie where it begins and where it ends."""
+    is_new, mothers = True, {mother for its in canvas.parents.values() for mother in its}
+    for way, bound in ((-1, mothers), (1, set(canvas.parents))):
+        frames = canvas.track(label, t)
+        end = frames[0] if way < 0 else frames[-1]
+        if end + way not in canvas.clip(t) or label in (canvas.parents if way < 0 else mothers):
+            continue
+        size, near = canvas.sizes[end][label], []
+        for other in canvas.sizes[end + way].keys() - canvas.sizes[end].keys() - bound:
+            if 1 / _LIKE_SIZE < canvas.sizes[end + way][other] / size < _LIKE_SIZE:
+                near.append((distance(canvas, (end, label), (end + way, other), spacing), other))
+        apart, other = min(near, default=(np.inf, 0))
+        if apart < diameter_of(size, spacing) and set(frames).isdisjoint(canvas.track(other, t)):
+            label, gone = (other, label) if is_new else (label, other)
+            merge(canvas, label, gone, t)
+            is_new = False
+
+
+def distance(canvas: Canvas, first: tuple[int, int], second: tuple[int, int], spacing: Sequence[float]) -> float:
+    """Return how far apart the centres of two objects are. Each is a frame and an id."""
+    return float(np.linalg.norm((canvas.piece(*first).centre - canvas.piece(*second).centre) * spacing))
+
+
+def forget_false_parents(canvas: Canvas, changed: set[int], frames: Iterable[int]) -> None:
+    """Remove the parents that no longer hold, now that the objects ``changed`` in these ``frames``."""
+    clips = {canvas.clip(t).start for t in frames}
+
+    def holds(child: int, mother: int) -> bool:
+        tracks = ((canvas.track(mother, t), canvas.track(child, t)) for t in clips)
+        return any(before and after and before[-1] < after[0] for before, after in tracks)
+
+    for child, mothers in list(canvas.parents.items()):
+        if not changed.isdisjoint((child, *mothers)) and not all(holds(child, mother) for mother in mothers):
+            del canvas.parents[child]

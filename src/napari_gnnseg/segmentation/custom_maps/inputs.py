@@ -99,6 +99,13 @@ def read_ids(given: Any, name: str, shape: tuple[int, ...]) -> np.ndarray:
     return check_ids(_read(given, name, shape), name)
 
 
+def read_labels(given: Any, name: str, shape: tuple[int, ...]) -> np.ndarray:
+    """Read the argument ``name`` as uint32 labels of ``shape``."""
+    if (largest := int((labels := read_ids(given, name, shape)).max())) >= 1 << 32:
+        raise ValueError(f"{name} has the id {largest}. Pass ids that fit in 32 bits.")
+    return labels.astype(np.uint32, copy=False)
+
+
 def _read(given: Any, name: str, shape: tuple[int, ...], channels: int = 0) -> np.ndarray:
     """Read the argument ``name`` whole, and check its shape. With ``channels``, keep that many along a first axis."""
     array = array_like(given, name)

@@ -14,7 +14,8 @@ from graph_ops import EdgeList, contacts
 from napari_gnnseg.core.blocks import Block, split
 from napari_gnnseg.models.heads.predictions import PixelPredictions
 from napari_gnnseg.segmentation.inference import BlockProgress, FrameInference
-from napari_gnnseg.segmentation.methods import LIFTING_RADIUS, by_pixels, painter, stitch
+from napari_gnnseg.segmentation.methods import LIFTING_RADIUS, by_pixels, stitch
+from napari_gnnseg.segmentation.painters import painter
 from napari_gnnseg.segmentation.problem import Edges, MulticutProblem, boundary_map_of
 from napari_gnnseg.segmentation.region_graph import join, summarise
 from napari_gnnseg.segmentation.scale import resize

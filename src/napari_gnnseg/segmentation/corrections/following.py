@@ -1,0 +1,123 @@
+"""Carry an added object, or a split, from the frame in which it was drawn into the frames before and after."""
+
+from collections.abc import Callable, Sequence
+from itertools import takewhile
+
+import cv2
+import numpy as np
+from scipy import ndimage
+
+from graph_ops import contacts
+from napari_gnnseg.core.boxes import grown
+from napari_gnnseg.segmentation.corrections.canvas import Canvas
+from napari_gnnseg.segmentation.corrections.evidence import Evidence
+from napari_gnnseg.segmentation.corrections.outliner import outline
+from napari_gnnseg.segmentation.corrections.pieces import Piece, diameter_of, filled
+from napari_gnnseg.segmentation.corrections.proposing import Search, piece_of, width_of
+from napari_gnnseg.segmentation.corrections.splitting import flood
+
+EvidenceOf = Callable[[int], Evidence]
+# So many frames are matched with one picture of the object, and outlined in one batch.
+_AT_ONCE = 8
+_LEAST_CORRELATION = 0.5
+# From one frame to the next, an object's size and contrast change by less than the first factor, and a clump's size
+# by less than the second.
+_CHANGE, _CLUMP_CHANGE = 2.5, 1.35
+
+
+def frames_beyond(canvas: Canvas, t: int, way: int) -> range:
+    """Return the frames after ``t``, or with ``way=-1`` those before it, with the nearest first."""
+    clip = canvas.clip(t)
+    return range(t + 1, clip.stop) if way > 0 else range(t - 1, clip.start - 1, -1)
+
+
+def follow_object(canvas: Canvas, evidence_of: EvidenceOf, label: int, t: int, way: int) -> None:
+    """Draw the object ``label`` into the frames beyond ``t``, until it vanishes or meets an object that is there."""
+    frames = frames_beyond(canvas, t, way)
+    for first in range(0, len(frames), _AT_ONCE):
+        piece, batch = canvas.piece(t, label), frames[first : first + _AT_ONCE]
+        searches = _matches(canvas, evidence_of, piece, t, batch)
+        for found in _outlines(searches, piece, evidence_of(t).spacing):
+            if not 1 / _CHANGE < found.size / canvas.sizes[t][label] < _CHANGE:
+                return
+            t += way
+            canvas.fill(t, found, label)
+        if len(searches) < len(batch):
+            return
+
+
+def _outlines(searches: Sequence[Search], like: Piece, spacing: Sequence[float]) -> list[Piece]:
+    if len(spacing) == 3 or not searches:
+        return [search.whole(float(diameter_of(like.size, spacing))) for search in searches]
+    width = width_of(like, spacing)
+    boxes, sections = zip(*(search.section(width) for search in searches), strict=True)
+    return list(map(piece_of, boxes, sections, outline(sections)))
+
+
+def _matches(canvas: Canvas, evidence_of: EvidenceOf, piece: Piece, t: int, frames: range) -> list[Search]:
+    """Look for the picture of ``piece`` in each of ``frames``, for as long as it is found on the background."""
+    shape, middle = canvas.layout.space_shape, piece.middle
+    reach = max(piece.mask.shape[-2:])
+    plane = [slice(at, at + 1) for at in middle[:-2].tolist()]
+    around = grown(piece.box[-2:], [reach // 4 + 2] * 2, shape[-2:])
+    template = _flat_picture(evidence_of(t), (*plane, *around))
+    corner = at = np.array([span.start for span in around])
+    found = []
+    for frame in frames:
+        window = grown(tuple(map(slice, at.tolist(), (at + template.shape[:2]).tolist())), [reach] * 2, shape[-2:])
+        picture, origin = _flat_picture(evidence_of(frame), (*plane, *window)), [span.start for span in window]
+        if picture.shape[-1] != template.shape[-1]:
+            break
+        likeness = cv2.matchTemplate(picture, template, cv2.TM_CCOEFF_NORMED)
+        # Of several like objects, the nearest is the same one.
+        rows, columns = (np.arange(n) + start - now for n, start, now in zip(likeness.shape, origin, at, strict=True))
+        y, x = np.unravel_index((likeness - 0.3 * np.hypot(rows[:, None], columns) / reach).argmax(), likeness.shape)
+        contrast = picture[y : y + template.shape[0], x : x + template.shape[1]].std() / (template.std() + 1e-6)
+        at = np.add(origin, (y, x))
+        shift = np.append([0] * len(plane), at - corner).astype(int)
+        moved, labels = piece.moved(shift), canvas.frames[frame]
+        is_free = not labels[*middle + shift] and 2 * np.count_nonzero(labels[moved.box][moved.mask]) < piece.size
+        if likeness[y, x] < _LEAST_CORRELATION or contrast < 1 / _CHANGE or not is_free:
+            break
+        found.append(Search(evidence_of(frame), labels, (middle + shift)[None]))
+    return found
+
+
+def _flat_picture(evidence: Evidence, box: tuple[slice, ...]) -> np.ndarray:
+    picture = evidence.picture(box)
+    return np.ascontiguousarray(picture.reshape(picture.shape[-3:]))
+
+
+def follow_split(canvas: Canvas, evidence_of: EvidenceOf, label: int, parts: Sequence[int], t: int, way: int) -> None:
+    """Divide the object ``label`` beyond the frame ``t`` into the ``parts`` that it has there, while it stays a clump.
+
+    It has stopped being one if its size jumps, if its neck widens, or if the boundary across it fades.
+    """
+    pieces = [canvas.piece(t, part) for part in parts]
+    clump = Piece.of(np.vstack([piece.places for piece in pieces]))
+    sides = sum((side * piece.seen_in(clump.box) for side, piece in enumerate(pieces, 1)), np.int32(0))
+    drawn_length, drawn_strength = _neck(np.asarray(sides), evidence_of(t).boundaries(clump.box))
+    for frame in takewhile(lambda frame: label in canvas.sizes[frame], frames_beyond(canvas, t, way)):
+        now = canvas.piece(frame, label)
+        if not 1 / _CLUMP_CHANGE < now.size / clump.size < _CLUMP_CHANGE:
+            return
+        shift, seeds = now.centre - clump.centre, np.zeros(now.mask.shape, np.int32)
+        for side in range(1, len(parts) + 1):
+            depth = ndimage.distance_transform_cdt(np.pad(sides == side, 1))[(slice(1, -1),) * seeds.ndim]
+            if not (core := Piece(clump.box, 2 * depth > depth.max()).moved(shift).seen_in(now.box) & now.mask).any():
+                return
+            seeds[core] = side
+        heights = evidence_of(frame).boundaries(now.box)
+        clump, sides = now, flood(heights, seeds, now.mask)
+        if np.count_nonzero(sides) < now.size:
+            sides = filled(sides, sides > 0) * now.mask
+        length, strength = _neck(np.asarray(sides), heights)
+        if length > 1.5 * drawn_length + 2 or (length and strength < drawn_strength / 2):
+            return
+        canvas.fill(frame, now, np.array([0, *parts])[sides])
+
+
+def _neck(sides: np.ndarray, heights: np.ndarray) -> tuple[float, float]:
+    """Return the length of the contacts between the ``sides``, and the mean of the boundary map along them."""
+    length, total = contacts(sides - 1, lambda _, at: np.column_stack([np.ones(len(at[0])), heights[at]]))[1].sum(0)
+    return length, total / max(length, 1)

@@ -1,0 +1,34 @@
+"""What an action works on: the labels, and the graph under them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+
+from napari_gnnseg.segmentation.corrections.canvas import Canvas
+from napari_gnnseg.segmentation.corrections.following import EvidenceOf
+
+
+class SplitFollower(Protocol):
+    """Carries a split through time, as `follow_split` does."""
+
+    def __call__(
+        self, canvas: Canvas, evidence_of: EvidenceOf, label: int, parts: Sequence[int], t: int, way: int
+    ) -> None: ...
+
+
+@dataclass
+class Workbench:
+    """The labels and their graph. The actions take located strokes, and raise `NoEffect` if they cannot act."""
+
+    canvas: Canvas
+    evidence_of: EvidenceOf
+    spacing: Sequence[float]
+    follow_split: SplitFollower
+    cuts_tracks: bool
+    """Whether one multicut made the tracks, so that a join in one frame holds in all."""
+    strict: bool = False
+    """Whether earlier joins must hold even at the cost of dividing superpixels, and every stroke needs an object."""
+    joins: list[np.ndarray] = field(default_factory=list)
+    """The located points of each earlier join that still holds."""

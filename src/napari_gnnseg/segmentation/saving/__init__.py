@@ -1,0 +1,1 @@
+"""The file in which a graph and its corrections are saved."""
