@@ -15,6 +15,7 @@ from napari_gnnseg.blockwise.job import Job
 from napari_gnnseg.core.boxes import chunk_shape
 from napari_gnnseg.core.options import shipped_models
 from napari_gnnseg.core.progress import Report
+from napari_gnnseg.core.tracked import Parents
 from napari_gnnseg.io.formats.ome_zarr import open_array
 from napari_gnnseg.io.outputs.destination import Destination
 from napari_gnnseg.io.outputs.provenance import Record, with_default_model
@@ -38,8 +39,9 @@ def segment_blockwise(
     metadata = replace(plan.source.metadata, provenance=_record(plan, detail, out))
     with out.unfinished(None if in_sequence else _settings(plan, detail)) as folder:
         workers = Workers(_job(plan, detail, device, folder, out.levels(folder)), report)
+        parents: Parents | None = None
         if in_sequence:
-            count = 0
+            count, parents = 0, {}  # Moving objects do not divide.
             for index, frame in enumerate(plan.graph(report).frames(detail=detail)):
                 report("write", index, layout.count)
                 at, labels = layout.place(index, frame)
@@ -48,7 +50,7 @@ def segment_blockwise(
             largest = label_frames(workers)
             count = renumber(workers, largest) if layout.count > 1 else largest[0]
         build_pyramid(workers)
-        labels = out.finish(folder, metadata)
+        labels = out.finish(folder, metadata.recording(parents))
     log.info("%s: %s objects", out.path or "out", count)
     return labels
 
