@@ -45,7 +45,18 @@ contributions:
     - id: napari-gnnseg.export
       title: Export tracks
       python_name: napari_gnnseg.plugin.reader_writer:export_layer
+    - id: napari-gnnseg.proofread
+      title: Proofread labels
+      python_name: napari_gnnseg.widgets.segment.proofreading:proofread_selected
+    - id: napari-gnnseg.read_work
+      title: Open saved work
+      python_name: napari_gnnseg.widgets.segment.work_files:get_reader
+    - id: napari-gnnseg.write_work
+      title: Save work
+      python_name: napari_gnnseg.widgets.segment.work_files:write_layer
   readers:
+    - command: napari-gnnseg.read_work
+      filename_patterns: ["*.gnnseg"]
     - command: napari-gnnseg.read
       accepts_directories: true
       filename_patterns: [
@@ -64,13 +75,19 @@ contributions:
       display_name: tracks
       layer_types: [labels]
       filename_extensions: [.geff, .csv]
+    - command: napari-gnnseg.write_work
+      display_name: saved work
+      layer_types: [labels]
+      filename_extensions: [.gnnseg]
   widgets:
     - command: napari-gnnseg.segment
       display_name: Segment
+      tabify: true
     - command: napari-gnnseg.refine
       display_name: Refine masks
     - command: napari-gnnseg.teach
       display_name: Teach
+      tabify: true
     - command: napari-gnnseg.link
       display_name: Link
     - command: napari-gnnseg.lineage
@@ -80,6 +97,7 @@ contributions:
       - command: napari-gnnseg.refine
     napari/layers/segment:
       - command: napari-gnnseg.segment
+      - command: napari-gnnseg.proofread
       - command: napari-gnnseg.teach
     napari/layers/track:
       - command: napari-gnnseg.link
