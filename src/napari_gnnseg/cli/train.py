@@ -16,10 +16,9 @@ from napari_gnnseg.io.image_file import ImageFile
 from napari_gnnseg.io.movies import frame_paths, read_mask
 from napari_gnnseg.io.registry import read_image
 from napari_gnnseg.io.source import check_file_axes
-from napari_gnnseg.models.classifier import Classifier
 from napari_gnnseg.models.model import Model
 from napari_gnnseg.models.store import CONFIG, TENSORS, removed_if_empty
-from napari_gnnseg.training.recipes.run import train_recipe
+from napari_gnnseg.training.recipes.run import Trained, train_recipe
 from napari_gnnseg.training.recipes.settings import RECIPES
 
 log = logging.getLogger(__name__)
@@ -48,9 +47,7 @@ def run(
     log.info("The model is in %s", out)
 
 
-def _train(
-    data: Path, labels: Path | None, recipe: str | None, budget: float, work: Path, **options: Any
-) -> Model | Classifier:
+def _train(data: Path, labels: Path | None, recipe: str | None, budget: float, work: Path, **options: Any) -> Trained:
     leave_out = options.pop("leave_out")
     if labels is not None and recipe is None and not leave_out:
         return _adapt(data, labels, steps=math.ceil(budget * TRAINING_STEPS), checkpoint=work, **options)
@@ -96,7 +93,7 @@ def _aspect(file: ImageFile) -> float:
 
 def _from_recipe(
     data: Path, recipe: str, budget: float, work: Path, leave_out: Sequence[str], seed: int, device: str
-) -> Model | Classifier:
+) -> Trained:
     """Train a shipped model anew, with all its step counts multiplied by ``budget``."""
     plan = RECIPES[recipe]
     counts = ("pixel_steps", "cached_passes", "region_steps", "region_passes")

@@ -13,6 +13,7 @@ from napari_gnnseg.io.outputs.resuming import claim
 from napari_gnnseg.models.classifier import Classifier
 from napari_gnnseg.models.config import Config
 from napari_gnnseg.models.encoders.efficientnet import EfficientNetB0
+from napari_gnnseg.models.linker import Linker
 from napari_gnnseg.models.model import Model
 from napari_gnnseg.training.crops import Crops
 from napari_gnnseg.training.loop import Run
@@ -24,6 +25,7 @@ from napari_gnnseg.training.recipes.classifier import read_views, train_classifi
 from napari_gnnseg.training.recipes.clips import read_footage
 from napari_gnnseg.training.recipes.feature_cache import EncodedClips, EncodedViews
 from napari_gnnseg.training.recipes.left_out import leave_out, score_left_out
+from napari_gnnseg.training.recipes.linker import train_linker
 from napari_gnnseg.training.recipes.microscopy import membrane_data
 from napari_gnnseg.training.recipes.microscopy_sets import cell_data, nuclei_data
 from napari_gnnseg.training.recipes.movie_pixels import train_movie_pixels
@@ -31,14 +33,17 @@ from napari_gnnseg.training.recipes.movie_regions import train_movie_regions
 from napari_gnnseg.training.recipes.object_regions import make_graphs, train_object_regions
 from napari_gnnseg.training.recipes.photo_pixels import train_pixels
 from napari_gnnseg.training.recipes.region_stage import microscopy_example, scene_example, train_regions
+from napari_gnnseg.training.recipes.track_clips import read_movies
 from napari_gnnseg.training.recipes.views import Views
+
+Trained = Model | Classifier | Linker
 
 
 @dataclass(frozen=True)
 class Recipe:
     """A model's config, the function that trains it from scratch, and that function's settings."""
 
-    train: Callable[["Recipe", Path, Path, torch.device, Run], Model | Classifier]
+    train: Callable[["Recipe", Path, Path, torch.device, Run], Trained]
     """Called with the recipe, the data set's folder, the work folder, the device and the pixel stage's `Run`."""
     config: Config
     pixel_steps: int
@@ -59,9 +64,9 @@ class Recipe:
     """The names of data sets that a microscopy model does not learn from, and is scored on at the end."""
 
 
-def train_recipe(recipe: Recipe, data: Path, work: Path, device: torch.device, report: Report) -> Model | Classifier:
+def train_recipe(recipe: Recipe, data: Path, work: Path, device: torch.device, report: Report) -> Trained:
     """Fit weights on the training part of ``data`` and priors on its validation part, resuming from ``work``."""
-    if recipe.leave_out and (not recipe.config.takes_volumes or recipe.train is train_on_subjects):
+    if recipe.leave_out and (not recipe.config.takes_volumes or recipe.train in (train_on_subjects, train_on_tracks)):
         raise ValueError("Only the recipes nuclei, cells and membranes can leave sets out.")
     return recipe.train(recipe, data, work, device, Run(recipe.pixel_steps, recipe.seed, work, report))
 
@@ -112,6 +117,15 @@ def train_on_subjects(recipe: Recipe, data: Path, work: Path, device: torch.devi
     classifier.encoder.load_pretrained()
     train_classifier(classifier.to(device), views, run, recipe.batch)
     return classifier
+
+
+def train_on_tracks(recipe: Recipe, data: Path, work: Path, device: torch.device, run: Run) -> Linker:
+    """Train the linker on simulations, and on the tables of real tracks in ``tracks/train``."""
+    movies = read_movies(data / "tracks" / "train")
+    _claim(recipe, work, movies=[movie.name for movie in movies])
+    linker = Linker()
+    train_linker(linker.to(device), movies, run)
+    return linker
 
 
 def train_on_membranes(recipe: Recipe, data: Path, work: Path, device: torch.device, run: Run) -> Model:

@@ -11,6 +11,7 @@ from napari_gnnseg.training.recipes.run import (
     train_on_objects,
     train_on_photos,
     train_on_subjects,
+    train_on_tracks,
 )
 
 _LARGE = "sam2.1-tiny+dinov2-small"
@@ -74,6 +75,7 @@ RECIPES = {
         region_batch=12,
     ),
     "classifier": Recipe(train_on_subjects, _OBJECTS, pixel_steps=3000, batch=96),
+    "linker": Recipe(train_on_tracks, _OBJECTS, pixel_steps=4000),
     "membranes": Recipe(
         train_on_membranes,
         Config("small-cnn", head="maps", scale=1.0, diameter=40.0, pixel_rounds=0),
