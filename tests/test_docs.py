@@ -32,6 +32,7 @@ def test_pages(page, tmp_path, monkeypatch):
         "napari_gnnseg.refinement.api",
         *(f"napari_gnnseg.tracking.{n}" for n in ("api", "any_tool", "exporting")),
         *(f"graph_ops.{n}" for n in ("graphs", "mpgnn", "loss", "lifting", "solvers", "spectral")),
+        *(f"graph_ops.{n}" for n in ("assignment", "neighbours")),
     ],
 )
 def test_docstrings(module):

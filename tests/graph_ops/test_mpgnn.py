@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from graph_ops import MPGNN, Grid, affinity_loss, cut_costs, explicit_graph, grid_graph, multicut
+from graph_ops import MPGNN, EdgeList, Grid, affinity_loss, cut_costs, explicit_graph, grid_graph, knn_graph, multicut
 
 CONFIGURATIONS = [
     {},
@@ -83,6 +83,31 @@ def test_rounds_learn_to_see_through_noise():
     assert affinity_loss(last, target) < 0.5 * affinity_loss(first, target)
     labels = multicut(graph, cut_costs(1 - last))
     assert labels[truth == 0].mode().values != labels[truth == 1].mode().values
+
+
+def test_the_defaults_find_noisy_clusters_better_than_the_published_network():
+    truth = torch.arange(5).repeat_interleave(30)
+    same = truth[:, None] == truth
+
+    def problem():
+        points = torch.randn(150, 2) + 2 * truth[:, None]
+        u, v = knn_graph(points, 8).edges()
+        features = 0.7 * (torch.randn(5, 16)[truth] + torch.randn(150, 16))
+        return EdgeList(u, v, 150), features, (points[u] - points[v]).norm(dim=1, keepdim=True)
+
+    def pair_f1(network):
+        optimiser = torch.optim.Adam(network.parameters(), 1e-2)
+        for _ in range(80):
+            graph, *features = problem()
+            optimiser.zero_grad()
+            affinity_loss(network(graph, *features).affinities, same[graph.edges()]).backward()
+            optimiser.step()
+        found = [multicut(x[0], cut_costs(1 - network(*x).affinities[-1])) for x in (problem() for _ in range(8))]
+        joined = torch.stack([labels[:, None] == labels for labels in found])
+        return 2 * (joined & same).sum() / (joined.sum() + 8 * same.sum())
+
+    default, published = (pair_f1(build(16, rounds=2, edge_channels=1)) for build in (MPGNN, MPGNN.published))
+    assert default > max(0.75, published + 0.15)
 
 
 def test_loss_balances_the_classes_and_sums_the_stages():
