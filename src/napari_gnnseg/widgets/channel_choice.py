@@ -52,6 +52,10 @@ class ChannelChooser:
         ticked = self.field.value
         return list(dict.fromkeys(one.layer for _, one in self._entries if one in ticked))
 
+    def claims(self, layer: Any) -> bool:
+        """Return whether ``layer`` is ticked, or is in a list whose ticks the user has set."""
+        return layer in self.layers() or any(one.layer is layer for one in self._users_ticks)
+
     def indices(self) -> list[int] | None:
         """Return the ticked ones among the channels of `layers`, or None if that is all of them."""
         channels, ticked = self._channels_of(self.layers()), self.field.value
@@ -61,7 +65,9 @@ class ChannelChooser:
     def tick(self, layers: Sequence[Any], indices: Sequence[int] | None) -> None:
         """Tick the channels for which `layers` and `indices` give these values."""
         channels = self._channels_of(layers)
-        self.field.value = [one for index, one in enumerate(channels) if indices is None or index in indices]
+        wanted = [one for index, one in enumerate(channels) if indices is None or index in indices]
+        if set(wanted) != set(self.field.value):
+            self.field.value = wanted
 
     def _channels_of(self, layers: Sequence[Any]) -> list[Channel]:
         return [one for _, one in self._entries if one.layer in layers]

@@ -1,17 +1,11 @@
 """Every use of napari's private attributes. Each function says what is lost if a release of napari drops them."""
 
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
+import napari
 import numpy as np
-
-
-class PaintedPixels(NamedTuple):
-    """The pixels that one paint event changed, as flat indices in the order of painting, with their labels."""
-
-    pixels: np.ndarray
-    old: np.ndarray
-    new: np.ndarray
 
 
 def unwrapped(viewer: Any) -> Any:
@@ -32,45 +26,74 @@ def make_canvas_current(viewer: Any) -> None:
         viewer.window._qt_viewer.canvas.native.makeCurrent()
 
 
-def history_of(layer: Any, *, undone: bool) -> set[int]:
-    """Return the ``id`` of the first and last record of each step that a Labels layer can undo, or has ``undone``.
+def focus_canvas(viewer: Any) -> None:
+    """Send the keys to the canvas. If it cannot be found, they go there after the user's first click on it."""
+    with suppress(AttributeError):
+        viewer.window._qt_viewer.canvas.native.setFocus()
 
-    Without a history the set is empty. The labels that an undo brings back then count as painted by hand.
+
+def open_viewers() -> list[Any]:
+    """Return all viewers of this process, or else only the one that was used last."""
+    return list(getattr(napari.Viewer, "_instances", None) or filter(None, [napari.current_viewer()]))
+
+
+def when_closed(viewer: Any, action: Callable[[], None]) -> None:
+    """Call ``action`` when the viewer's window is gone. Without this, its unsaved work is offered only after exit."""
+    with suppress(AttributeError):
+        viewer.window._qt_window.destroyed.connect(lambda *_: action())
+
+
+def allow_outlines_in_3d(layer: Any) -> None:
+    """Keep napari from warning, at every redraw, that the 3D view has no outlines. Without this it does warn."""
+    with suppress(AttributeError):
+        trace = layer._calculate_contour
+        layer._calculate_contour = lambda labels, *box: trace(labels, *box) if labels.ndim == 2 else None
+
+
+def redraw(layer: Any, box: tuple[slice, ...]) -> None:
+    """Show the pixels in ``box`` of a Labels layer, which have changed in place.
+
+    Tracing outlines is slow, so only those near the box are traced again. Without that, all of them are.
     """
-    steps = getattr(layer, "_redo_history" if undone else "_undo_history", ())
-    return {id(record) for step in steps for record in (step[0], step[-1])}
+    with suppress(AttributeError):
+        if layer.contour and layer.visible and np.may_share_memory(layer._slice.image.raw, layer.data):
+            layer._accumulate_updated_slice(box)
+            layer._partial_labels_refresh()
+            layer.events.set_data()
+            return
+    layer.refresh(extent=False)
 
 
-def painted_pixels(event: Any, shape: tuple[int, ...]) -> PaintedPixels | None:
-    """Return what a Labels layer's paint event changed, or None if its records have an unknown form.
+def painted_pixels(layer: Any, event: Any) -> tuple[np.ndarray, np.ndarray] | None:
+    """Return the flat indices that a paint event covers, in the order of painting, and their new ids.
 
-    With None, painting is still found by comparing arrays, but joins and splits cannot be drawn.
+    It is None if the event's records have an unknown form. The painting is then found by comparing arrays.
     """
-    parts = []
+    parts, shape = [], layer.data.shape
     try:
         for record in event.value:
             if hasattr(record, "slice_key"):  # From the brush, the bucket or a polygon.
                 mask = np.ones(record.old_values.shape, bool) if record.mask is None else record.mask
-                pixels, old, new = _flat_indices(mask, record.slice_key, shape), record.old_values, record.new_value
+                pixels = _flat_indices(mask | _unchanged_under_brush(layer, record), record.slice_key, shape)
+                new = record.new_value
             else:  # From data_setitem.
-                indices, old, new = record
+                indices, _, new = record
                 pixels = np.ravel_multi_index(tuple(indices), shape, mode="wrap").ravel()
-            parts.append((pixels, np.ravel(old), np.broadcast_to(np.ravel(new), pixels.shape)))
+            parts.append((pixels, np.broadcast_to(np.ravel(new), pixels.shape)))
+        pixels, ids = map(np.concatenate, zip(*parts, strict=True))
     except (AttributeError, TypeError, ValueError):
         return None
-    return PaintedPixels(*map(np.concatenate, zip(*parts, strict=True)))
+    return pixels, ids
 
 
-def unchanged_under_brush(layer: Any, record: Any) -> np.ndarray:
-    """Return the flat indices under one dab of the brush that had its label already, which napari does not record.
-
-    There are none for any other kind of record. Such pixels then follow the next cut, as if they were not painted.
-    """
-    if not hasattr(record, "slice_key") or max((box := layer.data[record.slice_key]).shape) > layer.brush_size + 2:
-        return np.zeros(0, int)
+def _unchanged_under_brush(layer: Any, record: Any) -> np.ndarray:
+    """Return the mask of the pixels under one dab of the brush that had its label already, which napari leaves out."""
+    box = layer.data[record.slice_key]
+    if max(box.shape) > layer.brush_size + 2:
+        return np.zeros(box.shape, bool)
     grids = zip(np.indices(box.shape, sparse=True), box.shape, strict=True)
     in_brush = sum(((2 * index + 1) / side - 1) ** 2 for index, side in grids) <= 1
-    return _flat_indices(in_brush & (box == record.new_value), record.slice_key, layer.data.shape)
+    return in_brush & (box == record.new_value)
 
 
 def _flat_indices(mask: np.ndarray, box: tuple[slice, ...], shape: tuple[int, ...]) -> np.ndarray:

@@ -7,9 +7,20 @@ import numpy as np
 from magicgui import widgets
 from qtpy.QtCore import QEvent, QObject, QPointF, Qt, Signal
 from qtpy.QtGui import QColor, QPainter, QPen, QPolygonF
-from qtpy.QtWidgets import QLabel, QListView, QSizePolicy, QStyle, QStyledItemDelegate, QStyleOptionViewItem, QWidget
+from qtpy.QtWidgets import (
+    QLabel,
+    QListView,
+    QScrollArea,
+    QSizePolicy,
+    QStyle,
+    QStyledItemDelegate,
+    QStyleOptionViewItem,
+    QVBoxLayout,
+    QWidget,
+)
 
-_ROW_WIDTH, _MOST_ROWS = 220, 4
+PLUGIN = "napari-gnnseg"
+_ROW_WIDTH, _MOST_ROWS, _SPACING = 220, 4, 4
 
 
 class _WhenShown(QObject):
@@ -46,11 +57,34 @@ def button(caption: str, tooltip: str, action: Callable[[], object]) -> widgets.
     return made
 
 
+def narrow(field: widgets.ComboBox) -> widgets.ComboBox:
+    """Keep a long name among the field's choices from widening the dock, and return the field."""
+    field.native.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
+    return field
+
+
+def make_scrollable(panel: QWidget) -> None:
+    """Put a panel's content into an area that scrolls, so that unfolding its options never makes the window taller."""
+    content, area = QWidget(), QScrollArea()
+    content.setLayout(panel.layout())
+    area.setWidget(content)
+    area.setWidgetResizable(True)
+    area.setFrameShape(QScrollArea.Shape.NoFrame)
+    area.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+    # With the focus, it would take the arrow keys, which step through napari's frames.
+    area.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+    column = QVBoxLayout(panel)
+    column.setContentsMargins(0, 0, 0, 0)
+    column.addWidget(area)
+    panel.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Expanding)
+
+
 def group(*parts: widgets.Widget, row: bool = False, labels: bool = False) -> widgets.Container:
     """Return a column or a ``row`` of widgets, without margins."""
     made: widgets.Container = widgets.Container(layout="horizontal" if row else "vertical", labels=labels)
     made.extend(parts)
     made.margins = (0, 0, 0, 0)
+    made.native.layout().setSpacing(_SPACING)
     return made
 
 
@@ -130,6 +164,18 @@ def layer_choices(viewer: Any, kind: Any) -> list[tuple[str, Any]]:
     """Return the names and layers of one ``kind``, from the bottom up, without the widgets' own helper layers."""
     layers = (layer for layer in viewer.layers if isinstance(layer, kind))
     return [(layer.name, layer) for layer in layers if "gnnseg_tool" not in layer.metadata]
+
+
+def open_panel(viewer: Any, name: str) -> Any:
+    """Bring this plugin's widget of that ``name`` to the front, and return it. It is opened if it is not open yet."""
+    # napari names a dock "Teach (napari-gnnseg)", or "Teach (GNN Segmentation)" if it was opened from a menu.
+    docked = (viewer.window.dock_widgets.get(f"{name} ({plugin})") for plugin in (PLUGIN, "GNN Segmentation"))
+    panel = next((one for one in docked if one is not None), None)
+    if panel is None:
+        panel = viewer.window.add_plugin_dock_widget(PLUGIN, name)[1]
+    panel.native.parent().show()
+    panel.native.parent().raise_()
+    return panel
 
 
 class Plot(QWidget):

@@ -36,6 +36,16 @@ def placed_like(
     }
 
 
+def geometry_of(layer: Any) -> dict[str, Any]:
+    """Return the options of a layer that has the same axes and position as ``layer``."""
+    return placed_like(layer, layer.data, "", 0)[1]
+
+
+def pixel_on_screen(viewer: Any, layer: Any) -> float:
+    """Return how many pixels of the screen one pixel of ``layer`` is wide."""
+    return viewer.scene.camera.zoom * abs(layer.scale[-1])
+
+
 def go_to(viewer: Any, layer: Any, index: Any) -> None:
     """Move the viewer's sliders and its camera to the pixel of ``layer`` at ``index``."""
     world = list(viewer.dims.point)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import napari
 import numpy as np
@@ -10,7 +11,7 @@ from magicgui import widgets
 from napari_gnnseg.core.axes import check_axes
 from napari_gnnseg.io.layers import layer_axes, layer_data, placement
 from napari_gnnseg.widgets.channel_choice import ChannelChooser
-from napari_gnnseg.widgets.controls import layer_choices, refresh_choices
+from napari_gnnseg.widgets.controls import layer_choices, narrow, refresh_choices
 
 
 class ImageChooser:
@@ -19,7 +20,8 @@ class ImageChooser:
     def __init__(self, viewer: "napari.viewer.Viewer", changed: Callable[[], None]) -> None:
         self._viewer, self._changed = viewer, changed
         self._layer: Any = None
-        self.image = widgets.ComboBox(label="Image", choices=self._images, tooltip="The layer to work on.")
+        self._typed_axes: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
+        self.image = narrow(widgets.ComboBox(label="Image", choices=self._images, tooltip="The layer to work on."))
         self._channels = ChannelChooser(changed)
         self.channels = self._channels.field
         self.level = widgets.SpinBox(label="Level", tooltip="The level of the pyramid. 0 is the finest.")
@@ -60,12 +62,27 @@ class ImageChooser:
             self._offer_channels()
             self._channels.tick(layers, channels)
 
+    def follow(self, layer: Any) -> None:
+        """Choose the layer that the user has selected, unless it is no image, or is one of the channels in use."""
+        self.reset()
+        if layer in self.image.choices and not self._channels.claims(layer):
+            self.image.value = layer
+
+    def axes_of(self, layer: Any) -> str:
+        """Return the axes that the user has given to any image, or else those that it names itself."""
+        if layer is self._layer:
+            return self.axes.value.strip()
+        typed = self._typed_axes.get(layer, "")
+        return typed if len(typed) == len(layer_data(layer).shape) else layer_axes(layer) or ""
+
     def reset(self) -> None:
         """Update the choices of layers. If the image is another one now, reset its level, axes and channels."""
         refresh_choices(self.image)
         if (layer := self.image.value) is not self._layer or layer is None:
             if self._layer is not None:
                 self._layer.events.data.disconnect(self._on_data)
+                self._typed_axes[self._layer] = self.axes.value.strip()
+            axes = "" if layer is None else self.axes_of(layer)
             self._layer = layer
             self._channels.forget()
             if layer is not None:
@@ -73,7 +90,7 @@ class ImageChooser:
             pyramid = layer is not None and layer.multiscale
             self.level.max = len(layer.data) - 1 if pyramid else 0
             self.level.value, self.level.visible = 0, pyramid
-            self.axes.value = "" if layer is None else layer_axes(layer) or ""
+            self.axes.value = axes
         self._on_data()
 
     def _shape_and_axes(self) -> tuple[tuple[int, ...], str]:

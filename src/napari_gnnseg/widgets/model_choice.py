@@ -10,6 +10,7 @@ from psygnal.containers import EventedDict
 
 from napari_gnnseg.core.options import shipped_models
 from napari_gnnseg.models.catalog import megabytes_to_fetch
+from napari_gnnseg.widgets.controls import narrow
 
 AUTOMATIC = "automatic"
 WHAT_TO_FIND = {
@@ -33,7 +34,7 @@ def model_field(label: str, tooltip: str) -> widgets.ComboBox:
         others = [(f"model {name}", name) for name in shipped_models() if name not in WHAT_TO_FIND]
         return [(AUTOMATIC, AUTOMATIC), *main, *others, *own_models.items()]
 
-    return widgets.ComboBox(label=label, choices=choices, tooltip=tooltip)
+    return narrow(widgets.ComboBox(label=label, choices=choices, tooltip=tooltip))
 
 
 def chosen_model(field: widgets.ComboBox) -> str | None:

@@ -4,9 +4,17 @@ import sys
 import napari
 import numpy as np
 import pytest
+from qtpy.QtCore import QPoint, Qt
 from qtpy.QtWidgets import QMenu
 
 import napari_gnnseg as gs
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path_factory, monkeypatch):
+    """Keeps the copies of unsaved work out of the user's own cache folder."""
+    monkeypatch.setenv("GNNSEG_CACHE", str(folder := tmp_path_factory.mktemp("cache")))
+    return folder
 
 
 @pytest.fixture
@@ -71,12 +79,29 @@ def nuclei(viewer, run, draw_nuclei):
 
 
 @pytest.fixture
-def draw(viewer, settle):
+def draw(viewer, qtbot):
+    """Clicks with the real mouse at one point of the selected layer, or drags it through several in one plane."""
+
     def draw(*points):
-        layer = viewer.layers.selection.active
-        with layer.block_history():
-            for at in np.linspace(points[0], points[-1], 60):
-                layer.paint(at, layer.selected_label)
-        settle()
+        layer, canvas = viewer.layers.selection.active, viewer.window._qt_viewer.canvas.native
+        worlds = np.array([layer.data_to_world(at) for at in points])
+        viewer.dims.point = worlds[0]
+        qtbot.wait(1)
+        origin, unit = (np.array(viewer.canvas_to_world(at)[-2:]) for at in ((0, 0), (1, 1)))
+        first, *later = (QPoint(x, y) for y, x in np.round((worlds[:, -2:] - origin) / (unit - origin)).astype(int))
+        qtbot.mousePress(canvas, Qt.MouseButton.LeftButton, pos=first)
+        for point in later:
+            qtbot.wait(20)  # napari drops moves that follow one another faster.
+            qtbot.mouseMove(canvas, point)
+        qtbot.wait(20 * bool(later))
+        qtbot.mouseRelease(canvas, Qt.MouseButton.LeftButton, pos=[first, *later][-1])
 
     return draw
+
+
+@pytest.fixture
+def press(viewer, qtbot):
+    def press(key, modifier=Qt.KeyboardModifier.NoModifier):
+        qtbot.keyClick(viewer.window._qt_viewer.canvas.native, key, modifier)
+
+    return press

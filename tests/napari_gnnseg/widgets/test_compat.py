@@ -5,6 +5,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from numpy.testing import assert_array_equal
 
 from napari_gnnseg.widgets import compat
 
@@ -36,30 +37,29 @@ def test_a_viewer_with_no_proxy_and_no_canvas_is_left_alone(viewer):
     bare = SimpleNamespace(window=PublicOnly(viewer.window))
     assert compat.unwrapped(bare) is bare
     compat.make_canvas_current(bare)
+    compat.focus_canvas(bare)
+    compat.when_closed(bare, print)
 
 
-def test_painting_and_its_undo_survive_a_cut_without_a_history(widget, nuclei, settle, monkeypatch):
-    monkeypatch.setattr(
-        "napari_gnnseg.widgets.segment.manual_edits.history_of",
-        lambda layer, undone: compat.history_of(PublicOnly(layer), undone=undone),
-    )
-    nuclei.paint((85, 85), 8)
-    nuclei.paint((5, 5), 9)
-    nuclei.undo()
-    widget.detail.value = 0.6
-    settle()
-    assert widget.result.shown_detail == 0.6
-    assert (nuclei.data[85, 85], nuclei.data[5, 5]) == (8, 0)
+def test_a_correction_is_drawn_alike_with_and_without_the_partial_refresh(nuclei):
+    views = []
+    for layer in (nuclei, PublicOnly(nuclei)):
+        nuclei.data[80:90, 80:90] = 0
+        nuclei.refresh()
+        nuclei.data[80:90, 80:90] = 8
+        compat.redraw(layer, (slice(80, 90), slice(80, 90)))
+        views.append(nuclei._slice.image.view.copy())
+    assert views[0][80, 85] != views[0][85, 85]
+    assert_array_equal(*views)
 
 
-def test_unknown_paint_records_keep_the_painting_and_turn_strokes_off(widget, nuclei, settle):
+def test_unknown_paint_records_keep_the_painting_and_its_undo(widget, nuclei, settle):
     unknown = [SimpleNamespace(slice_key=(slice(80, 90), slice(80, 90))), object()]
     nuclei.data[80:90, 80:90] = 8
     nuclei.events.paint(value=unknown)
     widget.detail.value = 0.6
     settle()
-    assert widget.result.shown_detail == 0.6
+    assert widget.result.session.detail == 0.6
     assert nuclei.data[85, 85] == 8
-    widget.join.native.click()
-    widget.result.strokes.layer.events.paint(value=unknown[1:])
-    assert "cannot be read" in widget.hint.value
+    nuclei.undo()
+    assert nuclei.data[85, 85] == 0

@@ -10,7 +10,7 @@ import pytest
 import tifffile
 from magicgui.widgets import Container, Label, ProgressBar
 from numpy.testing import assert_allclose, assert_array_equal
-from qtpy.QtCore import QPoint, Qt
+from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QApplication, QFileDialog
 
 import napari_gnnseg as gs
@@ -23,15 +23,6 @@ CENTRES = [(30, 25), (30, 70), (70, 48)]
 @pytest.fixture
 def widget(viewer):
     return viewer.window.add_plugin_dock_widget("napari-gnnseg", "Segment")[1]
-
-
-@pytest.fixture
-def press(viewer, qtbot, settle):
-    def press(key, modifier=Qt.KeyboardModifier.NoModifier):
-        qtbot.keyClick(viewer.window._qt_viewer.canvas.native, key, modifier)
-        settle()
-
-    return press
 
 
 def undo(press):
@@ -53,22 +44,10 @@ def test_the_slider_cuts_again_and_the_recorded_call_follows(viewer, widget, run
     assert_array_equal(console(QApplication.clipboard().text()), layer.data)
 
 
-def test_a_drag_with_the_mouse_joins_and_ctrl_z_undoes_it(viewer, widget, nuclei, qtbot, settle, press):
-    before, canvas = nuclei.data.copy(), viewer.window._qt_viewer.canvas.native
+def test_a_drag_with_the_mouse_joins_and_ctrl_z_undoes_it(widget, nuclei, draw, press):
+    before = nuclei.data.copy()
     widget.join.native.click()
-    qtbot.wait(100)
-    camera = viewer.scene.camera
-    start, end = (
-        canvas.rect().center()
-        + QPoint(*((nuclei.data_to_world(at) - np.array(camera.center[1:])) * camera.zoom)[::-1].astype(int))
-        for at in CENTRES[:2]
-    )
-    qtbot.mousePress(canvas, Qt.MouseButton.LeftButton, pos=start)
-    for point in ((start + end) / 2, end):
-        qtbot.mouseMove(canvas, point)
-        qtbot.wait(30)
-    qtbot.mouseRelease(canvas, Qt.MouseButton.LeftButton, pos=end)
-    settle()
+    draw(CENTRES[0], (30, 48), CENTRES[1])
     assert nuclei.data[CENTRES[0]] == nuclei.data[CENTRES[1]] != nuclei.data[CENTRES[2]] == before[CENTRES[2]]
     undo(press)
     assert_array_equal(nuclei.data, before)
@@ -86,10 +65,10 @@ def test_a_split_survives_the_slider_and_undoes_in_one_step(widget, nuclei, draw
     assert_array_equal(console(nuclei.metadata["gnnseg_call"]), nuclei.data)
     undo(press)
     assert_array_equal(nuclei.data, before)
-    assert not widget.result.strokes.layer.data.any()
+    assert widget.result.session.corrections == ()
 
 
-def test_a_contradiction_or_a_stroke_on_nothing_is_taken_back(widget, nuclei, draw):
+def test_a_stroke_on_nothing_is_refused_and_one_that_takes_back_another_says_so(widget, nuclei, draw, press):
     widget.join.native.click()
     draw((90, 3), (90, 9))
     assert "no object" in widget.hint.value
@@ -98,9 +77,9 @@ def test_a_contradiction_or_a_stroke_on_nothing_is_taken_back(widget, nuclei, dr
     widget.split.native.click()
     draw((25, 28), (35, 28))
     draw((25, 66), (35, 66))
-    assert "contradicts" in widget.hint.value
+    assert "takes back correction 1 (join)" in widget.hint.value
+    undo(press)
     assert_array_equal(nuclei.data, joined)
-    assert set(np.unique(widget.result.strokes.layer.data)) == {0, 1}
 
 
 def test_painting_is_kept_and_its_undo_brings_nothing_stale(viewer, widget, nuclei, draw, press, settle):
@@ -112,9 +91,10 @@ def test_painting_is_kept_and_its_undo_brings_nothing_stale(viewer, widget, nucl
     widget.join.native.click()
     draw((34, 25), (34, 70))
     assert (nuclei.data[0, 0], nuclei.data[30, 25], nuclei.data[30, 70]) == (50, 9, 9)
+    assert nuclei.data[34, 25] == nuclei.data[34, 70]
     nuclei.undo()
     nuclei.undo()
-    assert nuclei.data[30, 25] == nuclei.data[30, 70] == nuclei.data[25, 70]
+    assert (nuclei.data[30, 25], nuclei.data[30, 70]) == (first[30, 25], 9)
     undo(press)
     assert_array_equal(nuclei.data[3:], first[3:])
     assert nuclei.data[0, 0] == 50

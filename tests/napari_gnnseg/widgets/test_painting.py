@@ -65,12 +65,13 @@ def test_an_extension_goes_with_its_object_through_a_join_and_its_undo(widget, n
     assert_array_equal(nuclei.data, before)
 
 
-def test_a_painted_object_can_be_joined_but_not_split(widget, nuclei, draw):
+def test_a_painted_object_can_be_split_and_joined(widget, nuclei, draw):
     nuclei.fill(A, 7)
     nuclei.paint((85, 85), 8)
     widget.split.native.click()
-    draw((27, 20), (33, 20))
-    assert "your own painting" in widget.hint.value
+    draw((12, 25), (48, 25))
+    assert 0 < nuclei.data[30, 18] != nuclei.data[30, 32] > 0
+    widget.undo.native.click()
     widget.join.native.click()
     draw((85, 85), C)
     assert nuclei.data[85, 85] == nuclei.data[C] != nuclei.data[A] == 7

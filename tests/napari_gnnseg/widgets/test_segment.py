@@ -93,6 +93,7 @@ def test_layers_as_channels(viewer, widget, run, photo):
     first, second = viewer.add_image(photo[..., :2], channel_axis=2, rgb=False)
     viewer.add_image(photo[1:, :, 0])
     viewer.add_image([photo[..., 0], photo[::2, ::2, 0]], multiscale=True)
+    viewer.layers.selection.active = first
     both = Channel(first), Channel(second)
     assert (widget.channels.choices, widget.channels.value) == (both, [Channel(first)])
     widget.channels.value = both

@@ -47,10 +47,14 @@ class Form:
             filter="*.zarr",
             nullable=True,
             tooltip="For an image too large for memory: a new .zarr folder into which the labels go block by block.\n"
-            "After a Cancel, Run goes on from there. Such labels cannot be corrected.",
+            "After a Cancel, Run goes on from there. Correct such labels part by part, with Proofread.",
         )
         self.open_model = button("Open a model…", "Choose the folder of a saved model.", self._open_model)
-        self.advanced = folded("Advanced", self.method, self.diameter, self.device, self.out, self.open_model)
+        self.only_view = widgets.CheckBox(
+            text="Proofread only the view", tooltip="This happens anyway if the image is too large for memory."
+        )
+        fields = self.method, self.diameter, self.device, self.out, self.only_view, self.open_model
+        self.advanced = folded("Advanced", *fields)
 
     def request(self, view: tuple[slice, ...] | None = None) -> Request:
         """Return what the form asks for now, for the whole image or for a ``view`` of it."""

@@ -7,6 +7,8 @@ import numpy as np
 
 import napari_gnnseg as gs
 from napari_gnnseg.core.progress import Report
+from napari_gnnseg.io.layers import layer_file, layer_spacing
+from napari_gnnseg.widgets.geometry import geometry_of
 from napari_gnnseg.widgets.job import BackgroundJob
 from napari_gnnseg.widgets.recorded_calls import Code, layer_code, python_call
 from napari_gnnseg.widgets.segment.result import Result
@@ -31,17 +33,19 @@ class ExtraOutputs:
 
     def update(self, kinds: set[str]) -> None:
         """Compute those of ``kinds`` that are missing or that depend on the labels, and show them."""
-        result, request = self._result, self._result.request
-        axes, spacing = request.axes.replace("C", ""), request.options["spacing"]
+        result, request, spacing = self._result, self._result.request, self._spacing()
+        labels, axes = result.tracked(), result.graph.axes
         kinds = {kind for kind in kinds if kind in _FOLLOW_THE_LABELS or self.made.get(kind) not in self._viewer.layers}
         kinds -= set() if "T" in axes else {"Tracks"}
 
         def table() -> Any:
-            return gs.measure(result.labels, image=request.array(), axes=request.array_axes, spacing=spacing)
+            if request is None:
+                return gs.measure(labels, axes=axes, spacing=spacing)
+            return gs.measure(labels, image=request.array(), axes=request.array_axes, spacing=spacing)
 
         # For each kind, what computes it in the background, and what shows it.
         steps: dict[str, Any] = {
-            "Tracks": (lambda: gs.tracks(result.labels, axes=axes, spacing=spacing), self._tracks),
+            "Tracks": (lambda: gs.tracks(labels, axes=axes, spacing=spacing), self._tracks),
             "Table": (table, self._table),
             "Affinities": (result.graph.affinities, self._affinities),
             "Graph edges": (result.graph.edges, self._edges),
@@ -70,8 +74,13 @@ class ExtraOutputs:
         self._close_table()
 
     def _close_table(self) -> None:
-        if (table := self.made.pop("Table", None)) is not None and table.parent() is not None:
-            self._viewer.window.remove_dock_widget(table)
+        if self._has_table():
+            self._viewer.window.remove_dock_widget(self.made.pop("Table"))
+
+    def _has_table(self) -> bool:
+        """Return whether the table is still there. The user may have closed it."""
+        docked = self._viewer.window.dock_widgets.values()
+        return "Table" in self.made and any(one is self.made["Table"] for one in docked)
 
     def _show(self, found: list[Any]) -> None:
         active = self._viewer.layers.selection.active
@@ -79,19 +88,30 @@ class ExtraOutputs:
             show(value)
         self._viewer.layers.selection.active = active
 
+    def _letters(self) -> str:
+        """Return a letter for each axis of the result's layer."""
+        axes, channel = self._result.graph.axes, self._result.channel_axis
+        return axes if channel is None else f"{axes[:channel]}C{axes[channel:]}"
+
+    def _spacing(self) -> list[float]:
+        request = self._result.request
+        return layer_spacing(self._result.layer, self._letters()) if request is None else request.options["spacing"]
+
+    def _unit(self) -> str:
+        """Return the unit of `_spacing`. A scale without one is in the unit of the layer's scale, whatever that is."""
+        return layer_file(self._result.layer, self._letters()).unit or (
+            "px" if self._spacing()[-1] == 1 else "scaled px"
+        )
+
     def _options(self, kind: str, call: str) -> dict[str, Any]:
         """Return the name, recorded call and position of an output's layer."""
-        name = f"{self._result.request.layers[0].name} {kind.lower()}"
-        return {"name": name, "metadata": {"gnnseg_call": str(call)}, **self._result.geometry}
-
-    def _in_layer(self, points: np.ndarray) -> np.ndarray:
-        """Convert coordinates of the labels to those of their layer, which may have a channel axis."""
-        extra = self._result.layer.ndim > points.shape[-1]
-        return np.insert(points, self._result.request.axes.index("C"), 0, axis=-1) if extra else points
+        layer, request = self._result.layer, self._result.request
+        name = f"{(layer if request is None else request.layers[0]).name} {kind.lower()}"
+        return {"name": name, "metadata": {"gnnseg_call": str(call)}, **geometry_of(layer)}
 
     def _tracks(self, found: tuple[np.ndarray, dict[int, list[int]]]) -> None:
         (points, parents), result = found, self._result
-        axes = result.request.axes.replace("C", "")
+        axes = result.graph.axes
         if axes not in ("TYX", "TZYX") or result.layer.ndim != len(axes):
             self._say("napari shows tracks only for the axes TYX or TZYX, with any channels in front.")
         elif self.made.get("Tracks") in self._viewer.layers and len(points):
@@ -100,22 +120,18 @@ class ExtraOutputs:
         elif self.made.get("Tracks") in self._viewer.layers:
             self._viewer.layers.remove(self.made["Tracks"])
         elif len(points):
-            call = python_call(
-                "gs.tracks", layer_code(result.layer.name), axes=axes, spacing=result.request.options["spacing"]
-            )
+            call = python_call("gs.tracks", layer_code(result.layer.name), axes=axes, spacing=self._spacing())
             self.made["Tracks"] = self._viewer.add_tracks(points, graph=parents, **self._options("Tracks", call))
 
     def _table(self, table: Any) -> None:
-        layer, request = self._result.layer, self._result.request
+        layer, letters = self._result.layer, self._letters()
         # napari shows a row under the pointer, by the column "index".
         layer.features = table.drop_duplicates("label").rename(columns={"label": "index"}) if "t" not in table else None
-        if "Table" not in self.made:
-            spacing = dict(zip([a for a in request.axes if a in "ZYX"], request.options["spacing"], strict=True))
-            letters = request.axes if layer.ndim == len(request.axes) else request.axes.replace("C", "")
+        if not self._has_table():
+            spacing = dict(zip([a for a in letters if a in "ZYX"], self._spacing(), strict=True))
             self.made["Table"] = Table(self._viewer, layer, [(a.lower(), spacing.get(a, 1)) for a in letters])
-            self.made["Table"].destroyed.connect(lambda: self.made.pop("Table", None))
             self._viewer.window.add_dock_widget(self.made["Table"], name=f"{layer.name} table", area="bottom")
-        self.made["Table"].fill(table)
+        self.made["Table"].fill(table, self._unit())
 
     def _affinities(self, found: np.ndarray) -> None:
         options = self._options("Affinities", Code(f"{self._result.graph_code()}.affinities()"))
@@ -132,5 +148,9 @@ class ExtraOutputs:
             options = self._options("Graph edges", Code(f"{self._result.graph_code()}.edges()"))
             options |= {"edge_colormap": "viridis", "edge_contrast_limits": (0, 1), "edge_color": "affinity"}
             self.made["Graph edges"] = self._viewer.add_vectors(
-                self._in_layer(lines), features={"affinity": affinity}, vector_style="line", edge_width=0.7, **options
+                self._result.in_layer(lines),
+                features={"affinity": affinity},
+                vector_style="line",
+                edge_width=0.7,
+                **options,
             )

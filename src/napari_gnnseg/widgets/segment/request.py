@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -9,15 +10,19 @@ from typing import Any
 import numpy as np
 
 import napari_gnnseg as gs
+from napari_gnnseg.core.boxes import Box
 from napari_gnnseg.core.progress import Report
 from napari_gnnseg.io.arrays import file_of
 from napari_gnnseg.io.image_file import ImageFile
 from napari_gnnseg.io.layers import layer_data, layer_spacing, snapshot
 from napari_gnnseg.io.source import Source
 from napari_gnnseg.models.catalog import config_of
+from napari_gnnseg.plugin.saved_work import Notes
+from napari_gnnseg.widgets.controls import PLUGIN
 from napari_gnnseg.widgets.geometry import placed_like
 from napari_gnnseg.widgets.layer_files import index_in_file
-from napari_gnnseg.widgets.recorded_calls import Code, folder_command, layer_code, python_call
+from napari_gnnseg.widgets.outlines import FILLED_OPACITY
+from napari_gnnseg.widgets.recorded_calls import Code, box_code, layer_code, python_call
 
 # A preview takes this many more planes to each side of the shown one, and as many frames if its model needs time.
 _CONTEXT = 8
@@ -61,7 +66,7 @@ class Request:
         parts = [layer_code(layer.name) for layer in self.layers]
         if self.level or self.view:
             level = f"[{self.level}]" if self.layers[0].multiscale else ""
-            spans = f"[{', '.join(f'{span.start}:{span.stop}' for span in self.view)}]" if self.view else ""
+            spans = box_code(self.view)
             # A bare array would lose the EXIF orientation, and whether a fourth channel is opacity.
             parts = [
                 python_call("napari.layers.Image", Code(f"{part}.data{level}{spans}"), rgb=x.rgb, metadata=x.metadata)
@@ -69,8 +74,18 @@ class Request:
             ]
         return parts[0] if len(parts) == 1 else Code(parts)
 
-    def command(self, detail: float) -> str:
-        """Return the command that segments all such files, or raise a ValueError if none gives these labels."""
+    @property
+    def path(self) -> Path | None:
+        """The image's file, if it has one."""
+        return None if (path := self.layers[0].source.path) is None else Path(path)
+
+    @property
+    def box(self) -> Box | None:
+        """The ``view`` without its axis for the channels."""
+        return self.view and tuple(span for span, letter in zip(self.view, self.axes, strict=True) if letter != "C")
+
+    def command_options(self, detail: float) -> dict[str, Any]:
+        """Return the command's options for all such files, or raise a ValueError if none give these labels."""
         path, axes = self.layers[0].source.path, self.axes
         if self.level or any(layer.source.path != path for layer in self.layers):
             raise ValueError("the command takes one file for each image, at its finest level. Use Copy Python.")
@@ -91,7 +106,7 @@ class Request:
             has_scale = has_scale and self.options["spacing"] != file.steps(axes)
         calibrated = has_scale or self.options["diameter"] is not None
         shown |= {"axes": None if axes in ("YX", "YXC") else axes, "series": series, "detail": detail}
-        return folder_command(path and Path(path), shown | {"spacing": self.options["spacing"] if calibrated else None})
+        return shown | {"spacing": self.options["spacing"] if calibrated else None}
 
     def _channels_in(self, file: ImageFile) -> list[int] | None:
         """Return the index of each layer among the channels of ``file``, or None if they are all of them in order."""
@@ -112,13 +127,30 @@ class Request:
         """Add a Labels layer that lies on the image. ``levels`` holds one array, or those of a pyramid."""
         arrays, geometries = zip(*map(self.placed, levels), strict=True)
         name = f"{self.layers[0].name} {'objects' if self.view is None else 'preview'}"
-        options = {"name": name, "opacity": 0.55} | geometries[0] | options
+        options = {"name": name, "opacity": FILLED_OPACITY} | geometries[0] | options
         return viewer.add_labels(list(arrays) if len(arrays) > 1 else arrays[0], **options)
 
     def record(self, detail: float, **more: Any) -> dict[str, Any]:
         """Return a result's metadata: its options, and the call of `segment` that gives it."""
         options = self.options | {"detail": detail}
         return {"gnnseg": options, "gnnseg_call": str(python_call("gs.segment", self.code(), **options, **more))}
+
+    def noted(self, notes: Notes) -> Notes:
+        """Return ``notes`` with all that is needed to find the image again."""
+        source, options = self.layers[0].source, self.options
+        plugin, key = source.sample or (None, None)
+        return replace(
+            notes,
+            images=[layer.name for layer in self.layers],
+            path=None if self.path is None else str(self.path.absolute()),
+            reader=source.reader_plugin,
+            sample=key if plugin == PLUGIN else None,
+            level=self.level,
+            view=self.view,
+            model=options["model"],
+            method=options["method"],
+            diameter=options["diameter"] and options["diameter"] / options["spacing"][-1],
+        )
 
     def stream_to_disk(self, path: Path, detail: float, report: Report) -> list[Any]:
         """Segment into ``path``, and return its levels as lazy arrays.

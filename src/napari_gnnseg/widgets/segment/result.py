@@ -1,35 +1,40 @@
-"""A Labels layer that is backed by its graph, so that the slider and strokes cut it again."""
+"""A Labels layer that is backed by an editing session, so that it can be corrected, cut again and saved."""
 
+import threading
 import time
 from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 import napari
 import numpy as np
 
-from napari_gnnseg.core.labels import Runs
-from napari_gnnseg.core.progress import Report
-from napari_gnnseg.segmentation.corrections.strokes import ContradictoryStrokes
+from napari_gnnseg.core.progress import Report, silent
+from napari_gnnseg.core.tracked import carrying
+from napari_gnnseg.plugin.recovery import Autosave, Slot
+from napari_gnnseg.plugin.saved_work import Notes, write_work
+from napari_gnnseg.widgets.compat import redraw, when_closed
 from napari_gnnseg.widgets.job import BackgroundJob
-from napari_gnnseg.widgets.recorded_calls import Code, layer_code, python_call
-from napari_gnnseg.widgets.segment.manual_edits import Merged, Painting
+from napari_gnnseg.widgets.outlines import show_outlines
+from napari_gnnseg.widgets.recorded_calls import Code, box_code, layer_code, python_call
+from napari_gnnseg.widgets.segment.painting import Painting
 from napari_gnnseg.widgets.segment.request import Request
-from napari_gnnseg.widgets.segment.strokes import StrokeLayer
 
 # A cut that has run this many seconds is cancelled when a newer one is asked for. A shorter one is finished first.
 _RESTART_SECONDS = 0.3
+_REPLACED = "The layer's data has been replaced by another shape, so it cannot be corrected. Press Run."
 _results: WeakValueDictionary[int, "Result"] = WeakValueDictionary()
 
 
 class Listener(NamedTuple):
     """The callbacks by which a result informs the widget that shows it."""
 
-    say: Callable[[str], None]
-    progressed: Report
-    settled: Callable[["Result"], None]
-    """Called when no more cuts are waiting."""
-    painted: Callable[[], None]
+    say: Callable[[str], None] = lambda _: None
+    progressed: Report = silent
+    changed: Callable[["Result"], None] = lambda _: None
+    """Called when the labels have changed or were saved, and no more cuts are waiting."""
 
 
 def result_of(layer: Any) -> "Result | None":
@@ -37,47 +42,60 @@ def result_of(layer: Any) -> "Result | None":
     return _results.get(id(layer))
 
 
+def result_with(data: Any) -> "Result | None":
+    """Return the result whose layer has the very array ``data``."""
+    return next((result for result in _results.values() if result.layer.data is data), None)
+
+
 def move_model(old: str, new: str) -> None:
     """Make the recorded calls name a model's new folder."""
     for result in _results.values():
-        if result.request.options["model"] == old:
+        if result.request is not None and result.request.options["model"] == old:
             result.request.options["model"] = new
             result.record()
 
 
 class Result:
-    """A Labels layer with its graph, the user's strokes and the user's painting.
+    """A Labels layer that shows a session's labels. The layer keeps its result alive.
 
-    ``detail`` is the value that was last asked for, and ``shown_detail`` that of the labels in the layer.
+    Attributes
+    ----------
+    request : Request or None
+        The image and the options. Saved work has none while its image is not open.
+    notes : Notes
+        What was last known of the image, and the name of the layer that is being proofread.
+    detail : float
+        The value that was last asked for. ``session.detail`` is that of the labels in the layer.
+    path : Path or None
+        The file in which the work was last saved.
+    revision : int
+        Counts the changes, so that background work which missed one can be thrown away.
     """
 
-    listener: Listener
-    """Set by the widget that adopts the result."""
-
     def __init__(
-        self,
-        viewer: "napari.viewer.Viewer",
-        request: Request,
-        graph: Any,
-        labels: tuple[np.ndarray, np.ndarray],
-        detail: float,
+        self, viewer: "napari.viewer.Viewer", layer: Any, session: Any, notes: Notes, slot: Slot | None = None
     ) -> None:
-        """Add the layer. ``labels`` holds two copies of the first cut: one to show, and one to compare it with."""
-        self.request, self.graph, self.detail, self.shown_detail = request, graph, detail, detail
-        self._viewer = viewer
+        """Take over ``layer``, which holds a copy of the session's labels. Recovered work brings its ``slot``."""
+        self.layer, self.session, self.notes, self.detail = layer, session, notes, session.detail
+        self.request: Request | None = None
+        self.path: Path | None = None
+        self.listener, self.revision, self.autosave = Listener(), 0, Autosave(slot)
         self._job = BackgroundJob(self._failed, self._progress)
-        self._stale, self._started = False, 0.0
-        self._corrections: dict[str, list[Any]] = {"join": [], "split": []}
-        self.strokes: StrokeLayer | None = None
-        self.geometry = request.placed(labels[0])[1]
-        self.layer = request.add_labels(viewer, [labels[0]])
-        self._painting = Painting(self.layer, labels[1].reshape(self.layer.data.shape), lambda: self.listener.painted())
-        self._was_recut, self.count = False, int(labels[0].max())
-        for layer in (self.layer, *request.layers):
-            layer.events.name.connect(self.record)
-        self.layer.bind_key("Control-Z", lambda _: self.undo())
-        _results[id(self.layer)] = self
+        self._stale, self._started, self._was_recut, self._is_built_here = False, 0.0, False, False
+        self._saved, self._saving = ((), self.detail), threading.Lock()
+        show_outlines(layer)
+        self._painting = Painting(viewer, layer, self)
+        # napari's keys and its console call these, so the brush and the tools share the session's history.
+        layer.undo, layer.redo = self.undo, self.redo
+        layer.events.name.connect(self.record)
+        viewer.layers.events.removed.connect(self._on_removed)
+        when_closed(viewer, self.autosave.close)
+        _results[id(layer)] = self
         self.record()
+
+    @property
+    def graph(self) -> Any:
+        return self.session.graph
 
     @property
     def labels(self) -> np.ndarray:
@@ -85,97 +103,189 @@ class Result:
         return self.layer.data.reshape(self.graph.shape)
 
     @property
+    def channel_axis(self) -> int | None:
+        """The layer's axis of length 1 that stands for the image's channels, if it has one."""
+        return self.request.axes.index("C") if self.request and self.layer.ndim > len(self.graph.shape) else None
+
+    @property
     def busy(self) -> bool:
         return self._job.running
 
-    def draw(self, *, join: bool) -> Any:
-        """Activate the brush for a join or a split, and return the layer of strokes."""
-        if self.strokes is not None and self.strokes.layer not in self._viewer.layers:
-            self._viewer.add_layer(self.strokes.layer)
-        if self.strokes is None:
-            self.strokes = StrokeLayer(self._viewer, self.layer, self._painting, self.geometry, self.recut, self.say)
-        self.strokes.draw(join=join)
-        return self.strokes.layer
+    @property
+    def is_unsaved(self) -> bool:
+        """Whether closing the layer would lose corrections."""
+        corrections = self.session.corrections
+        return bool(corrections or self._saved[0]) and (corrections, self.session.detail) != self._saved
+
+    def is_corrected(self) -> bool:
+        """Return whether the user has changed the labels in any way, even if that is undone now."""
+        return not self._painting.catch_up() or self.session.can_undo or self.session.can_redo
+
+    def attach(self, request: Request, *, is_built_here: bool) -> None:
+        """Say which image the labels belong to, and whether the graph was built from it in this window."""
+        self.request, self._is_built_here = request, is_built_here
+        for layer in request.layers:
+            layer.events.name.connect(self.record)
+        self.record()
+
+    def in_layer(self, points: Any) -> np.ndarray:
+        """Convert coordinates of the labels to those of the layer."""
+        axis = self.channel_axis
+        return np.asarray(points) if axis is None else np.insert(points, axis, 0, axis=-1)
+
+    def in_labels(self, points: Any) -> np.ndarray:
+        """Convert coordinates of the layer to those of the labels."""
+        axis = self.channel_axis
+        return np.asarray(points) if axis is None else np.delete(points, axis, axis=-1)
+
+    def tracked(self) -> np.ndarray:
+        """Return a view of the labels that carries the parents of a movie's tracks."""
+        return carrying(self.labels, self.session.parents if "T" in self.graph.axes else None)
+
+    def corrected(self) -> np.ndarray:
+        """Return the labels of only those objects that a correction or painting has touched."""
+        self._painting.catch_up()
+        return self.session.corrected()
 
     def say(self, message: str) -> None:
         self.listener.say(message)
 
-    def layers(self) -> list[Any]:
-        return [self.layer, *([] if self.strokes is None else [self.strokes.layer])]
-
-    def touched(self) -> bool:
-        """Return whether the user has drawn or painted on this result."""
-        return self.strokes is not None or bool(len(self._painting.pixels()))
+    def apply(self, kind: str, strokes: Any) -> Any:
+        """Make one correction, and return its `Change`."""
+        if not self._painting.fits():
+            raise ValueError(_REPLACED)
+        return self.show(self.session.apply(kind, strokes))
 
     def undo(self) -> None:
-        """Take back the last stroke or painting."""
-        if self.strokes is not None and self.strokes.last_time() > self._painting.last_time():
-            self.strokes.undo()
-        else:
-            self.layer.undo()
-            self._painting.follow_history()
+        self._travel(self.session.undo, "Took back the {}.", -1)
 
-    def corrected(self) -> np.ndarray:
-        """Return the labels of only those objects that have a stroke or painting on them."""
-        labels = self.labels
-        strokes = [at for lists in self._corrections.values() for one in lists for at in one]
-        ids = np.concatenate([labels.flat[self._painting.pixels()], *(labels[*at.T] for at in strokes)])
-        return np.where(np.isin(labels, ids), labels, 0)
+    def redo(self) -> None:
+        self._travel(self.session.redo, "Made the {} again.", 1)
 
-    def graph_code(self) -> Code:
-        """Return the code that builds this result's graph."""
-        return python_call("gs.build_graph", self.request.code(), **self.request.options)
+    def show(self, change: Any, *, is_drawn: bool = False) -> Any:
+        """Write a session's ``change`` into the layer, and return it. Painting ``is_drawn`` by napari."""
+        if change.applied:
+            change.write_to(self.labels)
+            if not is_drawn and (box := change.box) is not None:
+                axis = self.channel_axis
+                with self._painting.ignoring():
+                    redraw(self.layer, box if axis is None else (*box[:axis], slice(0, 1), *box[axis:]))
+            self._changed()
+        return change
 
-    def recut(self, detail: float | None = None) -> None:
-        """Cut again soon, at ``detail`` and with the present strokes."""
-        self.detail, self._stale = self.detail if detail is None else detail, True
+    def recut(self, detail: float) -> None:
+        """Cut again soon, at ``detail`` and with all corrections."""
+        self.detail, self._stale = detail, True
         if not self.busy or time.perf_counter() - self._started > _RESTART_SECONDS:
             self._start()
 
     def cancel(self) -> None:
         self._job.cancel()
-        self._stale, self.detail = False, self.shown_detail
+        self._stale, self.detail = False, self.session.detail
+
+    def save(self, path: Path) -> None:
+        """Write the graph and the corrections to ``path``, and remove the copy that was kept for recovery."""
+        if not self._painting.catch_up():
+            raise ValueError(_REPLACED)
+        self._writer()(path)
+        self.mark_saved(path)
+
+    def mark_saved(self, path: Path | None) -> None:
+        """Note that the present corrections are safe, as they are in the file ``path``."""
+        self.path, self._saved = path and path.absolute(), (self.session.corrections, self.session.detail)
+        self._changed()
+
+    def graph_code(self) -> Code | None:
+        """Return the code that gives this result's graph, or None for recovered work that is not saved yet."""
+        if self.request is None or not self._is_built_here:
+            return self.path and python_call("gs.load_graph", str(self.path))
+        given = None if self.notes.proofread is None else layer_code(self.notes.proofread)
+        if given is not None and self.request.view:
+            given = Code(f"{given}.data{box_code(self.request.box)}")
+        return python_call("gs.build_graph", self.request.code(), **self.request.options, labels=given)
+
+    def call(self) -> str | None:
+        """Return the line of Python that gives the layer's array, or None if the work must be saved for that."""
+        corrections, own = self.session.corrections, layer_code(self.layer.name)
+        if self.request is None or not self._is_built_here:
+            is_saved = (corrections, self.session.detail) == self._saved
+            return f"{self.graph_code()}.cut()" if self.path and is_saved else None
+        if not (self._was_recut or corrections or self.notes.proofread):
+            return self.request.record(self.session.detail)["gnnseg_call"]
+        listed = Code(f"{own}.metadata['gnnseg_corrections']") if corrections else None
+        previous = own if self.channel_axis is None else Code(f"{own}.data.reshape({self.graph.shape})")
+        cut = f"{self.graph_code()}.cut"
+        return str(python_call(cut, detail=self.session.detail, corrections=listed, previous=previous))
+
+    def record(self, _: object = None) -> None:
+        """Write the options, the call, the corrections and the parents into the layer's metadata."""
+        metadata, request = self.layer.metadata, self.request
+        options = {"axes": self.graph.axes} if request is None else request.options
+        metadata["gnnseg"] = options | {"detail": self.session.detail}
+        metadata["gnnseg_call"], metadata["gnnseg_corrections"] = self.call(), self.session.corrections
+        if "T" in self.graph.axes:
+            metadata["parents"] = self.session.parents
+
+    def _travel(self, step: Callable[[], Any], message: str, way: int) -> None:
+        """Undo or redo one step, and say which kind it was."""
+        if not self._painting.fits():
+            self.say(_REPLACED)
+            return
+        before = self.session.corrections
+        if (change := self.show(step())).applied:
+            kind = (before if way < 0 else self.session.corrections)[-1].kind
+            self.say(message.format("painting" if kind == "paint" else kind))
+        else:
+            self.say(change.message)
+
+    def _changed(self) -> None:
+        self.revision += 1
+        self.record()
+        self.autosave.keep(self._writer()) if self.is_unsaved else self.autosave.discard()
+        if not self.busy:
+            self.listener.changed(self)
+
+    def _writer(self) -> Callable[[Path], None]:
+        """Return a function that saves the work, and that any thread may call."""
+        session, notes = self.session, self.notes if self.request is None else self.request.noted(self.notes)
+        scale, translate = (self.in_labels(numbers).tolist() for numbers in (self.layer.scale, self.layer.translate))
+        count = len(session.corrections)
+        self.notes = notes = replace(notes, name=self.layer.name, corrections=count, scale=scale, translate=translate)
+
+        def write(path: Path) -> None:
+            with self._saving:
+                write_work(path, session, notes)
+
+        return write
 
     def _start(self) -> None:
-        """Start a cut in the background. If the user paints meanwhile, it is thrown away and made again."""
-        self._painting.follow_history()  # A hidden layer sends no event when it is undone.
-        joins = [] if self.strokes is None else self.strokes.joins()
-        detail, data, revision = self.detail, self.layer.data, self._painting.revision
-        # The corrections outlive their layer, so that deleting it to tidy up loses nothing.
-        drawn = self._corrections if self.strokes is None else self.strokes.corrections(self.graph.shape)
+        """Start a cut in the background. If the user corrects or paints meanwhile, it is made again."""
+        detail = self.detail
         self.cancel()
-        if data.size != np.prod(self.graph.shape) or data.dtype != np.uint32:
-            self.say("The layer's data has been replaced, so it cannot be cut again. Press Run.")
+        if not self._painting.catch_up():
+            self.say(_REPLACED)
             return
+        session, revision = self.session, self.revision
 
-        def work(report: Report) -> tuple[Merged, int]:
-            previous = self._painting.computed.reshape(self.graph.shape)
-            labels = self.graph.cut(detail=detail, previous=previous, progress=report, **drawn)
-            merged = self._painting.merged(labels.reshape(data.shape), joins)
-            return merged, int(np.count_nonzero(Runs(merged.shown).ids))
-
-        def returned(found: tuple[Merged, int]) -> None:
-            if self._painting.revision != revision or self.layer.data is not data:
-                self._stale = True
-            else:
-                self._painting.show(found[0])
-                self.shown_detail, self._corrections, self._was_recut, self.count = detail, drawn, True, found[1]
-                self.record()
+        def returned(other: Any) -> None:
+            if not self._painting.catch_up() or self.revision != revision:
+                self._start()
+                return
+            self.session, self._was_recut = other, True
+            self.labels[...] = other.labels
+            with self._painting.ignoring():
+                self.layer.refresh(extent=False)
+            self._changed()
             if self._stale:
                 self._start()
-            else:
-                self.listener.settled(self)
 
         self.detail, self._started = detail, time.perf_counter()
-        self._job.start(work, returned)
+        self._job.start(lambda report: session.at_detail(detail, progress=report), returned)
 
     def _failed(self, error: Exception) -> None:
         self.cancel()
-        self.listener.settled(self)
-        if self.strokes is not None and isinstance(error, ContradictoryStrokes):
-            self.strokes.refuse("That stroke contradicts an earlier one, so it was taken back.")
-        else:
-            self.say(f"Failed: {error}")
+        self.listener.changed(self)
+        self.say(f"Failed: {error}")
 
     def _progress(self, stage: str, done: int, total: int) -> None:
         is_slow = time.perf_counter() - self._started > _RESTART_SECONDS
@@ -184,16 +294,10 @@ class Result:
         elif is_slow:
             self.listener.progressed(stage, done, total)
 
-    def call(self) -> str:
-        """Return the line of Python that gives the layer's array, apart from any painting."""
-        if not self._was_recut:
-            return self.request.record(self.shown_detail)["gnnseg_call"]
-        own = layer_code(self.layer.name)
-        strokes = {name: Code(f"{own}.metadata['gnnseg_{name}']") for name, lists in self._corrections.items() if lists}
-        previous = own if self.layer.data.shape == self.graph.shape else Code(f"{own}.data.reshape({self.graph.shape})")
-        return python_call(f"{self.graph_code()}.cut", detail=self.shown_detail, **strokes, previous=previous)
-
-    def record(self, _: object = None) -> None:
-        """Write the options, the call and the strokes into the layer's metadata."""
-        self.layer.metadata.update(self.request.record(self.shown_detail), gnnseg_call=str(self.call()))
-        self.layer.metadata.update({f"gnnseg_{name}": lists for name, lists in self._corrections.items()})
+    def _on_removed(self, event: Any) -> None:
+        """Leave unsaved corrections to be recovered. napari also removes all layers when it closes."""
+        if event.value is self.layer:
+            self.cancel()
+            self.listener = Listener()
+            self._painting.catch_up()
+            self.autosave.close()

@@ -5,19 +5,24 @@ from typing import Any
 
 import napari
 import numpy as np
-from qtpy.QtCore import QAbstractTableModel, Qt
-from qtpy.QtWidgets import QAbstractItemView, QFileDialog, QMessageBox, QPushButton, QTableView, QVBoxLayout, QWidget
+from qtpy.QtCore import QAbstractTableModel, QSize, Qt
+from qtpy.QtWidgets import QAbstractItemView, QFileDialog, QGridLayout, QMessageBox, QPushButton, QTableView, QWidget
 
 from napari_gnnseg.io.outputs.tables import write_table
+from napari_gnnseg.widgets.controls import text
 from napari_gnnseg.widgets.geometry import go_to
+
+# For the columns that are measured in the unit of length, its power.
+_POWERS = {"z": "", "y": "", "x": "", "diameter": "", "area": "²", "volume": "³"}
 
 
 class _Rows(QAbstractTableModel):
     """A DataFrame as a Qt model. Qt asks only for the values in view, so many rows cost nothing."""
 
-    def __init__(self, table: Any) -> None:
+    def __init__(self, table: Any, unit: str) -> None:
         super().__init__()
         self.table = table
+        self._units = {name: f" ({unit}{power})" for name, power in _POWERS.items()} | {"t": " (frame)"}
 
     def rowCount(self, parent: Any = None) -> int:
         return len(self.table)
@@ -33,7 +38,7 @@ class _Rows(QAbstractTableModel):
 
     def headerData(self, section: int, orientation: Any, role: int = Qt.ItemDataRole.DisplayRole) -> str | None:
         named = role == Qt.ItemDataRole.DisplayRole and orientation == Qt.Orientation.Horizontal
-        return self.table.columns[section] if named else None
+        return (name := self.table.columns[section]) + self._units.get(name, "") if named else None
 
     def sort(self, column: int, order: Any = Qt.SortOrder.AscendingOrder) -> None:
         self.beginResetModel()
@@ -51,21 +56,34 @@ class Table(QWidget):
     def __init__(self, viewer: "napari.viewer.Viewer", layer: Any, steps: list[tuple[str, float]]) -> None:
         super().__init__()
         self._viewer, self._layer, self._steps = viewer, layer, steps
-        self.view, save, column = QTableView(), QPushButton("Save as CSV…"), QVBoxLayout(self)
+        self.view, self.title, save, grid = QTableView(), text(), QPushButton("Save as CSV…"), QGridLayout(self)
         save.setToolTip("Write the table to a file that a spreadsheet opens.")
         self.view.setSelectionBehavior(QAbstractItemView.SelectionBehavior.SelectRows)
         self.view.verticalHeader().hide()  # type: ignore[union-attr]
-        column.addWidget(self.view)
-        column.addWidget(save)
+        grid.setContentsMargins(4, 2, 4, 2)
+        grid.addWidget(self.title.native, 0, 0)
+        grid.addWidget(save, 0, 1)
+        grid.addWidget(self.view, 1, 0, 1, 2)
+        grid.setColumnStretch(0, 1)
         self.view.clicked.connect(self._go_to)
         save.clicked.connect(self._save)
         layer.events.selected_label.connect(self._select)
 
-    def fill(self, table: Any) -> None:
-        self.rows = _Rows(table)
+    def sizeHint(self) -> QSize:
+        """Ask for a few rows only, to leave the window's height to the image."""
+        return QSize(500, 170)
+
+    def fill(self, table: Any, unit: str) -> None:
+        """Show ``table``, whose lengths are in ``unit``, in the order that the user chose last."""
+        header: Any = self.view.horizontalHeader()
+        order = (header.sortIndicatorSection(), header.sortIndicatorOrder()) if self.view.isSortingEnabled() else None
+        self.rows = _Rows(table, unit)
         self.view.setModel(self.rows)
-        self.view.sortByColumn(0, Qt.SortOrder.AscendingOrder)
         self.view.setSortingEnabled(True)
+        self.view.sortByColumn(*order or (0, Qt.SortOrder.AscendingOrder))
+        for column in range(len(table.columns)):
+            header.resizeSection(column, max(header.sectionSizeHint(column), 80))
+        self.title.value = f"{self._layer.name}: {table['label'].nunique():,} {'tracks' if 't' in table else 'objects'}"
 
     def _go_to(self, index: Any) -> None:
         row = self.rows.table.iloc[index.row()]
