@@ -1,12 +1,22 @@
-"""Time the widgets: opening, the guess, Run, the slider, Cancel, and the longest stall. It needs a display."""
+"""Time the widgets. It needs a display.
 
+``python benchmarks/widgets.py`` times opening, the guess, Run, the slider, Cancel, and the longest stall.
+``python benchmarks/widgets.py image volume time-lapse`` times each correction on these inputs, by CPU time.
+"""
+
+import os
+import sys
+import tempfile
 import threading
 import time
+from collections import defaultdict
 
 import napari
 import numpy as np
 import skimage.data
-from qtpy.QtCore import QTimer
+import skimage.measure
+from qtpy.QtCore import QPoint, Qt, QTimer
+from qtpy.QtTest import QTest
 from qtpy.QtWidgets import QApplication
 
 from napari_gnnseg.plugin import samples
@@ -67,10 +77,82 @@ def cancel(title, widget, after):
     print(f"{title}: {1000 * (time.perf_counter() - start):.0f} ms", flush=True)
 
 
-if __name__ == "__main__":
-    window = napari.Viewer()
-    pause(1)
-    segment = opened(window, "Segment")
+class Mouse:
+    """Makes corrections with Qt's mouse and key events, and keeps the CPU time from the last event to its result."""
+
+    def __init__(self, viewer, widget):
+        self.viewer, self.widget, self.result = viewer, widget, widget.result
+        self.canvas = viewer.window._qt_viewer.canvas.native
+        self.times = defaultdict(list)
+
+    def use(self, title, tool, *strokes):
+        """Draw each stroke, which is a list of points, with a tool."""
+        if not (button := getattr(self.widget, tool).native).isChecked():
+            button.click()
+        for stroke in strokes:
+            worlds = np.array([self.result.layer.data_to_world(at) for at in stroke])
+            self.viewer.dims.point, self.viewer.scene.camera.center = worlds[0], worlds.mean(0)[-2:]
+            pause(0.05)
+            origin, unit = (np.array(self.viewer.canvas_to_world(at)[-2:]) for at in ((0, 0), (1, 1)))
+            places = [QPoint(x, y) for y, x in np.round((worlds[:, -2:] - origin) / (unit - origin)).astype(int)]
+            QTest.mousePress(self.canvas, Qt.MouseButton.LeftButton, pos=places[0])
+            for place in places[1:]:
+                pause(0.03)
+                QTest.mouseMove(self.canvas, place)
+            self._time(title, lambda at=places[-1]: QTest.mouseRelease(self.canvas, Qt.MouseButton.LeftButton, pos=at))
+
+    def undo(self, title):
+        self._time(title, lambda: QTest.keyClick(self.canvas, Qt.Key.Key_Z, Qt.KeyboardModifier.ControlModifier))
+
+    def _time(self, title, event):
+        """Keep the times until the labels are handed to OpenGL, and until they are drawn, if they have changed."""
+        self.result.autosave.flush()  # Its thread would count too.
+        pause(0.05)
+        revision, start = self.result.revision, time.process_time()
+        event()
+        handed_over = time.process_time()
+        self.canvas.repaint()
+        if self.result.revision != revision:
+            self.times[title].append([1000 * (end - start) for end in (handed_over, time.process_time())])
+
+
+def large_input(name):
+    """Return a tiled sample with its layer's options: 1024x1024, or 100x512x512."""
+    ((image, options, _),) = samples.nuclei_3d() if name == "volume" else samples.time_lapse()
+    if name == "image":
+        return np.tile(image[0], (4, 4)), {}
+    shape = (100, 512, 512)
+    padding = [(0, wanted - size) for wanted, size in zip(shape, image.shape, strict=True)]
+    return np.pad(image, padding, "symmetric"), options
+
+
+def corrections(name, viewer, widget, count=8):
+    """Drop, add, split and join some of the result's objects, and print how long each kind of action took."""
+    mouse, session = Mouse(viewer, widget), widget.result.session
+    viewer.scene.camera.zoom = 1.5 / widget.result.layer.scale[-1]
+    plane = (50,) * (session.labels.ndim - 2)
+    regions = sorted(skimage.measure.regionprops(session.labels[plane]), key=lambda one: -one.area)
+    for region in regions[:count]:
+        centre, radius = np.array([*plane, *region.centroid]), region.equivalent_diameter_area / 2
+        *_, down, right = np.eye(len(centre)) * radius
+        mouse.use("drop", "drop", [centre])
+        mouse.use("add", "add", [centre])
+        mouse.use("split by a line", "split", [centre - 1.3 * down, centre + 1.3 * down])
+        mouse.use("join", "join", [centre - right / 2, centre + right / 2])
+        mouse.use("split by two clicks", "split", [centre - down / 2], [centre + down / 2])
+        if name == "time-lapse":
+            mouse.use("divide", "divide", [centre - down / 2, centre + down / 2])
+        mouse.undo("undo")
+        mouse.use("keep", "keep", [centre + down / 2])
+        mouse.undo("undo of keep")
+    print(f"{name} {session.labels.shape}, in ms: median and longest, and the same with drawing")
+    for title, times in mouse.times.items():
+        columns = "".join(f"{np.median(one):6.0f}{one.max():6.0f}" for one in np.transpose(times))
+        print(f"  {title:20}{columns}   of {len(times)}", flush=True)
+
+
+def runs(window, segment):
+    """Time the guess, Run, the slider and Cancel."""
     nuclei = np.tile(samples.time_lapse()[0][0][0], (4, 4))
     for name, image in (("photograph", skimage.data.retina()[200:1224, 200:1224]), ("nuclei", nuclei)):
         window.layers.clear()
@@ -91,4 +173,22 @@ if __name__ == "__main__":
     window.open_sample(PLUGIN, "noisy_masks")
     run("Refine, 30 frames", opened(window, "Refine masks"))
     opened(window, "Teach")
-    window.close()
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ["GNNSEG_CACHE"] = cache
+        window = napari.Viewer()
+        window.window.resize(1366, 768)
+        pause(1)
+        segment = opened(window, "Segment")
+        for name in sys.argv[1:]:
+            window.layers.clear()
+            image, options = large_input(name)
+            window.add_image(image, **options)
+            segment.model.value = "nuclei"
+            run(name, segment)
+            corrections(name, window, segment)
+        if not sys.argv[1:]:
+            runs(window, segment)
+        window.close()

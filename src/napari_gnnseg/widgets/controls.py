@@ -8,6 +8,7 @@ from magicgui import widgets
 from qtpy.QtCore import QEvent, QObject, QPointF, Qt, Signal
 from qtpy.QtGui import QColor, QPainter, QPen, QPolygonF
 from qtpy.QtWidgets import (
+    QDockWidget,
     QLabel,
     QListView,
     QScrollArea,
@@ -21,6 +22,7 @@ from qtpy.QtWidgets import (
 
 PLUGIN = "napari-gnnseg"
 _ROW_WIDTH, _MOST_ROWS, _SPACING = 220, 4, 4
+_LEAST_SCROLLING_SIZE = 340, 280
 
 
 class _WhenShown(QObject):
@@ -77,6 +79,7 @@ def make_scrollable(panel: QWidget) -> None:
     column.setContentsMargins(0, 0, 0, 0)
     column.addWidget(area)
     panel.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Expanding)
+    panel.setMinimumSize(*_LEAST_SCROLLING_SIZE)
 
 
 def group(*parts: widgets.Widget, row: bool = False, labels: bool = False) -> widgets.Container:
@@ -176,6 +179,22 @@ def open_panel(viewer: Any, name: str) -> Any:
     panel.native.parent().show()
     panel.native.parent().raise_()
     return panel
+
+
+def dock_below_image(panel: QWidget) -> None:
+    """Move a docked ``panel`` under the canvas, as a tab beside others there. The side panels keep their height."""
+    dock: Any = panel.parent()
+    window, bottom = dock.parent(), Qt.DockWidgetArea.BottomDockWidgetArea
+    window.setCorner(Qt.Corner.BottomLeftCorner, Qt.DockWidgetArea.LeftDockWidgetArea)
+    window.setCorner(Qt.Corner.BottomRightCorner, Qt.DockWidgetArea.RightDockWidgetArea)
+    below = [one for one in window.findChildren(QDockWidget) if window.dockWidgetArea(one) == bottom]
+    if others := [one for one in below if one is not dock and one.isVisible()]:
+        window.tabifyDockWidget(others[0], dock)
+    else:
+        window.addDockWidget(bottom, dock)
+    dock.show()
+    dock.raise_()
+    window.resizeDocks([dock], [window.height() // 3], Qt.Orientation.Vertical)
 
 
 class Plot(QWidget):

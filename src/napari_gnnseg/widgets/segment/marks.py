@@ -8,7 +8,7 @@ from napari_gnnseg.widgets.geometry import geometry_of, pixel_on_screen
 from napari_gnnseg.widgets.segment.result import Result
 
 # Diameters in pixels of the screen.
-_DOT, _CLICK, _RING = 4, 10, 60
+_DOT, _CLICK, _RING = 4, 10, 90
 _YELLOW, _CLEAR = (1, 0.9, 0, 1), (0, 0, 0, 0)
 
 
@@ -23,7 +23,7 @@ class Marks:
         """Add the layer. This changes napari's selection for a moment, so it must not happen during a drag."""
         if self._layer not in self._viewer.layers:
             layer, active = self._result.layer, self._viewer.layers.selection.active
-            options = {"name": "marks", "metadata": {"gnnseg_tool": "marks"}, "border_width": 0.06}
+            options = {"name": "marks", "metadata": {"gnnseg_tool": "marks"}, "border_width": 0.03}
             self._layer = self._viewer.add_points(ndim=layer.ndim, **options, **geometry_of(layer))
             self._viewer.layers.selection.active = active
 

@@ -8,6 +8,7 @@ import numpy as np
 import napari_gnnseg as gs
 from napari_gnnseg.core.progress import Report
 from napari_gnnseg.io.layers import layer_file, layer_spacing
+from napari_gnnseg.widgets.controls import dock_below_image
 from napari_gnnseg.widgets.geometry import geometry_of
 from napari_gnnseg.widgets.job import BackgroundJob
 from napari_gnnseg.widgets.recorded_calls import Code, layer_code, python_call
@@ -131,6 +132,7 @@ class ExtraOutputs:
             spacing = dict(zip([a for a in letters if a in "ZYX"], self._spacing(), strict=True))
             self.made["Table"] = Table(self._viewer, layer, [(a.lower(), spacing.get(a, 1)) for a in letters])
             self._viewer.window.add_dock_widget(self.made["Table"], name=f"{layer.name} table", area="bottom")
+            dock_below_image(self.made["Table"])
         self.made["Table"].fill(table, self._unit())
 
     def _affinities(self, found: np.ndarray) -> None:

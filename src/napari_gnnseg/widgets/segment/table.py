@@ -5,7 +5,7 @@ from typing import Any
 
 import napari
 import numpy as np
-from qtpy.QtCore import QAbstractTableModel, QSize, Qt
+from qtpy.QtCore import QAbstractTableModel, Qt
 from qtpy.QtWidgets import QAbstractItemView, QFileDialog, QGridLayout, QMessageBox, QPushButton, QTableView, QWidget
 
 from napari_gnnseg.io.outputs.tables import write_table
@@ -59,7 +59,9 @@ class Table(QWidget):
         self.view, self.title, save, grid = QTableView(), text(), QPushButton("Save as CSV…"), QGridLayout(self)
         save.setToolTip("Write the table to a file that a spreadsheet opens.")
         self.view.setSelectionBehavior(QAbstractItemView.SelectionBehavior.SelectRows)
-        self.view.verticalHeader().hide()  # type: ignore[union-attr]
+        rows: Any = self.view.verticalHeader()
+        rows.hide()
+        rows.setDefaultSectionSize(22)
         grid.setContentsMargins(4, 2, 4, 2)
         grid.addWidget(self.title.native, 0, 0)
         grid.addWidget(save, 0, 1)
@@ -68,10 +70,6 @@ class Table(QWidget):
         self.view.clicked.connect(self._go_to)
         save.clicked.connect(self._save)
         layer.events.selected_label.connect(self._select)
-
-    def sizeHint(self) -> QSize:
-        """Ask for a few rows only, to leave the window's height to the image."""
-        return QSize(500, 170)
 
     def fill(self, table: Any, unit: str) -> None:
         """Show ``table``, whose lengths are in ``unit``, in the order that the user chose last."""

@@ -20,10 +20,19 @@ from napari_gnnseg.plugin.recovery import Slot
 from napari_gnnseg.plugin.saved_work import SUFFIX, Notes, Work, read_work
 from napari_gnnseg.widgets.base import Runner
 from napari_gnnseg.widgets.compat import unwrapped
-from napari_gnnseg.widgets.controls import button, folded, group, make_scrollable, open_panel, refresh_choices, text
+from napari_gnnseg.widgets.controls import (
+    button,
+    dock_below_image,
+    folded,
+    group,
+    make_scrollable,
+    open_panel,
+    refresh_choices,
+    text,
+)
 from napari_gnnseg.widgets.image_choice import ImageChooser
 from napari_gnnseg.widgets.job import BackgroundJob
-from napari_gnnseg.widgets.lineage import show_lineage
+from napari_gnnseg.widgets.lineage import LineageWidget, show_lineage
 from napari_gnnseg.widgets.model_choice import automatic_device, model_name, model_summary, own_models
 from napari_gnnseg.widgets.recorded_calls import folder_command
 from napari_gnnseg.widgets.segment.correction_panel import CorrectionPanel
@@ -91,9 +100,7 @@ class SegmentWidget(Runner):
         self.detail = widgets.FloatSlider(label="Detail", value=0.5, min=0, max=1, step=0.01, tooltip=tooltip)
         self.save = button("Save…", "Save the graph and your corrections, to go on later.", self._save)
         self.write_back = button("Write back", "Put this part into the layer that it came from.", self._write_back)
-        self.lineage = button(
-            "Lineage", "Show the lineage trees.", lambda: show_lineage(self._viewer, self.result.layer)
-        )
+        self.lineage = button("Lineage", "Show the lineage trees under the image.", self._show_lineage)
         self.teach = button("Teach…", "Teach a model with your corrections.", self._teach)
         self.run_folder = button("Run on folder…", "Segment a folder of images like this one.", self._run_folder)
         self.copy_call = button(
@@ -379,6 +386,14 @@ class SegmentWidget(Runner):
                 self._say(f"Saved as {result.path}. To go on later, drop that file on napari.")
             except (OSError, ValueError) as error:
                 self._say(f"Not saved: {error}")
+
+    def _show_lineage(self) -> None:
+        is_open = any(isinstance(one, LineageWidget) for one in self._viewer.window.dock_widgets.values())
+        tree = show_lineage(self._viewer, self.result.layer)
+        if is_open:
+            tree.parent().raise_()  # type: ignore[union-attr]
+        else:
+            dock_below_image(tree)
 
     def _teach(self) -> None:
         layer = self.result.layer
