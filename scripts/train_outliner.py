@@ -72,6 +72,17 @@ def examples_of(data, rng):
     return examples, np.array(weights) / sum(weights)
 
 
+def draw_drag(pixels, click, rng):
+    """Return the points of a straight drag: mostly along an object, and else from the click to anywhere."""
+    if rng.random() < 0.25:
+        return np.linspace(click, pixels[rng.integers(len(pixels))], 80).round().astype(int)
+    centred = pixels - pixels.mean(0)
+    direction = np.linalg.eigh(centred.T @ centred)[1][:, -1] + rng.normal(0, 0.15, len(click)) * centred.any(0)
+    direction /= np.linalg.norm(direction)
+    ends = np.percentile(centred @ direction, [rng.uniform(0, 20), rng.uniform(80, 100)])
+    return (pixels.mean(0) + np.linspace(*ends, 80)[:, None] * direction).round().astype(int)
+
+
 def draw(example, rng):
     """Return the network's input and target for one simulated click or short stroke."""
     evidence, truth = example.evidence, example.truth
@@ -82,9 +93,9 @@ def draw(example, rng):
     normal = rng.choice([0, 0, 1, 2]) if truth.ndim == 3 else 0
     pixels = pixels[pixels[:, normal] == click[normal]] if truth.ndim == 3 else pixels
     stroke = click[None]
-    if rng.random() < 0.15:
-        stroke = np.linspace(click, pixels[rng.integers(len(pixels))], 40).round().astype(int)
-        stroke = stroke[truth[*stroke.T] == label]
+    if rng.random() < 0.3:
+        drag = draw_drag(pixels, click, rng).clip(0, np.subtract(truth.shape, 1))
+        stroke = drag[truth[*drag.T] == label] if (truth[*drag.T] == label).any() else stroke
     steps = np.delete(evidence.spacing, normal) if truth.ndim == 3 else evidence.spacing
     extent = (np.ptp(pixels, axis=0) * evidence.spacing).max()
     diameter = max((len(pixels) * np.prod(steps) * 4 / np.pi) ** 0.5, 0.6 * extent, 4)
@@ -93,7 +104,9 @@ def draw(example, rng):
     others = truth[box] if kind < 0.6 else example.found[box]
     absent = rng.random(others.max() + 1) < rng.choice([0.03, 0.03, 0.3, 1])
     absent |= np.bincount(others[own], minlength=len(absent)) > 0.3 * np.bincount(others.ravel())
-    absent[0] = absent[others[*(click - [s.start for s in box])]] = True
+    absent[0] = absent[
+        others[*(stroke[len(stroke) // 2] - [s.start for s in box]).clip(0, np.subtract(own.shape, 1))]
+    ] = True
     section = section_of(evidence, box, margins, ~absent[others], stroke, normal)
     maps = section.maps()
     target = section.squared((own & absent[others]).reshape(section.taken.shape).astype(np.float32), 0)
@@ -108,8 +121,7 @@ def draw(example, rng):
     return [np.rot90(x, turns)[::way] for x in (maps, target)]
 
 
-def train(examples, weights, steps, rng):
-    network = Outliner().to(memory_format=torch.channels_last)
+def train(network, examples, weights, steps, rng):
     inner = [x for x in network.parameters() if x.ndim == 4 and len(x) > 1]
     others = [x for x in network.parameters() if x.ndim < 4 or len(x) == 1]
     optimiser = Muon([{"params": inner, "orthogonal": True, "weight_decay": 0.05}, {"params": others}])
@@ -134,7 +146,8 @@ def train(examples, weights, steps, rng):
 def main(data, out, steps):
     rng = np.random.default_rng(0)
     torch.manual_seed(0)
-    for weights in train(*examples_of(data, rng), steps, rng):
+    network = Outliner().to(memory_format=torch.channels_last)
+    for weights in train(network, *examples_of(data, rng), steps, rng):
         save_file(weights, out)
 
 
@@ -142,5 +155,5 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder with microscopy and DSB2018")
     parser.add_argument("out", type=Path, help="the safetensors file to write")
-    parser.add_argument("--steps", type=int, default=2000, help="a multiple of 100")
+    parser.add_argument("--steps", type=int, default=3500, help="a multiple of 100")
     main(**vars(parser.parse_args()))

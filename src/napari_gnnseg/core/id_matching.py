@@ -27,15 +27,19 @@ def greedy_matching(rows: np.ndarray, columns: np.ndarray, count: int) -> np.nda
     return np.array(partners, int)
 
 
-def matched_ids(labels: np.ndarray, previous: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def matched_ids(labels: np.ndarray, previous: np.ndarray, pinned: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the ids of ``labels``, and a new one for each.
 
-    Each id of ``previous`` goes to its best match by IoU. The other objects get unused ids.
+    The objects at the ``pinned`` points (n, ndim) get the ids that were there. Each other id of ``previous`` goes to
+    its best match by IoU, and the remaining objects get unused ids.
     """
-    return _matched(Runs(np.asarray(labels)), Runs(np.asarray(previous)))
+    pairs, counts = np.unique([labels[*pinned.T], previous[*pinned.T]], axis=1, return_counts=True)
+    pairs = pairs[:, np.argsort(-counts, kind="stable")]
+    return _matched(Runs(labels), Runs(previous), pairs[:, pairs.all(0)])
 
 
-def _matched(now: Runs, before: Runs) -> tuple[np.ndarray, np.ndarray]:
+def _matched(now: Runs, before: Runs, first: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Do the work of `matched_ids`. The pairs (2, n) of a present and an earlier id are matched ``first``."""
     ids, known = now.ids[now.ids != 0], before.ids[before.ids != 0]
     overlap = overlaps(now, before)
     # An id of 32 bits comes back negative.
@@ -43,7 +47,8 @@ def _matched(now: Runs, before: Runs) -> tuple[np.ndarray, np.ndarray]:
     shared = overlap.values[:, 0]
     union = now.total(now.lengths)[new] + before.total(before.lengths)[old] - shared
     order = np.argsort(-shared / union, kind="stable")
-    new_ids = greedy_matching(new[order], known[old[order]], len(ids))
+    rows = np.append(np.searchsorted(ids, first[0]), new[order])
+    new_ids = greedy_matching(rows, np.append(first[1], known[old[order]]), len(ids))
     new_ids[new_ids < 0] = unused_ids(known, np.count_nonzero(new_ids < 0))
     return ids, new_ids
 
@@ -54,9 +59,11 @@ def unused_ids(used: np.ndarray, count: int | np.integer) -> np.ndarray:
 
 
 def keep_ids(labels: np.ndarray, previous: np.ndarray) -> np.ndarray:
-    """Renumber ``labels``, and any parents that they carry, with their `matched_ids`."""
+    """Renumber ``labels``, and any parents that they carry, as `matched_ids` does."""
     now = Runs(np.asarray(labels))
-    return _renumbered(now, _matched(now, Runs(np.asarray(previous)))[1], parents_of(labels))
+    return _renumbered(
+        now, _matched(now, Runs(np.asarray(previous)), np.zeros((2, 0), np.uint32))[1], parents_of(labels)
+    )
 
 
 def without_gaps(labels: np.ndarray) -> np.ndarray:

@@ -157,6 +157,7 @@ def test_corrections_and_painting_survive_another_detail(photo):
     assert finer.count > session.count
     assert finer.labels[5, 5] == finer.labels[115, 175]
     assert (finer.labels[101] == 999).all()
+    assert (session.at_detail(0.1).labels[100] == extended).all()
     assert (finer.labels[100] == finer.labels[session.corrections[1].anchors[0]]).all()
     assert same_partition(finer.at_detail(0.5).labels, session.labels)
     for _ in range(3):

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from scipy import ndimage
 
 from napari_gnnseg.segmentation.corrections.canvas import Canvas
 from napari_gnnseg.segmentation.corrections.following import follow_object
@@ -16,6 +17,8 @@ from napari_gnnseg.segmentation.corrections.workbench import Workbench
 
 ON_NOTHING = "That stroke is on no object."
 _NEIGHBOURS = 8
+# A rim is thinner than this share of the object within it.
+_RIM = 0.75
 
 
 def add(bench: Workbench, strokes: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -74,7 +77,7 @@ def _add_outlined(bench: Workbench, t: int, inside: Piece) -> None:
             if normal is not None:
                 box = (*old.box[:normal], inside.box[normal], *old.box[normal + 1 :])
                 old = Piece(box, old.seen_in(box))
-            if 2 * count > old.size:
+            if 2 * count > old.size or (2 * count > inside.size and _is_rim_of(old, inside)):
                 replaced.append(label)
                 canvas.fill(t, old, 0)
     label = replaced[0] if replaced else canvas.new_id()
@@ -87,13 +90,19 @@ def _add_outlined(bench: Workbench, t: int, inside: Piece) -> None:
         _follow(bench, t, label)
 
 
+def _is_rim_of(old: Piece, inside: Piece) -> bool:
+    """Return whether what an outline leaves of an object is a rim, and too thin to be another object."""
+    rest, own = (np.pad(mask.squeeze(), 1) for mask in (old.mask & ~inside.seen_in(old.box), inside.mask))
+    return bool(ndimage.distance_transform_edt(rest).max() < _RIM * ndimage.distance_transform_edt(own).max())
+
+
 def _usual_diameter(bench: Workbench, t: int, place: np.ndarray) -> float | None:
     """Return the median diameter of the objects nearest to ``place``, or None if the frame has none."""
     sizes, corners = bench.canvas.sizes[t], bench.canvas.corners[t]
     if not sizes:
         return None
     labels = list(sizes)
-    boxes = np.array([corners[label] for label in labels]).reshape(len(labels), 2, -1)
+    boxes = np.array([corners[label] for label in labels]).reshape(len(labels), 2, 3)[..., -len(place) :]
     near = np.argsort(np.square((boxes.mean(1) - place) * bench.spacing).sum(1), kind="stable")[:_NEIGHBOURS]
     return float(diameter_of(np.median([sizes[labels[row]] for row in near]), bench.spacing))
 

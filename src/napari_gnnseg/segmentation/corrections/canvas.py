@@ -7,7 +7,7 @@ import numpy as np
 from napari_gnnseg.core.layout import Layout
 from napari_gnnseg.core.tracked import Parents
 from napari_gnnseg.segmentation.corrections.pieces import Piece
-from napari_gnnseg.segmentation.corrections.runs import LENGTH, NEW, NO_RUNS, OLD, differences, draw, in_frames
+from napari_gnnseg.segmentation.corrections.runs import NO_RUNS, differences, draw, in_frames, tally
 
 ID_LIMIT = 1 << 32
 
@@ -30,7 +30,7 @@ class Canvas:
         self.sizes: list[dict[int, int]] = [{} for _ in self.frames]
         """For each frame, the number of pixels of each of its objects."""
         self.corners: list[dict[int, list[int]]] = [{} for _ in self.frames]
-        """For each frame and object, the starts and then the stops of a box that holds it."""
+        """For each frame and object, the starts and then the stops along Z, Y and X of a box that holds it."""
         self._changes: list[np.ndarray] = []
         self._largest = 0
 
@@ -72,9 +72,10 @@ class Canvas:
     def piece(self, t: int, label: int) -> Piece:
         """Return the pixels of one object in one frame."""
         corners, ndim = self.corners[t][label], self.frames[t].ndim
-        box = tuple(map(slice, corners[:ndim], corners[ndim:]))
+        box = tuple(map(slice, corners[:3], corners[3:]))[-ndim:]
         found = Piece(box, self.frames[t][box] == label).tight()
-        self.corners[t][label] = [span.start for span in found.box] + [span.stop for span in found.box]
+        corners[3 - ndim : 3] = [span.start for span in found.box]
+        corners[6 - ndim :] = [span.stop for span in found.box]
         return found
 
     def fill(self, t: int, piece: Piece, label: int | np.ndarray) -> None:
@@ -96,25 +97,14 @@ class Canvas:
 
     def _account(self, t: int, runs: np.ndarray) -> None:
         """Bring the sizes and boxes of a frame's objects up to date. Boxes only grow here, and shrink in `piece`."""
-        sizes, corners, ndim = self.sizes[t], self.corners[t], self.frames[t].ndim
-        gained = runs[runs[:, NEW] > 0]
-        gained = gained[np.argsort(gained[:, NEW], kind="stable")].astype(int)
-        if len(gained):
-            firsts = np.flatnonzero(np.diff(gained[:, NEW], prepend=0))
-            starts = gained[:, LENGTH - ndim : LENGTH]
-            stops = starts + 1
-            stops[:, -1] += gained[:, LENGTH] - 1
-            boxes = np.hstack([np.minimum.reduceat(starts, firsts), np.maximum.reduceat(stops, firsts)])
-            columns = gained[firsts, NEW], np.add.reduceat(gained[:, LENGTH], firsts), boxes
-            for label, size, box in zip(*(column.tolist() for column in columns), strict=True):
-                if known := corners.get(label):
-                    box = [*map(min, known[:ndim], box[:ndim]), *map(max, known[ndim:], box[ndim:])]
-                sizes[label], corners[label] = sizes.get(label, 0) + size, box
-            self._largest = max(self._largest, int(gained[-1, NEW]))
-        lost = runs[runs[:, OLD] > 0]
-        labels, rows = np.unique(lost[:, OLD], return_inverse=True)
-        for label, size in zip(labels.tolist(), np.bincount(rows, lost[:, LENGTH]).astype(int).tolist(), strict=True):
-            sizes[label] = sizes.get(label, 0) - size
-            if sizes[label] <= 0:
-                del sizes[label]
+        sizes, corners = self.sizes[t], self.corners[t]
+        for label, gain, *box in tally(runs).tolist():
+            if (size := sizes.get(label, 0) + gain) <= 0:
+                sizes.pop(label, None)
                 corners.pop(label, None)
+            elif known := corners.get(label):
+                sizes[label], corners[label] = size, [*map(min, known[:3], box[:3]), *map(max, known[3:], box[3:])]
+            else:
+                sizes[label], corners[label] = size, box
+            if label > self._largest:
+                self._largest = label

@@ -14,6 +14,7 @@ from napari_gnnseg.segmentation.corrections.runs import NO_RUNS
 from napari_gnnseg.segmentation.corrections.strokes import (
     ContradictoryStrokes,
     Correction,
+    CrossingStrokes,
     NoEffect,
     listed,
     locate,
@@ -47,9 +48,9 @@ def enforce(editor: Editor, constraints: Sequence[Correction], tick: Callable[[]
             one = Correction("keep", (*one.strokes, *points))
         try:
             editor.do(one)
+        except CrossingStrokes as reason:
+            raise ContradictoryStrokes(f"The strokes contradict each other. {reason}") from None
         except NoEffect as reason:
-            if one.kind == "split" and len(one.strokes) > 1 and "cross" in str(reason):
-                raise ContradictoryStrokes(f"The strokes contradict each other. {reason}") from None
             if one.kind not in ("add", "drop"):
                 raise ValueError(f"{one.kind} cannot be done at {one.strokes[0][0].tolist()}. {reason}") from None
             editor.steps.append(Step(one, (), NO_RUNS, {}, {}))

@@ -22,6 +22,10 @@ from napari_gnnseg.tracking.steps import steps_of
 _NEARLY = 1.6
 # A boundary of so many pixels is one logit more certain than a long one, because it matters little.
 _SHORT = 5
+# Measured on held-out images. A boundary that is nearly drawn is real only this often, beside its score.
+_REAL_CLUMPS = 0.35
+# So often, foreground that is in no object marks an error, however little the model believes in it.
+_LEAST_MISSED = 0.3
 
 
 class Doubt(NamedTuple):
@@ -125,14 +129,15 @@ def _in_frame(evidence: Evidence, labels: np.ndarray, erased: np.ndarray) -> Ite
     best = {label: one for one in sorted(boundaries, key=lambda one: one.gain) for label in one.objects}
     for label, chance, place in zip(ids[1:].tolist(), right[1:], middles(objects), strict=True):
         boundary = best.get(label, _Found(0, "", place, ()))
-        gain = 1 - chance * (1 - boundary.gain)
+        gain = 1 - chance * (1 - boundary.gain * (_REAL_CLUMPS if boundary.kind == "clump" else 1))
         yield boundary._replace(gain=gain) if 3 * boundary.gain > gain else _Found(gain, "object", place, (label,))
     free = np.append(segments + 1, 0).astype(np.int32)[nodes]
     free[(labels > 0) | (erased > 0)] = 0
-    left = Runs(free)
+    left, usual_size = Runs(free), np.median(sizes[1:]) if len(ids) > 1 else 1
     for one, size, place in zip(left.ids[left.ids > 0] - 1, left.total(left.lengths), middles(left), strict=True):
         if 2 * size > segment_sizes[one]:
-            yield _Found(chances[one], "missed", place, ())
+            gain = _LEAST_MISSED + (1 - _LEAST_MISSED) * np.sqrt(chances[one]) * min(size / usual_size, 1)
+            yield _Found(max(gain, chances[one]), "missed", place, ())
 
 
 def _boundaries(

@@ -10,7 +10,7 @@ from napari_gnnseg.segmentation.corrections import adding, parting
 from napari_gnnseg.segmentation.corrections.history import History, Step
 from napari_gnnseg.segmentation.corrections.joining import join
 from napari_gnnseg.segmentation.corrections.relinking import forget_false_parents
-from napari_gnnseg.segmentation.corrections.runs import FRAME, NO_RUNS, OLD, inverse
+from napari_gnnseg.segmentation.corrections.runs import FRAME, NO_RUNS, OLD, ROW, draw, inverse
 from napari_gnnseg.segmentation.corrections.strokes import Correction, NoEffect, locate
 from napari_gnnseg.segmentation.corrections.workbench import Workbench
 
@@ -33,9 +33,21 @@ class Editor:
     def history(self) -> History:
         return History(self._start.detail, self._start.runs, self._start.parents, tuple(self.steps))
 
-    def holding(self) -> list[Step]:
-        """Return the steps that the labels still obey."""
-        return [step for step in self.steps if step.marks and step.holds(self.canvas)]
+    def taken_back(self) -> list[int]:
+        """Return the indices of the steps that the labels obeyed until the last one."""
+        *earlier, last = self.steps
+        is_changed = np.zeros(self.canvas.layout.space_shape[-2], bool)
+        is_changed[last.runs[:, ROW]] = True
+        # Only the steps near the change are checked, or a long session would slow down.
+        before = [0, *np.cumsum(is_changed | bool(last.lost or last.gained)).tolist()]
+        near = (n for n, step in enumerate(earlier) if step.marks and before[step.rows[1] + 1] > before[step.rows[0]])
+        if broken := [n for n in near if not earlier[n].holds(self.canvas)]:
+            self._change_parents(last.gained, last.lost)
+            draw(self.canvas.frames, inverse(last.runs))
+            broken = [n for n in broken if earlier[n].holds(self.canvas)]
+            draw(self.canvas.frames, last.runs)
+            self._change_parents(last.lost, last.gained)
+        return broken
 
     def do(self, correction: Correction, *, keeps_ids: bool = False) -> Step:
         """Carry out a correction. If that raises, nothing has changed.
@@ -75,6 +87,9 @@ class Editor:
     def _write(self, runs: np.ndarray, lost: Parents, gained: Parents) -> None:
         self.canvas.write(runs)
         self.canvas.take_changes()
+        self._change_parents(lost, gained)
+
+    def _change_parents(self, lost: Parents, gained: Parents) -> None:
         for child in lost:
             self.canvas.parents.pop(child, None)
         self.canvas.parents |= gained

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import combinations
 
 import numpy as np
@@ -22,6 +23,12 @@ class Step:
     runs: np.ndarray
     lost: Parents
     gained: Parents
+
+    @cached_property
+    def rows(self) -> tuple[int, int]:
+        """The first and the last row, which is the place along Y, that the marks are in."""
+        rows = np.concatenate([mark[:, -2] for mark in self.marks])
+        return int(rows.min()), int(rows.max())
 
     def holds(self, canvas: Canvas) -> bool:
         """Return whether the labels obey this correction."""

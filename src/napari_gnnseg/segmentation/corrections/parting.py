@@ -11,7 +11,7 @@ from napari_gnnseg.segmentation.corrections.adding import ON_NOTHING, add_object
 from napari_gnnseg.segmentation.corrections.lines import connected, normal_of, prolonged, sides_of
 from napari_gnnseg.segmentation.corrections.pieces import Piece, filled
 from napari_gnnseg.segmentation.corrections.splitting import split_object
-from napari_gnnseg.segmentation.corrections.strokes import NoEffect, by_frame
+from napari_gnnseg.segmentation.corrections.strokes import CrossingStrokes, NoEffect, by_frame
 from napari_gnnseg.segmentation.corrections.workbench import Workbench
 
 
@@ -20,7 +20,7 @@ def split(bench: Workbench, strokes: Sequence[np.ndarray]) -> None:
     canvas, frames = bench.canvas, [by_frame(stroke) for stroke in strokes]
     pixels = [set(map(tuple, stroke.tolist())) for stroke in strokes]
     if any(not first.isdisjoint(second) for first, second in combinations(pixels, 2)):
-        raise NoEffect("The strokes of that split cross. Draw one on each side of the boundary.")
+        raise CrossingStrokes("The strokes of that split cross. Draw one on each side of the boundary.")
     for stroke, own in zip(strokes, frames, strict=True):
         if not canvas.objects_under(stroke):
             t, places = next(iter(own.items()))

@@ -20,25 +20,39 @@ def differences(old: np.ndarray, new: np.ndarray, frame: int, corner: Sequence[i
 
 def inverse(runs: np.ndarray) -> np.ndarray:
     """Return the runs that take these back."""
-    return runs[::-1, [FRAME, PLANE, ROW, START, LENGTH, NEW, OLD]]
+    found = runs[::-1].copy()
+    found[:, OLD], found[:, NEW] = runs[::-1, NEW], runs[::-1, OLD]
+    return found
 
 
 def in_frames(runs: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
     """Yield each stretch of rows that lie in one frame, in their order, with that frame's number."""
     if len(runs):
-        for part in np.split(runs, np.flatnonzero(runs[1:, FRAME] != runs[:-1, FRAME]) + 1):
+        for part in np.split(np.ascontiguousarray(runs), np.flatnonzero(runs[1:, FRAME] != runs[:-1, FRAME]) + 1):
             yield int(part[0, FRAME]), part
 
 
 def draw(frames: Sequence[np.ndarray], runs: np.ndarray) -> None:
     """Write the new ids of ``runs`` into ``frames``. The runs must lie within them."""
     for t, part in in_frames(runs):
-        _draw(_volume(frames[t]), np.ascontiguousarray(part))
+        _draw(_volume(frames[t]), part)
 
 
 def follow_on(frames: Sequence[np.ndarray], runs: np.ndarray) -> bool:
     """Do as `draw`, but stop and return False where the old id of a run is not the one that is there."""
-    return all(_follow_on(_volume(frames[t]), np.ascontiguousarray(part)) for t, part in in_frames(runs))
+    return all(_follow_on(_volume(frames[t]), part) for t, part in in_frames(runs))
+
+
+def tally(runs: np.ndarray) -> np.ndarray:
+    """Return a row for each id but 0: the id, the pixels that it gains on balance, and the box of those it gains.
+
+    The box is three starts and three stops, and is empty if it gains none.
+    """
+    ids = np.unique(runs[:, OLD:])
+    found = np.zeros((len(ids), 8), np.int64)
+    found[:, 0], found[:, 2:5] = ids, 1 << 32
+    _tally(runs, ids, found)
+    return found[ids > 0]
 
 
 def places_of(runs: np.ndarray, ndim: int) -> np.ndarray:
@@ -75,6 +89,18 @@ def _add_row(old: np.ndarray, new: np.ndarray, z: int, y: int, runs: np.ndarray,
                 runs[count, column] = value
             count += 1
     return count
+
+
+@numba.njit(cache=True, nogil=True)
+def _tally(runs: np.ndarray, ids: np.ndarray, found: np.ndarray) -> None:
+    for run in runs:
+        found[np.searchsorted(ids, run[OLD]), 1] -= run[LENGTH]
+        row = found[np.searchsorted(ids, run[NEW])]
+        row[1] += run[LENGTH]
+        for axis in range(3):
+            row[2 + axis] = min(row[2 + axis], run[PLANE + axis])
+            row[5 + axis] = max(row[5 + axis], run[PLANE + axis] + 1)
+        row[7] = max(row[7], run[START] + run[LENGTH])
 
 
 @numba.njit(cache=True, nogil=True)

@@ -1,7 +1,7 @@
 """An editing session, in which corrections take effect one at a time and can be undone."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from os import PathLike
 from typing import Any, NamedTuple
 
@@ -196,7 +196,9 @@ class Session:
         other = Session(self._access, self._access.uncorrected(check_detail(detail), progress))
         other._replay(corrections, progress)
         history = other._editor.history
-        ids, (present, new_ids) = history.ids(), matched_ids(other.labels, previous)
+        painted = [stroke for one in corrections if one.kind == "paint" for stroke in one.strokes]
+        pinned = np.vstack([np.zeros((0, previous.ndim), int), *painted])
+        ids, (present, new_ids) = history.ids(), matched_ids(other.labels, previous, pinned)
         table, is_gone = np.zeros(len(ids), np.int64), ~np.isin(ids, [0, *present])
         table[np.searchsorted(ids, present)] = new_ids
         table[is_gone] = unused_ids(np.append(new_ids, self._editor.history.ids()), np.count_nonzero(is_gone))
@@ -233,7 +235,6 @@ class Session:
 
     def _do(self, correction: Correction) -> Change:
         editor = self._editor
-        held = editor.holding()
         try:
             step = editor.do(correction, keeps_ids=True)
         except NoEffect as reason:
@@ -242,10 +243,10 @@ class Session:
             editor.undo()
             return self._refusal(_SO_ALREADY.get(correction.kind, "That changes nothing."))
         self._undone.clear()
-        broken = [one for one in held if not one.holds(self._canvas)]
-        names = [f"{editor.steps.index(one) + 1} ({one.correction.kind})" for one in broken]
-        message = f"This takes back correction {' and '.join(names)}. Undo to keep it." if broken else ""
-        return replace(self._refusal(message), applied=True, _runs=step.runs)
+        names = [f"{index + 1} ({editor.steps[index].correction.kind})" for index in editor.taken_back()]
+        names[3:] = [f"{len(names) - 3} more"] if len(names) > 3 else []
+        message = f"This takes back correction {' and '.join(names)}. Undo to keep it." if names else ""
+        return Change(True, message, self._canvas.layout, step.runs)
 
     def _refusal(self, message: str) -> Change:
         return Change(False, message, self._canvas.layout, NO_RUNS)

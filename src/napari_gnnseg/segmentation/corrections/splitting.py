@@ -18,7 +18,7 @@ from napari_gnnseg.segmentation.corrections.pieces import Piece, filled
 from napari_gnnseg.segmentation.problem import NO_EDGES, Edges
 
 # The watershed's cost for each pixel of distance from a stroke, in the 8-bit units of the boundary map.
-_COMPACTNESS = 0.5
+_COMPACTNESS = 4.0
 
 
 def split_object(evidence: Evidence, piece: Piece, seeds: np.ndarray) -> np.ndarray:

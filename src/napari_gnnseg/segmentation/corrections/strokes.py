@@ -19,6 +19,10 @@ class NoEffect(Exception):
     """A correction has nothing to act on. The message tells the user why."""
 
 
+class CrossingStrokes(NoEffect):
+    """The strokes of a split have a pixel in common."""
+
+
 @dataclass(frozen=True, eq=False)
 class Correction:
     """One action of the user's.

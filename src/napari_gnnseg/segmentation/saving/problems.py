@@ -76,7 +76,7 @@ def _edges_tree(edges: Edges) -> dict[str, Any]:
 def _edges_of(tree: dict[str, Any], count: int) -> Edges:
     pairs = Expect("i", [2, None], 0, count - 1).of(tree["pairs"])
     probability = Expect("f", pairs.shape[1:], 0, 1).of(tree["probability"])
-    weights = Expect("f", pairs.shape[1:], 0, 1e30).or_none(tree["weights"])
+    weights = Expect("if", pairs.shape[1:], 0, 1e30).or_none(tree["weights"])
     graph = EdgeList.from_pairs(pairs, count)
     return Edges(graph, torch.from_numpy(probability), 1.0 if weights is None else torch.from_numpy(weights))
 
