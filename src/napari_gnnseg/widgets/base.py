@@ -60,6 +60,8 @@ class Runner(widgets.Container):
         self._viewer.layers.events.removing.connect(self._on_removing)
         self._viewer.layers.events.removed.connect(self._on_removed)
         self.native_parent_changed.connect(self._on_moved)
+        # Python waits for a run's thread before it exits.
+        QApplication.instance().aboutToQuit.connect(self._job.cancel)  # type: ignore[union-attr]
 
     def _check(self) -> tuple[tuple[int, ...], str]:
         """Return the input's shape and axes, or raise a ValueError that says why Run must be off."""

@@ -48,6 +48,7 @@ class TeachWidget(Runner):
         self.image, self.channels, self.axes = chooser.image, chooser.channels, chooser.axes
         self._taught: str | None = None
         self._layer: Any = None
+        self._is_pairing, self._has_picked_labels = False, False
         self._others: list[Example] = []
         self._users_images: WeakKeyDictionary[Any, ref[Any]] = WeakKeyDictionary()
         """For each Labels layer, the image that the user has chosen for it."""
@@ -96,7 +97,8 @@ class TeachWidget(Runner):
         self.more.changed.connect(self._on_tick)
         self.use.changed.connect(self._refresh)
         chooser.start()
-        self.image.native.activated.connect(self._on_users_image)
+        self.image.changed.connect(self._on_users_image)
+        self.truth.native.activated.connect(self._on_users_labels)
         self.choose(viewer.layers.selection.active)
 
     def choose(self, labels: Any) -> None:
@@ -118,8 +120,8 @@ class TeachWidget(Runner):
             elif self.use.value == CORRECTIONS:
                 self.use.value = SOME
             self._show_image_of(self._layer)
-        elif self._layer is not None and (image := self._image_of(self._layer)) not in (None, self.image.value):
-            self._chooser.follow(image)  # It was opened after its labels.
+        elif self._layer is not None and self._image_of(self._layer) not in (None, *self._chooser.layers()):
+            self._show_image_of(self._layer)  # It was opened after its labels.
         self._on_image()
 
     def examples(self) -> list[Example]:
@@ -145,11 +147,13 @@ class TeachWidget(Runner):
     def _show_image_of(self, labels: Any) -> None:
         if labels is None or (image := self._image_of(labels)) is None:
             return
+        self._is_pairing = True
         if (example := example_of_result(labels)) is not None and image is example.layers[0]:
             self._chooser.choose(example.layers, example.level, example.axes, example.channels)
         else:
             self.image.value = image
             self._chooser.level.value = level_that_fits(image, labels) or 0
+        self._is_pairing = False
 
     def _example_like(self, first: Example, labels: Any) -> Example | None:
         """Return the example of other ``labels``, if they have another image, which can be read as the first is."""
@@ -167,16 +171,18 @@ class TeachWidget(Runner):
         return example if example.axes == first.axes and len(shape) == len(first.axes) else None
 
     def _on_image(self) -> None:
-        """List the other pairs. At first, the newest labels of each image are ticked, unless they are uncorrected."""
+        """List the other pairs. Beside a result the corrected results are ticked, and else the other painted labels."""
         try:
             first = self.examples()[0]
             found = [self._example_like(first, x) for x in self.truth.choices if x is not first.truth]
         except ValueError:
             found = []
         self._others, ticked = list(filter(None, found)), []
+        is_result = result_of(self.truth.value) is not None
         for one in self._others:
             result, is_new = result_of(one.truth), all(one.layers != other.layers for other in ticked)
-            if self._users_ticks.get(one.truth, is_new and (result is None or result.session.can_undo)):
+            is_alike = result is not None and result.session.can_undo if is_result else result is None
+            if self._users_ticks.get(one.truth, is_new and is_alike):
                 ticked.append(one)
         with self.more.changed.blocked():
             self.more.native.clear()
@@ -186,9 +192,20 @@ class TeachWidget(Runner):
         self.more.visible = bool(self._others)
         self._refresh()
 
+    def _on_users_labels(self) -> None:
+        self._has_picked_labels = True
+
     def _on_users_image(self) -> None:
-        if self.truth.value is not None:
+        """Turn to the image's own labels. If it has none, or the user has just picked labels, pair it with those."""
+        if self._is_pairing or self.truth.value is None or self.image.value is None:
+            return
+        own = [labels for labels in self.truth.choices if self._image_of(labels) in self._chooser.layers()]
+        if own and not self._has_picked_labels:
+            self.truth.value = self.truth.value if self.truth.value in own else own[0]
+        else:
             self._users_images[self.truth.value] = ref(self.image.value)
+        self._has_picked_labels = False
+        self._on_image()
 
     def _on_tick(self, ticked: list[Example]) -> None:
         self._users_ticks.update({one.truth: one in ticked for one in self._others})

@@ -107,8 +107,9 @@ def test_unsaved_work_is_offered_only_once_its_window_has_let_go(viewer, widget,
     qtbot.waitUntil(lambda: widget.offer.box.visible)
     assert "a raw objects: 1 step" in widget.offer.work.current_choice
     widget.offer.recover.native.click()
+    qtbot.waitUntil(lambda: "Recovered" in widget.status.value and not widget.offer.box.visible, timeout=60_000)
     assert_array_equal(widget.result.layer.data, corrected)
-    assert ([x.name for x in widget.result.request.layers], widget.offer.box.visible) == (["a raw"], False)
+    assert [layer.name for layer in widget.result.request.layers] == ["a raw"]
     assert "not saved" in widget.status.value
     viewer.layers.remove(widget.result.layer)
     qtbot.waitUntil(lambda: widget.offer.box.visible)

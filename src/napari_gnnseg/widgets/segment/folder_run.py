@@ -55,7 +55,7 @@ def segment_folder(folder: Path, suffix: str, out: Path, options: dict[str, Any]
     summary = lines[-1].removeprefix("gnnseg segment: ") if lines else "the command ended without a word"
     if process.returncode:
         cause = next((line for line in lines[:-1] if " failed: " in line), "")
-        raise ValueError(f"{summary}\n{cause}".strip())
+        raise ValueError(f"{summary}\n{cause}".strip() + f"\nAll that is done is in {out}." * out.exists())
     return summary
 
 

@@ -1,6 +1,6 @@
 """Find the image of saved work, among the open layers or on the disk."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import product
 from pathlib import Path
@@ -8,12 +8,13 @@ from typing import Any
 
 import napari
 
+from napari_gnnseg.io.channels import channel_indices
 from napari_gnnseg.io.source import Source
 from napari_gnnseg.models.catalog import head_of
 from napari_gnnseg.plugin.reader_writer import get_reader
 from napari_gnnseg.plugin.saved_work import Notes
 from napari_gnnseg.widgets.controls import PLUGIN, layer_choices
-from napari_gnnseg.widgets.layer_files import opened_with
+from napari_gnnseg.widgets.layer_files import names_in_file, opened_with
 from napari_gnnseg.widgets.segment.request import Request
 from napari_gnnseg.widgets.segment.result import Result
 
@@ -80,19 +81,26 @@ def _request_for(graph: Any, notes: Notes, images: list[Any]) -> Request | None:
 
     origin = graph.origin
     named = [layer for name in notes.images for layer in images if layer.name == name]
-    files = ([layer for layer in images if layer in opened_with(one, images)] for one in images)
+    files = (sorted(opened_with(one, images), key=images.index) for one in images)
     groups = dict.fromkeys(map(tuple, [named, *files, *([one] for one in images)]))
     model = notes.model or graph.model
     options = {"model": model if head_of(model) else None, "method": notes.method, "diameter": notes.diameter}
     ways = product(filter(None, groups), dict.fromkeys([origin.axes, graph.axes]), [origin.channels, None])
-    for layers, axes, channels in ways:
+    for group, axes, picked in ways:
         with suppress(ValueError, IndexError, TypeError):  # These layers cannot be read in this way.
+            layers, channels = _as_ticked(group, axes, picked)
             own = {"axes": axes, "channels": channels, **options, "device": "auto"}
-            request = Request(layers, notes.level, own, notes.view)
-            if request.shape == graph.shape:
+            if (request := Request(layers, notes.level, own, notes.view)).shape == graph.shape:
                 source = Source(request.image(), axes, None, channels=channels)
                 if Origin.of(None, source).digest == origin.digest:
-                    names = source.picked and Source(request.image(), axes, None).channel_names
-                    own["channels"] = channels and [names.index(x) if isinstance(x, str) else x for x in channels]
                     return request
     return None
+
+
+def _as_ticked(layers: Sequence[Any], axes: str, picked: Any) -> tuple[Sequence[Any], list[int] | None]:
+    """Turn channels ``picked`` by name or index into the layers and the indices that the widget would tick."""
+    if picked is None:
+        return layers, None
+    source = Source(list(layers), axes, None)
+    indices = channel_indices(picked, source.channel_names or names_in_file(layers[0]) or None, source.channels)
+    return (layers, indices) if "C" in axes else ([layers[index] for index in indices], None)

@@ -105,16 +105,14 @@ def _fits_in_memory(shape: tuple[int, ...], axes: str) -> bool:
 class WriteBack:
     """Writes the corrections of a part into the layer that it was taken from."""
 
-    def __init__(self, viewer: "napari.viewer.Viewer", result: Result, layer: Any) -> None:
-        """``layer`` is that layer. Without it, as after a restart, it is looked for by its name."""
-        name, request = result.notes.proofread, result.request
-        if layer not in viewer.layers:
+    def __init__(self, viewer: "napari.viewer.Viewer", result: Result) -> None:
+        name, request, layer = result.notes.proofread, result.request, result.given
+        if layer not in viewer.layers:  # The work was opened from a file.
             layer = dict(layer_choices(viewer, napari.layers.Labels)).get(str(name))
         if layer is None or request is None or request.box is None:
             raise ValueError(f"Open the image, and the labels that this part was taken from, with the name {name}.")
-        result.is_corrected()  # This records changes from the console.
         self.layer, self._box, self._graph = layer, request.box, result.graph
-        self._whole, self._parents, self._after = layer_data(layer), parents_of(layer), result.session.result()
+        self._whole, self._parents, self._after = layer_data(layer), parents_of(layer), result.copy()
         shape = self._whole.shape
         if len(shape) != len(self._box) or any(span.stop > size for span, size in zip(self._box, shape, strict=True)):
             raise ValueError(f"{name} has the shape {tuple(shape)}, so this part was not taken from it.")

@@ -55,6 +55,10 @@ def move_model(old: str, new: str) -> None:
             result.record()
 
 
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
 class Result:
     """A Labels layer that shows a session's labels. The layer keeps its result alive.
 
@@ -64,6 +68,8 @@ class Result:
         The image and the options. Saved work has none while its image is not open.
     notes : Notes
         What was last known of the image, and the name of the layer that is being proofread.
+    given : Labels layer or None
+        That layer, unless the work was opened from a file.
     detail : float
         The value that was last asked for. ``session.detail`` is that of the labels in the layer.
     path : Path or None
@@ -79,6 +85,7 @@ class Result:
         self.layer, self.session, self.notes, self.detail = layer, session, notes, session.detail
         self.request: Request | None = None
         self.path: Path | None = None
+        self.given: Any = None
         self.listener, self.revision, self.autosave = Listener(), 0, Autosave(slot)
         self._job = BackgroundJob(self._failed, self._progress)
         self._stale, self._started, self._was_recut, self._is_built_here = False, 0.0, False, False
@@ -121,6 +128,18 @@ class Result:
         """Return whether the user has changed the labels in any way, even if that is undone now."""
         return not self._painting.catch_up() or self.session.can_undo or self.session.can_redo
 
+    def count_text(self) -> str:
+        return _counted(self.session.count, "track" if "T" in self.graph.axes else "object")
+
+    def summary(self) -> str:
+        """Say how many objects there are now, and whether the corrections are saved."""
+        line = self.count_text() + ("." if self.notes.proofread else f" at detail {self.session.detail:.2f}.")
+        if steps := len(self.session.corrections):
+            line += f" {_counted(steps, 'correction')}, {'not saved' if self.is_unsaved else 'saved'}."
+        if self.autosave.error is not None:
+            line += f" No copy could be kept for recovery, so save soon: {self.autosave.error}"
+        return line
+
     def attach(self, request: Request, *, is_built_here: bool) -> None:
         """Say which image the labels belong to, and whether the graph was built from it in this window."""
         self.request, self._is_built_here = request, is_built_here
@@ -141,6 +160,11 @@ class Result:
     def tracked(self) -> np.ndarray:
         """Return a view of the labels that carries the parents of a movie's tracks."""
         return carrying(self.labels, self.session.parents if "T" in self.graph.axes else None)
+
+    def copy(self) -> np.ndarray:
+        """Return a copy of `tracked`, with all that was painted from the console."""
+        self._painting.catch_up()
+        return self.session.result()
 
     def corrected(self) -> np.ndarray:
         """Return the labels of only those objects that a correction or painting has touched."""
@@ -241,7 +265,10 @@ class Result:
     def _changed(self) -> None:
         self.revision += 1
         self.record()
-        self.autosave.keep(self._writer()) if self.is_unsaved else self.autosave.discard()
+        if self.is_unsaved:
+            self.autosave.keep(self._writer())
+        else:
+            self.autosave.discard()
         if not self.busy:
             self.listener.changed(self)
 

@@ -10,7 +10,7 @@ from qtpy.QtCore import QTimer
 
 from napari_gnnseg.widgets.segment.correction_panel import Bench
 from napari_gnnseg.widgets.segment.request import Request
-from napari_gnnseg.widgets.segment.result import Listener, Result
+from napari_gnnseg.widgets.segment.result import Listener, Result, result_of
 
 
 class OpenResults:
@@ -38,6 +38,12 @@ class OpenResults:
         if is_replaceable:
             self._names[result] = result.layer.name
         self.switch_to(bench)
+
+    def adopt_others(self) -> None:
+        """Take up the results in the viewer that have no bench, such as those left by a widget that was closed."""
+        for result in filter(None, map(result_of, self._viewer.layers)):
+            if self.of_layer(result.layer) is None:
+                self.adopt(result)
 
     def of_layer(self, layer: Any) -> Bench | None:
         return next((one for one in self.benches if one.result.layer is layer), None)
@@ -71,6 +77,8 @@ class OpenResults:
             self.benches.remove(bench)
             self._names.pop(bench.result, None)
             bench.close()
+            if bench.result.given in self._viewer.layers:
+                bench.result.given.visible = True
             if bench is self.current:
                 self.switch_to(None)
 

@@ -1,11 +1,9 @@
 """The Segment widget."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import napari
 import numpy as np
@@ -13,28 +11,24 @@ from magicgui import widgets
 from qtpy.QtCore import QTimer
 from qtpy.QtWidgets import QFileDialog
 
-import napari_gnnseg as gs
 from napari_gnnseg.core.progress import Report
 from napari_gnnseg.models.catalog import finds_motion
 from napari_gnnseg.plugin.recovery import Slot
-from napari_gnnseg.plugin.saved_work import SUFFIX, Notes, Work, read_work
+from napari_gnnseg.plugin.saved_work import Notes, Work, read_work
 from napari_gnnseg.widgets.base import Runner
 from napari_gnnseg.widgets.compat import unwrapped
 from napari_gnnseg.widgets.controls import (
     button,
-    dock_below_image,
     folded,
     group,
     make_scrollable,
-    open_panel,
     refresh_choices,
     text,
 )
 from napari_gnnseg.widgets.image_choice import ImageChooser
 from napari_gnnseg.widgets.job import BackgroundJob
-from napari_gnnseg.widgets.lineage import LineageWidget, show_lineage
 from napari_gnnseg.widgets.model_choice import automatic_device, model_name, model_summary, own_models
-from napari_gnnseg.widgets.recorded_calls import folder_command
+from napari_gnnseg.widgets.segment.building import Build
 from napari_gnnseg.widgets.segment.correction_panel import CorrectionPanel
 from napari_gnnseg.widgets.segment.folder_run import output_folder, segment_folder, suffix_in
 from napari_gnnseg.widgets.segment.form import Form
@@ -43,14 +37,12 @@ from napari_gnnseg.widgets.segment.outputs import KINDS
 from napari_gnnseg.widgets.segment.proofreading import LabelsChooser, WriteBack
 from napari_gnnseg.widgets.segment.recovery_offer import RecoveryOffer
 from napari_gnnseg.widgets.segment.request import Request, current_view
-from napari_gnnseg.widgets.segment.result import Listener, Result, result_of
+from napari_gnnseg.widgets.segment.result import Listener, Result
+from napari_gnnseg.widgets.segment.result_buttons import ResultButtons
 from napari_gnnseg.widgets.segment.results import OpenResults
-from napari_gnnseg.widgets.segment.work_files import with_suffix
-from napari_gnnseg.widgets.taught_models import is_temporary, save_model
 
 # The table and the tracks wait this long after a change, so that they do not slow a run of quick corrections.
 _OUTPUTS_PAUSE_MS = 200
-_proofread_layers: WeakKeyDictionary[Result, Any] = WeakKeyDictionary()
 
 
 class SegmentWidget(Runner):
@@ -61,7 +53,7 @@ class SegmentWidget(Runner):
         self._chooser = chooser = ImageChooser(viewer, self._on_image)
         self.image, self.channels, self.level, self.axes = chooser.image, chooser.channels, chooser.level, chooser.axes
         self._image: Any = None
-        self._partial_layer: Any = None
+        self._building: Build | None = None
         self._device: str | None = None
         self._form = form = Form(chooser, self._report, self._refresh)
         self.model, self.method, self.diameter = form.model, form.method, form.diameter
@@ -86,8 +78,7 @@ class SegmentWidget(Runner):
         self._connect()
         chooser.start()
         self._given.choose(viewer.layers.selection.active)
-        for result in filter(None, map(result_of, viewer.layers)):  # Left by a widget that was closed.
-            self._results.adopt(result)
+        self._results.adopt_others()
         self._on_active()
         self._offer_recovery()
 
@@ -98,17 +89,11 @@ class SegmentWidget(Runner):
         self.proofread = button("Proofread", "Correct a copy of the layer under Labels.", self.start_proofreading)
         tooltip = "From 0 (few objects) to 1 (many). It acts at once."
         self.detail = widgets.FloatSlider(label="Detail", value=0.5, min=0, max=1, step=0.01, tooltip=tooltip)
-        self.save = button("Save…", "Save the graph and your corrections, to go on later.", self._save)
         self.write_back = button("Write back", "Put this part into the layer that it came from.", self._write_back)
-        self.lineage = button("Lineage", "Show the lineage trees under the image.", self._show_lineage)
-        self.teach = button("Teach…", "Teach a model with your corrections.", self._teach)
         self.run_folder = button("Run on folder…", "Segment a folder of images like this one.", self._run_folder)
-        self.copy_call = button(
-            "Copy Python", "Copy the line that gives this result in the console.", self._copy_python
-        )
-        self.copy_command = button(
-            "Copy command", "Copy the command that segments all such files in the image's folder.", self._copy_command
-        )
+        self._buttons = buttons = ResultButtons(self._viewer, lambda: self.result, self._report, self._copy)
+        self.save, self.lineage, self.teach = buttons.save, buttons.lineage, buttons.teach
+        self.copy_call, self.copy_command = buttons.copy_call, buttons.copy_command
         self._tools = group(self._panel.box, group(self.save, self.write_back, self.lineage, self.teach, row=True))
         self._onward = group(self.run_folder, self.copy_call, self.copy_command, row=True)
 
@@ -184,15 +169,15 @@ class SegmentWidget(Runner):
             self.preview.enabled = self.run_folder.enabled = not self._job.running
         except ValueError:
             self.preview.enabled = self.run_folder.enabled = False
-        self.proofread.visible, self.proofread.enabled = bool(self.given.choices), not self._job.running
+        self.proofread.visible = bool(self.given.choices)
+        self.proofread.enabled = self.offer.recover.enabled = not self._job.running
         summary = model_summary(self.model.value, "cpu" if self.device.value == "cpu" else self._device)
         self.about.value = f"What to find is a guess. {summary}" if self._form.find.is_guess else summary
-        result = self._results.current and self.result
-        self._tools.visible = self.copy_call.visible = result is not None
-        self.copy_command.visible = result is not None and result.notes.proofread is None
+        result = None if self._results.current is None else self.result
+        self._tools.visible = result is not None
+        self._buttons.refresh(result)
         self.detail.enabled = result is None or result.notes.proofread is None
         if result is not None:
-            self.lineage.visible = "T" in result.graph.axes
             self.write_back.visible = result.notes.proofread is not None and result.notes.view is not None
             self.write_back.enabled = not self._job.running
             self._panel.refresh()
@@ -205,19 +190,8 @@ class SegmentWidget(Runner):
 
     def _show_count(self) -> None:
         """Say how many objects the current result has now, and whether its corrections are saved."""
-        if self._job.running:
-            return
-        if self._results.current is None:
-            self._report("")
-            return
-        result, count, steps = self.result, self.result.session.count, len(self.result.session.corrections)
-        line = f"{count} {'track' if 'T' in result.graph.axes else 'object'}{'s' * (count != 1)}"
-        line += "." if result.notes.proofread else f" at detail {result.session.detail:.2f}."
-        if steps:
-            line += f" {steps} correction{'s' * (steps != 1)}, {'not saved' if result.is_unsaved else 'saved'}."
-        if result.autosave.error is not None:
-            line += f" No copy could be kept for recovery, so save soon: {result.autosave.error}"
-        self._report(line)
+        if not self._job.running:
+            self._report("" if self._results.current is None else self.result.summary())
 
     def _show_detail(self) -> None:
         if self._results.current is not None:
@@ -249,40 +223,16 @@ class SegmentWidget(Runner):
         else:
             self._build(request)
 
-    def _build(self, request: Request, given: Any = None, read: Callable[[], Any] = lambda: None) -> None:
+    def _build(self, request: Request, given: Any = None, read: Callable[[], Any] | None = None) -> None:
         """Start a run in memory. To proofread the layer ``given``, ``read`` returns its labels."""
-        so_far: list[np.ndarray] = []
-        detail = self.detail.value
-
-        def store_partial(index: Any, labels: np.ndarray) -> None:
-            if not so_far:
-                so_far.append(np.zeros(request.shape, np.uint32))
-            so_far[0][index] = labels
-
-        def work(report: Report) -> tuple[Any, np.ndarray]:
-            request.settle_model()
-            if request.view is not None:
-                request.keep_scale()
-            preview = store_partial if given is None else None
-            graph = gs.build_graph(request.image(), labels=read(), progress=report, preview=preview, **request.options)
-            graph.origin = replace(graph.origin, path=request.noted(Notes("")).path)  # type: ignore[type-var]
-            session = graph.edit(detail=detail, progress=report)
-            return session, session.labels.copy()
-
-        def show_partial() -> None:
-            if so_far and self._partial_layer is None:
-                metadata = {"gnnseg_tool": "progress"}
-                self._partial_layer = request.add_labels(self._viewer, so_far, name="so far", metadata=metadata)
-                self._partial_layer.editable = False
-            elif so_far:
-                self._partial_layer.refresh()
+        self._building = build = Build(self._viewer, request, self.detail.value, read)
 
         def show(found: tuple[Any, np.ndarray]) -> str:
             self._add(request, *found, given)
             how = f"by {model_name(found[0].graph.model)}" if given is None else f"of {given.name} opened"
-            return f"{found[0].count} objects {how}"
+            return f"{self.result.count_text()} {how}"
 
-        self._launch("Running…", [*request.layers, given], work, show, meanwhile=show_partial)
+        self._launch("Running…", [*request.layers, given], build.work, show, meanwhile=build.show_frames)
 
     def _add(self, request: Request, session: Any, labels: np.ndarray, given: Any) -> None:
         """Show a new result in place of those that it replaces. The layer ``given`` for proofreading is only hidden."""
@@ -295,7 +245,7 @@ class SegmentWidget(Runner):
             result.attach(request, is_built_here=True)
             self._show_image_of(result)
         if given is not None:
-            given.visible, _proofread_layers[result] = False, given
+            given.visible, result.given = False, given
         elif wanted != session.detail:  # It was moved during the run.
             result.recut(wanted)
         self._given.reset()
@@ -321,25 +271,33 @@ class SegmentWidget(Runner):
             suffix = suffix_in(Path(name), request.path)
             request.settle_model()
             out = output_folder(Path(name), options := request.command_options(detail))
-            return f"Labels and table: {out}\n{segment_folder(Path(name), suffix, out, options, report)},"
+            summary = segment_folder(Path(name), suffix, out, options, report)
+            return f"The labels and their table are in {out}.\n{summary},"
 
         self._launch(f"Segmenting {name}…", [], work, str)
 
     def _recover(self, slot: Slot) -> None:
-        try:
-            work = read_work(slot.file)
-        except ValueError as error:
-            slot.release()
-            self._report(f"Not recovered: {error}")
-        else:
+        def work(report: Report) -> Work:
+            try:
+                found = read_work(slot.file)
+                report("recover", 0, 0)
+            except Exception:  # It has failed or was cancelled, so it can be offered again.
+                slot.release()
+                raise
+            return found
+
+        def show(found: Work) -> str:
             with self._results.arranging():
-                layer = self._viewer.add_labels(work.labels, **work.layer_options())
-            self.resume(work, layer, slot)
+                layer = self._viewer.add_labels(found.labels, **found.layer_options())
+            self.resume(found, layer, slot)
+            return f"{self.result.summary()} Recovered"
+
+        self._launch("Recovering…", [], work, show)
 
     def _write_back(self) -> None:
         result = self.result
         try:
-            back = WriteBack(self._viewer, result, _proofread_layers.get(result))
+            back = WriteBack(self._viewer, result)
         except ValueError as error:
             self._report(str(error))
             return
@@ -358,63 +316,16 @@ class SegmentWidget(Runner):
         self._launch("Writing back…", [result.layer, back.layer], back.prepare, show)
 
     def _finish(self, message: str) -> None:
-        partial_layer, self._partial_layer = self._partial_layer, None
+        build, self._building = self._building, None
         for bench in self._results.benches:
             if bench.result.busy and not self._sources:  # With no run to end, Cancel stops the cuts.
                 bench.result.cancel()
         super()._finish(message)
         if message:  # Cancelled or failed.
             self._show_detail()
-        if partial_layer is not None:
-            self._results.remove_soon(partial(self._discard, partial_layer))
-
-    def _discard(self, layer: Any) -> None:
-        if layer in self._viewer.layers:
-            self._viewer.layers.remove(layer)
-
-    # What the user does with a result
-
-    def _save(self) -> None:
-        result = self.result
-        image = None if result.notes.path is None else Path(result.notes.path)
-        start = result.path or (Path(result.layer.name + SUFFIX) if image is None else image.with_suffix(SUFFIX))
-        if start != result.path and start.exists():  # It may hold other work on the same image.
-            start = start.with_stem(f"{start.stem} 2")
-        if name := QFileDialog.getSaveFileName(self.native, "Save the work", str(start), f"Saved work (*{SUFFIX})")[0]:
-            try:
-                result.save(with_suffix(name))
-                self._say(f"Saved as {result.path}. To go on later, drop that file on napari.")
-            except (OSError, ValueError) as error:
-                self._say(f"Not saved: {error}")
-
-    def _show_lineage(self) -> None:
-        is_open = any(isinstance(one, LineageWidget) for one in self._viewer.window.dock_widgets.values())
-        tree = show_lineage(self._viewer, self.result.layer)
-        if is_open:
-            tree.parent().raise_()  # type: ignore[union-attr]
-        else:
-            dock_below_image(tree)
-
-    def _teach(self) -> None:
-        layer = self.result.layer
-        open_panel(self._viewer, "Teach").choose(layer)
-
-    def _copy_python(self) -> None:
-        if (line := self.result.call()) is None:
-            self._report("Not copied: save the work first, because the line reads it from its file.")
-        else:
-            self._copy(line)
-
-    def _copy_command(self) -> None:
-        try:
-            if (request := self.result.request) is None:
-                raise ValueError("open the image first.")
-            title = "The command needs the taught model, so save it first"
-            if is_temporary(model := request.options["model"]) and not save_model(self.native, model, title):
-                raise ValueError("the taught model is gone when napari closes. Save it first.")
-            self._copy(folder_command(request.path, request.command_options(self.result.session.detail)))
-        except (ValueError, OSError) as error:
-            self._report(f"Not copied: {error}")
+            self._layers_timer.start(0)
+        if build is not None:
+            self._results.remove_soon(build.remove_frames)
 
     # What happens in the viewer
 
@@ -445,6 +356,7 @@ class SegmentWidget(Runner):
 
     def _after_layers_changed(self) -> None:
         """Attach saved work to its image if that has been opened since, and offer any unsaved work on the image."""
+        self._results.adopt_others()
         for bench in [one for one in self._results.benches if one.result.request is None]:
             with self._results.arranging():
                 is_attached = attach_image(self._viewer, bench.result, open_images(self._viewer))
@@ -486,6 +398,7 @@ class SegmentWidget(Runner):
         super()._on_moved()
         if self.native.parent() is None:
             self._form.find.cancel()
+            self._layers_timer.stop()
             self._results.close()
             self._viewer.layers.selection.events.active.disconnect(self._on_active)
 
