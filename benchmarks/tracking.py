@@ -24,6 +24,7 @@ from napari_gnnseg.tracking.linking import link
 from napari_gnnseg.tracking.steps import steps_of_points
 from napari_gnnseg.training.loop import Run
 from napari_gnnseg.training.recipes.linker import train_linker
+from napari_gnnseg.training.recipes.settings import RECIPES
 from napari_gnnseg.training.recipes.track_clips import read_movies
 
 STRIDES = (1, 2, 4)
@@ -142,7 +143,7 @@ if __name__ == "__main__":
     parser.add_argument("--linker", type=Path)
     parser.add_argument("--points", action="store_true", help="leave out the outlines")
     parser.add_argument("--frames", type=int, default=1000)
-    parser.add_argument("--steps", type=int, default=5000)
+    parser.add_argument("--steps", type=int, default=RECIPES["linker"].pixel_steps)
     options = parser.parse_args()
     if options.task == "no-rounds":
         torch.manual_seed(0)

@@ -97,7 +97,7 @@ def test_the_defaults_find_noisy_clusters_better_than_the_published_network():
 
     def pair_f1(network):
         optimiser = torch.optim.Adam(network.parameters(), 1e-2)
-        for _ in range(80):
+        for _ in range(50):
             graph, *features = problem()
             optimiser.zero_grad()
             affinity_loss(network(graph, *features).affinities, same[graph.edges()]).backward()

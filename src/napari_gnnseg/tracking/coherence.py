@@ -11,7 +11,7 @@ import numpy as np
 
 from napari_gnnseg.models.linker import FEEDBACK_FEATURES
 from napari_gnnseg.tracking.detections import Detections
-from napari_gnnseg.tracking.features import Neighbourhoods, compiled, log_length
+from napari_gnnseg.tracking.features import Neighbourhoods, blank_features, compiled, log_length
 
 _PER_SIDE = FEEDBACK_FEATURES // 2
 # A link's change has three columns of velocity, and then these.
@@ -34,12 +34,14 @@ class Coherence:
 
     def features(self, logits: np.ndarray) -> np.ndarray:
         """Return the features (E, FEEDBACK_FEATURES) of the links, given their present logits."""
-        out = np.zeros((len(logits), FEEDBACK_FEATURES), np.float32)
-        out[:, -1] = logits / 4
+        count = len(logits)
+        out = blank_features(count, FEEDBACK_FEATURES)
+        out[:count, -1] = logits / 4
         odds = np.exp(logits, dtype=float)
         probability = odds / (1 + odds)
         (neighbours, _, scale), changes = self._around, self._changes
         motions = self._motions(probability)
+        # Each side's columns: 9 of motion, 7 of sisters, the support, the rivals, and 6 of what is usual.
         for side, (ends, sign) in enumerate(zip(self._ends, (1.0, -1.0), strict=True)):
             part = out[:, side * _PER_SIDE : (side + 1) * _PER_SIDE]
             (mass, _, flow), (other_mass, other_mean, other_flow) = motions[side], motions[1 - side]
@@ -48,9 +50,9 @@ class Coherence:
             _compare_sisters(part[:, 9:], ends, changes, probability, scale, flow, other_mean, likely, starts, sign)
             _count_support(part[:, 16], ends, changes, probability, scale, neighbours, likely, starts)
             rivals = np.bincount(ends, odds)[ends] - odds
-            part[:, 17] = np.log1p(rivals.astype(np.float32)) / 4
+            part[:count, 17] = np.log1p(rivals.astype(np.float32)) / 4
             _pool_frames(part, self._times[side], self._over_gap, probability, self._counts)
-        return out
+        return out[:count]
 
     def velocities(self, probability: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the velocity with which each object is expected to leave, and to have arrived."""

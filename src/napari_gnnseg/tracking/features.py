@@ -56,13 +56,19 @@ def edge_features(
     seen: Detections, around: Neighbourhoods, u: np.ndarray, v: np.ndarray, earlier: np.ndarray
 ) -> np.ndarray:
     """Describe each link from ``u`` to ``v``. ``earlier`` is its logit from the first network, or NaN."""
-    out = np.zeros((len(u), EDGE_FEATURES), np.float32)
+    out = blank_features(len(u), EDGE_FEATURES)
     partners, given = seen.find(seen.partners), seen.find(seen.known_parent)[v] == u
     _describe_motion(out[:, :10], u, v, seen.t, seen.centres, around.scale)
     _describe_looks(out[:, 10:-5], u, v, seen.centres, seen.diameters, seen.looks, seen.shapes)
     _describe_overlap(out[:, -5:-3], u, v, seen.looks, partners, seen.shared)
+    out = out[: len(u)]
     out[:, -3], out[:, -2], out[:, -1] = given, np.isnan(earlier), np.nan_to_num(earlier) / 4
     return out
+
+
+def blank_features(count: int, width: int) -> np.ndarray:
+    """Return zeros, with spare rows. Numba would compile anew for the columns of one row, as they are contiguous."""
+    return np.zeros((max(count, 2), width), np.float32)
 
 
 @numba.njit(cache=True, nogil=True, inline="always")

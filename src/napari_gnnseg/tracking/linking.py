@@ -1,148 +1,101 @@
-"""Giving the objects of each frame the ids of those before them, by assignment.
+"""Linking the objects of a movie into tracks and lineages, with the bundled network.
 
 Frames are cut one by one and only renamed here, so a link can never merge two objects of a frame.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy import sparse
-from scipy.spatial import KDTree
 
-from napari_gnnseg.core.id_matching import optimal_matching
-from napari_gnnseg.core.labels import Objects, Sums, objects_of
-from napari_gnnseg.core.progress import ticking
 from napari_gnnseg.core.threads import Tick
-from napari_gnnseg.tracking.divisions import MAX_GAP, Detections
+from napari_gnnseg.tracking.detections import previous_rows
 from napari_gnnseg.tracking.lineage import Lineage, Links
 from napari_gnnseg.tracking.steps import LinkStep
 
-# How far an object may be from where it is expected, in its diameters.
-_REACH = 2.0
-_CANDIDATES = 6
-_GAP_COST, _UNLINKED = 0.3, 3.6
-# An object whose size changes by more than this factor keeps its earlier speed.
-_JUMP = 1.6
-_VOTERS, _LEAST_VOTES = 300, 5
-_Touching = tuple[np.ndarray, np.ndarray, np.ndarray]
-"""Rows of the objects before and now, and how much they share."""
+if TYPE_CHECKING:
+    from napari_gnnseg.models.linker import Linker
+    from napari_gnnseg.tracking.windows import Candidates
+
+# A link is worth its probability less this. It is below a half, so that one of two equal rivals is still chosen.
+_LEAST_PROBABILITY = 0.3
+# A second child costs this times the log odds against a division. Two links that exclude each other can both be
+# fairly likely, as when two cells are taken for one, and must not pass for a division.
+_DIVISION_COST = 0.1
 
 
 def link(
-    steps: Iterable[LinkStep], shape: Sequence[int], spacing: Sequence[float], *, tick: Tick | None = None
+    steps: Iterable[LinkStep],
+    shape: Sequence[int],
+    spacing: Sequence[float],
+    *,
+    tick: Tick | None = None,
+    linker: "Linker | None" = None,
 ) -> Lineage:
     """Link the objects of each frame to those before them. ``shape`` is a frame's, and ``spacing`` a pixel's."""
-    linker, labels = _Linker(), list[np.ndarray]()
-    for step in ticking(steps, tick):
-        touching = np.zeros(0, int), np.zeros(0, int), np.zeros(0)
-        if step.overlaps is not None:
-            before, after = map(np.searchsorted, (labels[-1], step.labels), step.overlaps[:2])
-            touching = before, after, step.overlaps[2] * np.prod(spacing)
-        linker.add(_objects(step, spacing), touching)
-        labels.append(step.labels)
-    extent = np.multiply(np.subtract(shape, 1), spacing)
-    seen = Detections(linker.frames, extent)
-    # A track gets a new id where it begins, and where it turns out to be one of two daughters.
-    begins = seen.previous < 0
-    begins[seen.heirs()] = True
-    ids, tracks, first = np.cumsum(begins), [], 0
-    for found in labels:
-        rows = np.arange(first, first := first + len(found))
-        ids[rows] = np.where(begins[rows], ids[rows], ids[seen.previous[rows]])
-        tracks.append(ids[rows])
-    parents = Detections([one._replace(ids=own) for one, own in zip(linker.frames, tracks, strict=True)], extent)
-    pairs = np.column_stack([seen.previous, np.arange(len(ids))])[seen.previous >= 0]
-    links = Links(seen.t[pairs], np.concatenate(labels)[pairs], np.ones(len(pairs)), np.ones(len(pairs), bool))
-    return Lineage(labels, tracks, parents.parents(), links)
+    from napari_gnnseg.tracking.windows import score_movie  # It loads torch, which measuring does not need.
+
+    labels: list[np.ndarray] = []
+
+    def noting_labels() -> Iterator[LinkStep]:
+        for step in steps:
+            labels.append(step.labels)
+            yield step
+
+    candidates = score_movie(noting_labels(), shape, spacing, tick, linker)
+    return _lineage(labels, candidates, _choose(candidates, sum(map(len, labels)), tick))
 
 
 def find_parents(steps: Iterable[LinkStep], shape: Sequence[int], spacing: Sequence[float]) -> dict[int, list[int]]:
     """Return each daughter's mother, for labels that already hold through time."""
-    extent = np.multiply(np.subtract(shape, 1), spacing)
-    return Detections([_objects(step, spacing) for step in steps], extent).parents()
+    from napari_gnnseg.tracking.windows import score_movie
+
+    steps = list(steps)
+    ids = _joined([step.labels for step in steps])
+    previous, last = previous_rows(ids)
+    candidates = score_movie(steps, shape, spacing, tracks=(previous, last))
+    chosen = _choose(candidates, len(ids), None) & (previous[candidates.v] < 0)
+    u, v = candidates.u[chosen], candidates.v[chosen]
+    divides = np.bincount(u)[u] == 2
+    return _parents(ids[v[divides]], ids[u[divides]])
 
 
-def _objects(step: LinkStep, spacing: Sequence[float]) -> Objects:
-    found = objects_of(Sums(step.labels, step.moments), spacing)
-    return found if step.products is not None else found._replace(sizes=100 * found.sizes)
+def _choose(candidates: "Candidates", count: int, tick: Tick | None) -> np.ndarray:
+    """Return which links make up the best lineage of ``count`` objects."""
+    import torch
+
+    from graph_ops import EdgeList, assign_links
+
+    u, v, probability, divides = map(torch.from_numpy, candidates)
+    costs = torch.zeros(count).scatter_reduce(0, u, _DIVISION_COST * (-divides).relu(), "amax")
+    return assign_links(EdgeList(u, v, count), probability - _LEAST_PROBABILITY, costs, tick=tick).numpy()
 
 
-class _Linker:
-    """Extends the tracks one frame at a time."""
-
-    def __init__(self) -> None:
-        self.frames: list[Objects] = []
-        """With the number of its track as each object's id."""
-        # Per track that may still go on: its number, last frame, centre, speed and size.
-        self._open = [np.zeros(0, int)] * 2
-        self._count = self._settled = 0
-
-    def add(self, now: Objects, touching: _Touching | None) -> None:
-        t = len(self.frames)
-        if not t:
-            self._open += [now.centres[:0], now.centres[:0], now.sizes[:0]]
-        tracks, last, centres, speeds, sizes = self._open
-        old, new = self._assign(now, touching)
-        ids, speed = np.zeros(len(now.ids), int), np.zeros_like(now.centres)
-        ids[new] = tracks[old]
-        moved = (now.centres[new] - centres[old]) / (t - last[old])[:, None]
-        speed[:] = np.median(moved, 0) if len(moved) >= _LEAST_VOTES else 0
-        speed[new] = np.where(tracks[old, None] > self._settled, moved, (speeds[old] + 2 * moved) / 3)
-        # When two objects are taken for one, or are two again, the centre jumps though nothing moves.
-        jumped = np.abs(np.log(now.sizes[new] / sizes[old])) > np.log(_JUMP)
-        speed[new[jumped]] = speeds[old[jumped]]
-        fresh = np.flatnonzero(ids == 0)
-        ids[fresh] = self._count + 1 + np.arange(len(fresh))
-        self._settled, self._count = self._count, self._count + len(fresh)
-        waiting = t - last <= MAX_GAP
-        waiting[old] = False
-        current = ids, np.full(len(ids), t), now.centres, speed, now.sizes
-        self._open = [np.concatenate([a[waiting], b]) for a, b in zip(self._open, current, strict=True)]
-        self.frames.append(now._replace(ids=ids))
-
-    def _assign(self, now: Objects, touching: _Touching | None) -> tuple[np.ndarray, np.ndarray]:
-        """Return the open tracks that continue, and the objects that continue them."""
-        tracks, last, centres, speeds, sizes = self._open
-        if not len(tracks) or not len(now.ids) or touching is None:
-            return np.zeros(0, int), np.zeros(0, int)
-        waited = len(self.frames) - last
-        expected = Objects(tracks, sizes, centres + speeds * waited[:, None])
-        tree, ranks = KDTree(now.centres), list(range(1, min(_CANDIDATES, len(now.ids)) + 1))
-        nearest = tree.query(expected.centres, ranks)[1]
-        if (shift := _shared_shift(expected, now.centres[nearest] - expected.centres[:, None])).any():
-            centres += shift
-            expected = expected._replace(centres=expected.centres + shift)
-            nearest = tree.query(expected.centres, ranks)[1]
-        shape = len(tracks), len(now.ids)
-        # The tracks of the last frame are at the end, in the order of its rows.
-        before, after, shared = touching
-        before = before + np.count_nonzero(waited > 1)
-        iou = sparse.csr_array((shared / (sizes[before] + now.sizes[after] - shared), (before, after)), shape)
-        near = np.arange(len(tracks)).repeat(nearest.shape[1]) * shape[1] + nearest.ravel()
-        u, v = np.divmod(np.union1d(near, before * shape[1] + after), shape[1])
-        diameters = np.maximum(expected.diameters[u], now.diameters[v])
-        apart = np.linalg.norm(expected.centres[u] - now.centres[v], axis=1) / diameters
-        growth = np.abs(np.log(expected.diameters[u] / now.diameters[v]))
-        # Overlap says little about an object that is expected to have left its place.
-        stays = np.linalg.norm(expected.centres - centres + shift, axis=1) < 0.4 * expected.diameters
-        agreement = np.where(stays[u], iou[u, v], np.maximum(1 - 2 * apart, 0))
-        costs = 1.01 - agreement + apart + 1.5 * growth + _GAP_COST * (waited[u] - 1)
-        # A track that has only just begun may be a piece that was cut off by mistake.
-        costs += _GAP_COST * (tracks[u] > self._settled)
-        fits = (apart < _REACH) & (costs < _UNLINKED)
-        return optimal_matching(sparse.csr_array((costs[fits] ** 0.5, (u[fits], v[fits])), shape), _UNLINKED**0.5)
+def _lineage(labels: list[np.ndarray], candidates: "Candidates", chosen: np.ndarray) -> Lineage:
+    """Number the tracks that the ``chosen`` links form."""
+    counts = [len(own) for own in labels]
+    t, starts = np.arange(len(counts)).repeat(counts), np.cumsum([0, *counts])
+    u, v = candidates.u[chosen], candidates.v[chosen]
+    divides = np.bincount(u)[u] == 2
+    previous = np.full(len(t), -1)
+    previous[v[~divides]] = u[~divides]
+    ids = np.cumsum(previous < 0)
+    frames = [slice(start, start + count) for start, count in zip(starts, counts, strict=False)]
+    for rows in frames:
+        ids[rows] = np.where(previous[rows] < 0, ids[rows], ids[previous[rows]])
+    rejected = np.flatnonzero(~chosen)
+    rejected = rejected[np.argsort(-candidates.probability[rejected], kind="stable")]
+    runners_up = rejected[np.unique(candidates.v[rejected], return_index=True)[1]]
+    shown = np.concatenate([np.flatnonzero(chosen), runners_up])
+    pairs = np.column_stack([candidates.u[shown], candidates.v[shown]])
+    links = Links(t[pairs], _joined(labels)[pairs], candidates.probability[shown], chosen[shown])
+    return Lineage(labels, [ids[rows] for rows in frames], _parents(ids[v[divides]], ids[u[divides]]), links)
 
 
-def _shared_shift(expected: Objects, offsets: np.ndarray) -> np.ndarray:
-    """Return a displacement that most objects share, as when the stage jumps, or zeros if there is none.
+def _joined(labels: list[np.ndarray]) -> np.ndarray:
+    """Concatenate the frames' labels. An empty frame's type must not turn large ids into floats."""
+    return np.concatenate([own for own in labels if len(own)] or [np.zeros(0, int)])
 
-    ``offsets`` lead from each expected object to the nearest few that were found.
-    """
-    moves, none = offsets[:: len(offsets) // _VOTERS + 1].reshape(-1, offsets.shape[2]), np.zeros(offsets.shape[2])
-    tree, radius = KDTree(moves), 0.2 * np.median(expected.diameters)
-    votes, still = (tree.query_ball_point(x, radius, return_length=True) for x in (moves, none))
-    if votes.max() < max(0.4 * len(moves) / offsets.shape[1], 2 * still, _LEAST_VOTES):
-        return none
-    # In a regular pattern several moves fit, and the shortest is the likeliest.
-    good = moves[votes >= 0.8 * votes.max()]
-    return moves[tree.query_ball_point(good[np.linalg.norm(good, axis=1).argmin()], radius)].mean(0)
+
+def _parents(daughters: np.ndarray, mothers: np.ndarray) -> dict[int, list[int]]:
+    return {daughter: [mother] for daughter, mother in sorted(zip(daughters.tolist(), mothers.tolist(), strict=True))}

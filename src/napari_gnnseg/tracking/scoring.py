@@ -114,6 +114,9 @@ def _more_candidates(
         along(ends, leaving, 1, starts, _MORE_CANDIDATES),
         along(starts, arriving, -1, ends, _MORE_CANDIDATES)[::-1],
     ]
+    # An object with no parent in sight may be a daughter who was missed when her sister was first seen.
+    orphans = starts[np.bincount(v, probability, count)[starts] < 0.5]
+    found.append(along(orphans, arriving, -2, np.flatnonzero(seen.open_ends[:, 1]), 1)[::-1])
     for lag in range(2, MAX_GAP + 2):
         found += [along(ends, own, lag, starts, 1), along(starts, arriving, -lag, ends, 2 if lag == 2 else 1)[::-1]]
     return found

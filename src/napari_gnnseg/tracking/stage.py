@@ -11,6 +11,8 @@ _MOST_BINS = 1 << 22
 _FITS = np.array([0.1, 0.02, 0.003])
 # A shift must be this much likelier than the best that chance would offer, as a logarithm.
 _MARGIN = 1.5
+# In a regular sheet many shifts fit fairly well, so the best must have this many times the evidence of any other.
+_LEAD = 1.7
 # There is no search if a frame fits this well per object, and nearly as well as the frame before did.
 _GOOD_FIT, _NEARLY = 0.3, 0.8
 
@@ -41,8 +43,8 @@ class Stage:
         if _evidence(tree, glance, shifts[:1])[0] / len(glance) >= good_fit:
             return shifts[0]
         evidence = _evidence(tree, sample, shifts)
+        spacing = np.median(tree.query(after[:: len(after) // _GLANCE + 1], 2)[0][:, 1])
         if evidence.max() / len(sample) < good_fit:
-            spacing = np.median(tree.query(after[:: len(after) // _SAMPLE + 1], 2)[0][:, 1])
             found = np.vstack([self._shift, *_correlation_peaks(before, after, spacing)])
             for _ in range(_REFINEMENTS):
                 moved = sample + found[:, None]
@@ -51,7 +53,9 @@ class Stage:
                 found += np.einsum("sn,snd->sd", weights, after[nearest] - moved) / weights.sum(1, keepdims=True)
             shifts, evidence = np.vstack([shifts, found]), np.append(evidence, _evidence(tree, sample, found))
         best = int(evidence.argmax())
-        if evidence[best] < max(evidence[0], 0) + np.log(len(before) * len(after)) + _MARGIN:
+        by_chance = max(evidence[0], 0) + np.log(len(before) * len(after))
+        rival = evidence[np.linalg.norm(shifts - shifts[best], axis=1) > spacing / 2].max(initial=0)
+        if evidence[best] < max(by_chance + _MARGIN, _LEAD * rival):
             best = 0
         self._usual_fit = evidence[best] / len(sample)
         return shifts[best]
