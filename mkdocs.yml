@@ -5,6 +5,7 @@ nav:
   - Using it:
       - In napari: napari.md
       - Python and the command line: usage.md
+      - Correcting labels in Python: correcting.md
       - Microscopy: microscopy.md
       - Tracking and lineages: tracking.md
       - Moving objects: video.md
