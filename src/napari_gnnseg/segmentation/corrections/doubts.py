@@ -150,7 +150,8 @@ def _boundaries(
     parts[owners == 0] = -1
     costs = np.column_stack([edges.costs, np.broadcast_to(edges.weights, edges.costs.shape)])
     for kind, groups, image in (("boundary", owners - 1, rows - 1), ("clump", parts, np.append(parts, -1)[nodes])):
-        pairs, sums = merge_edges(*groups[edges.pairs], costs)
+        u, v = groups[edges.pairs]
+        pairs, sums = merge_edges(u, v, costs)
         touching, lengths, points = contact_points(image)
         _, scored, drawn = np.intersect1d(pair_keys(*pairs), pair_keys(*touching), return_indices=True)
         attraction = sums[scored, 0] / (sums[scored, 1] + 1e-9)

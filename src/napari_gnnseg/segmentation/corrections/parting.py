@@ -153,14 +153,14 @@ def split_along(bench: Workbench, stroke: np.ndarray) -> list[np.ndarray]:
         if (seeds := sides_of(prolonged(line, max(piece.mask.shape)), piece)) is None:
             raise NoEffect("That line parts nothing. Draw it right across the object.")
         cuts = {crossed[0]: seeds}
-    for label, seeds in cuts.items():
+    for label, flat in cuts.items():
         piece = pieces[label]
-        if seeds.ndim == 2:
-            sides = filled(seeds, seeds > 0) * piece.mask
+        if flat.ndim == 2:
+            sides = filled(flat, flat > 0) * piece.mask
         else:
-            sides = split_object(bench.evidence_of(t), piece, seeds)
+            sides = split_object(bench.evidence_of(t), piece, flat)
         _part(bench, t, label, piece, sides)
-    return [np.append(t, Piece(piece.box, seeds == side).middle)[None] for side in range(1, seeds.max() + 1)]
+    return [np.append(t, Piece(piece.box, flat == side).middle)[None] for side in range(1, flat.max() + 1)]
 
 
 def divide(bench: Workbench, strokes: Sequence[np.ndarray]) -> None:

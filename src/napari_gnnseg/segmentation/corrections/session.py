@@ -97,8 +97,8 @@ class Session:
     Examples
     --------
     >>> import napari_gnnseg as gs, skimage.data
-    >>> session = gs.build_graph(skimage.data.human_mitosis()[:128, :128], model="nuclei").edit()
-    >>> before, point = session.count, session.doubts(count=1)[0].point
+    >>> session = gs.build_graph(skimage.data.coins()[:128, :128], model="nuclei").edit()
+    >>> before, point = session.count, divmod(session.labels.argmax(), 128)
     >>> session.apply("keep", [point]).applied, session.count
     (True, 1)
     >>> session.undo().applied, session.count == before

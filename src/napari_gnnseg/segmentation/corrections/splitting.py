@@ -78,8 +78,8 @@ def _edges(evidence: Evidence, parts: np.ndarray, node_of: np.ndarray, heights: 
         is_scored = (keys[rows] == wanted) & (node_of[pairs] >= 0).all(0)
         probability = np.where(is_scored, known.probability.numpy()[rows], probability)
         weights = np.where(is_scored, np.broadcast_to(known.weights, keys.shape)[rows], 1)
-    scores = (torch.from_numpy(x.astype(np.float32)) for x in (probability, weights))
-    base = Edges(EdgeList.from_pairs(pairs, len(node_of)), *scores).at(evidence.prior)
+    scores = torch.from_numpy(np.array([probability, weights], np.float32))
+    base = Edges(EdgeList.from_pairs(pairs, len(node_of)), scores[0], scores[1]).at(evidence.prior)
     return base, lifted.take(np.arange(len(lifted.probability)), part_of[lifted.pairs]).at(evidence.prior)
 
 
