@@ -61,7 +61,7 @@ contributions:
       accepts_directories: true
       filename_patterns: [
         "*.tif", "*.tiff", "*.btf", "*.tf2", "*.tf8", "*.ptif", "*.ptiff",
-        "*.lsm", "*.stk", "*.svs", "*.scn", "*.ndpi", "*.bif", "*.qptiff",
+        "*.lsm", "*.stk", "*.svs", "*.scn", "*.ndpi", "*.bif", "*.qptiff", "*.czi", "*.nd2", "*.lif",
         # napari asks which reader to use for any name that matches, and of pictures only a PNG can hold our labels.
         "*.png",
         "*.zarr", "*.h5", "*.hdf5", "*.hdf", "*.mp4", "*.mov", "*.avi", "*.mkv",

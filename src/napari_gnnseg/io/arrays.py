@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from napari_gnnseg.io.formats import TIFF, format_of
+from napari_gnnseg.io.formats import format_of
 from napari_gnnseg.io.formats.pillow import picture_array
 from napari_gnnseg.io.image_file import ImageFile
 from napari_gnnseg.io.layers import is_layer, layer_data
@@ -54,7 +54,6 @@ def _check_series(given: object, series: int | None) -> None:
     if isinstance(series, bool) or not isinstance(series, Integral):
         raise TypeError(f"series is {series!r}. Pass a whole number, counted from 0.")
     is_path = isinstance(given, str | PathLike)
-    if series != 0 and not (is_path and format_of(Path(str(given))) is TIFF):
-        raise ValueError(
-            f"series is {series}, but {given if is_path else 'the image'} is not a TIFF file. Leave it out."
-        )
+    if series != 0 and not (is_path and format_of(Path(str(given))).has_series):
+        name = given if is_path else "the image"
+        raise ValueError(f"series is {series}, but {name} is not a TIFF, CZI, ND2 or LIF file. Leave it out.")

@@ -145,7 +145,7 @@ def first_along(array: Any, axis: int, name: Path) -> Stored:
 
 
 def _read_first(array: Any, axis: int, index: Any) -> np.ndarray:
-    entries = _one_per_axis(index, len(array.shape) - 1)
+    entries = one_per_axis(index, len(array.shape) - 1)
     return array[*entries[:axis], 0, *entries[axis:]]
 
 
@@ -158,14 +158,14 @@ def transposed(array: Any, axes: str, new_axes: str, name: Path | str) -> Any:
 
 
 def _read_transposed(array: Any, axes: str, new_axes: str, index: Any) -> np.ndarray:
-    by_letter = dict(zip(new_axes, _one_per_axis(index, len(axes)), strict=True))
+    by_letter = dict(zip(new_axes, one_per_axis(index, len(axes)), strict=True))
     part = np.asarray(array[tuple(by_letter[letter] for letter in axes)])
     # An integer index drops its axis.
     left = [letter for letter in axes if not isinstance(by_letter[letter], int | np.integer)]
     return part.transpose([left.index(letter) for letter in new_axes if letter in left])
 
 
-def _one_per_axis(index: Any, ndim: int) -> list[Any]:
+def one_per_axis(index: Any, ndim: int) -> list[Any]:
     """Return the index with an entry for each of the axes that it leaves out or covers by ``...``."""
     entries = list(index) if isinstance(index, tuple) else [index]
     gap = next((place for place, entry in enumerate(entries) if entry is ...), len(entries))

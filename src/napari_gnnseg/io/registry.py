@@ -24,7 +24,7 @@ def open_image(path: Path, *, ids: bool = False, series: int | None = None) -> I
     ids : bool
         Read it as labels: keep a palette's indices, and drop a channel axis of length 1.
     series : int, optional
-        Which image to take from a TIFF that holds several.
+        Which image to take from a file that holds several.
 
     Returns
     -------

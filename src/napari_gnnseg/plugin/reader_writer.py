@@ -1,5 +1,6 @@
 """napari's reader and writer, which keep axes and calibration. Imports neither napari nor Qt."""
 
+import warnings
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -9,11 +10,11 @@ import numpy as np
 
 from napari_gnnseg.core.tracked import parents_of
 from napari_gnnseg.io.channels import COLOURS
-from napari_gnnseg.io.formats import BY_SUFFIX, STACK_SUFFIXES, format_of
+from napari_gnnseg.io.formats import BY_SUFFIX, HDF5, STACK_SUFFIXES, format_of
 from napari_gnnseg.io.image_file import ImageFile
 from napari_gnnseg.io.layers import layer_axes, layer_file
 from napari_gnnseg.io.lazy import naming
-from napari_gnnseg.io.movies import open_movie
+from napari_gnnseg.io.movies import frames_in, is_frame_folder, open_movie
 from napari_gnnseg.io.registry import write_labels
 
 LayerData = tuple[Any, dict[str, Any], str]
@@ -26,23 +27,51 @@ _SAVED_FROM_NAPARI: dict[str, Any] = {
 }
 _AT_ONCE = 1 << 28
 """Bytes. Less is read into memory, where it is quick to browse and can be painted on."""
+_MOST_SERIES = 100
+"""Each layer makes napari slower, and a plate may hold thousands of series."""
 
 
 def get_reader(path: str | list[str]) -> Any:
-    """Return `read_layers` for a folder or a file of a known format, and None for anything else."""
-    one = Path(path) if isinstance(path, str) else None
-    known = one is not None and (one.suffix.lower() in BY_SUFFIX or one.is_dir())
-    return read_layers if known else None
+    """Return `read_layers` for what it can open, and None for anything else, which another plugin may then take."""
+    return read_layers if isinstance(path, str) and _can_open(Path(path)) else None
+
+
+def _can_open(path: Path) -> bool:
+    """Return whether the path holds images in a known format. A damaged file counts, so that its error is shown."""
+    try:
+        with naming(path):
+            if is_frame_folder(path):
+                return bool(frames_in(path))
+            if path.is_dir():
+                return open_movie(path) is not None
+            file_format = BY_SUFFIX.get(path.suffix.lower())
+            if file_format is None or not file_format.recognises(path):
+                return False
+            return file_format is not HDF5 or bool(HDF5.list_images(path))
+    except ValueError:
+        return False
 
 
 def read_layers(path: str) -> list[LayerData]:
-    """Return a layer for each channel of each image in a file, such as a TIFF's series or an HDF5 file's datasets."""
+    """Return a layer for each channel of each image in a file, such as its series or an HDF5 file's datasets."""
     file = Path(path)
     with naming(file):
         images = format_of(file).list_images(file) if file.is_file() else []
-    if len(images) > 1:
-        return [_layer(part, f"{file.stem} {name}", series) for name, part, series in images]
-    return [_layer(images[0][1] if images else file, file.stem)]
+    if len(images) <= 1:
+        return [_layer(images[0][1] if images else file, file.stem, None, _AT_ONCE)]
+    if format_of(file).has_series and len(images) > _MOST_SERIES:
+        warnings.warn(
+            f"{file.name} holds {len(images)} series, and the first {_MOST_SERIES} are shown. "
+            "For another, pass series= to gs.segment, or --series to the command.",
+            stacklevel=1,
+        )
+        images = images[:_MOST_SERIES]
+    layers = [_layer(part, f"{file.stem} {name}", series, _AT_ONCE // len(images)) for name, part, series in images]
+    if format_of(file).has_series:
+        # The channels of unrelated series would blend. napari selects the last layer, so that series is the one shown.
+        for _, options, _ in layers[:-1]:
+            options["visible"] = False
+    return layers
 
 
 def _holds_labels(path: Path, file: ImageFile) -> bool:
@@ -62,8 +91,8 @@ def _with_colour_last(file: ImageFile) -> ImageFile:
     return replace(file, data=data, axes="YXC", coarser=tuple(coarser))
 
 
-def _layer(path: Path, name: str, series: int | None = None) -> LayerData:
-    """Open one image, and return the data, options and type of its layer in napari's terms."""
+def _layer(path: Path, name: str, series: int | None, at_once: int) -> LayerData:
+    """Return the data, options and type of one image's layer. It stays lazy if it has over ``at_once`` bytes."""
     file = open_movie(path, series=series)
     labels, file = _holds_labels(path, file), _with_colour_last(file)
     shape, dtype = file.data.shape, file.data.dtype
@@ -74,12 +103,12 @@ def _layer(path: Path, name: str, series: int | None = None) -> LayerData:
         rgb = False  # Stains that have names are shown one by one, wherever their axis is.
     axes = file.axes or "YXC"[: 2 + rgb].rjust(len(shape), "?")
     levels = [file.data, *file.coarser]
-    if not file.coarser and np.prod(shape) * dtype.itemsize <= _AT_ONCE:
+    if not file.coarser and np.prod(shape) * dtype.itemsize <= at_once:
         levels = [np.asarray(file.data)]
     options: dict[str, Any] = {"name": name, "multiscale": len(levels) > 1} | ({} if labels else {"rgb": rgb})
     if "C" in axes and not rgb and not labels:
         levels = [_sliceable(one) for one in levels]
-        options |= {"channel_axis": axes.index("C"), "name": _layer_names(file, name, shape[axes.index("C")])}
+        options |= {"channel_axis": axes.index("C"), "name": _layer_names(file, name, series, shape[axes.index("C")])}
     metadata = {
         "series": series,
         "provenance": file.recording(None).provenance,
@@ -91,10 +120,10 @@ def _layer(path: Path, name: str, series: int | None = None) -> LayerData:
     return levels if len(levels) > 1 else levels[0], options, "labels" if labels else "image"
 
 
-def _layer_names(file: ImageFile, name: str, count: int) -> list[str]:
-    """Return the channels' own names, or else the image's ``name`` with a number for each channel."""
+def _layer_names(file: ImageFile, name: str, series: int | None, count: int) -> list[str]:
+    """Return the channels' own names, after the image's ``name`` if it is one of several. Others get a number."""
     if file.channel_names is not None and len(file.channel_names) == count:
-        return list(file.channel_names)
+        return [own if series is None else f"{name} {own}" for own in file.channel_names]
     return [f"{name} {n + 1}" for n in range(count)]
 
 
@@ -139,7 +168,7 @@ def write_layer(path: str, data: Any, attributes: dict[str, Any]) -> list[str]:
 
 def export_layer(path: str, data: Any, attributes: dict[str, Any]) -> list[str]:
     """Export the tracks of a Labels layer. napari's dialog has asked before a file is replaced."""
-    from napari_gnnseg.tracking.exporting import export
+    from napari_gnnseg.measuring.exporting import export
 
     return [str(export(_as_layer(data, attributes), path, overwrite=True))]
 

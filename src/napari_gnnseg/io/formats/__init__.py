@@ -37,11 +37,31 @@ class Format:
     """Returns the name, path and series of each image, if a file can hold several."""
     orientation: Callable[[Path], int] = lambda path: 1
     """Returns the EXIF orientation without reading the pixels."""
+    has_series: bool = False
+    """Whether ``series`` picks one of a file's images."""
+    signatures: tuple[bytes, ...] = (b"",)
+    """The bytes with which such a file can begin."""
+
+    def recognises(self, path: Path) -> bool:
+        """Return whether the file begins as those of this format do."""
+        with path.open("rb") as file:
+            return file.read(16).startswith(self.signatures)
 
 
-def _late(name: str) -> Callable[..., Any]:
+def _late(name: str, *first: Any) -> Callable[..., Any]:
     """Return the function ``module:function`` of this package, whose libraries are imported on its first call."""
-    return lambda *arguments: resolve_name(f"{__name__}.{name}")(*arguments)
+    return lambda *arguments: resolve_name(f"{__name__}.{name}")(*first, *arguments)
+
+
+def _microscope(suffix: str, module: str, *signatures: bytes) -> Format:
+    """Return a format that is only read, and whose ``module`` has a function ``acquisitions_in``."""
+    return Format(
+        suffixes=(suffix,),
+        read=_late("acquisitions:read_series", f"{module}:acquisitions_in"),
+        list_images=_late("acquisitions:list_series", f"{module}:acquisitions_in"),
+        has_series=True,
+        signatures=signatures,
+    )
 
 
 TIFF = Format(
@@ -57,6 +77,8 @@ TIFF = Format(
     is_labels=_late("tiff:is_labels"),
     list_images=_late("tiff:list_images"),
     orientation=_late("tiff:tiff_orientation"),
+    has_series=True,
+    signatures=(b"II", b"MM"),
 )
 ZARR = Format(
     suffixes=(".zarr",),
@@ -85,7 +107,11 @@ PICTURE = Format(
     orientation=_late("pillow:picture_orientation"),
 )
 VIDEO = Format(suffixes=(".mp4", ".mov", ".avi", ".mkv"), read=_late("video:open_video"))
-FORMATS = (TIFF, ZARR, HDF5, PICTURE, VIDEO)
+CZI = _microscope(".czi", "zeiss", b"ZISRAWFILE")
+# The earliest ND2 files are JPEG 2000 containers.
+ND2 = _microscope(".nd2", "nikon", b"\xda\xce\xbe\x0a", b"\0\0\0\x0cjP")
+LIF = _microscope(".lif", "leica", b"\x70\0\0\0")
+FORMATS = (TIFF, ZARR, HDF5, PICTURE, VIDEO, CZI, ND2, LIF)
 
 BY_SUFFIX = {suffix: one for one in FORMATS for suffix in one.suffixes}
 FRAME_SUFFIXES = tuple(suffix for suffix, one in BY_SUFFIX.items() if one.can_be_frame)

@@ -70,7 +70,9 @@ def read_tiff(path: Path, ids: bool, number: int | None) -> ImageFile:
         letters = axes.replace("S", "C")
         # tifffile calls a plain stack of pages I or Q, which says nothing of what they are.
         is_named = not is_picture and set(letters) <= set("XYZTC") and len(set(letters)) == len(letters)
-        levels = range(1, len(series.levels)) if data is stored and isinstance(data, Stored) else ()
+        levels = (
+            range(1, len(series.levels)) if data is stored and len(parts) == 1 and data.shape == series.shape else ()
+        )
         return replace(
             calibration_of(tiff, series),
             data=data,

@@ -6,6 +6,8 @@ import numpy as np
 from PIL import Image
 from tifffile import TiffFile, TiffPageSeries
 
+from napari_gnnseg.io.formats.series import choose_series, description
+
 Parts = list[TiffPageSeries]
 """One image: a single series, or one for each frame if they were appended one by one."""
 
@@ -30,18 +32,7 @@ def images_in(tiff: TiffFile) -> list[Parts]:
 
 def choose(images: list[Parts], number: int | None) -> Parts:
     """Return the image with this ``number``, which may be left out if there is only one."""
-    if number is None and len(images) == 1:
-        return images[0]
-    if number is not None and 0 <= number < len(images):
-        return images[number]
-    listed = "; ".join(f"{at}: {_description(parts[0])}" for at, parts in enumerate(images))
-    problem = f"it holds {len(images)} series" if number is None else f"it has no series {number}"
-    raise ValueError(f"{problem}. Pass series= or --series with one of these numbers. {listed}")
-
-
-def _description(series: TiffPageSeries) -> str:
-    name = f"{series.name!r}, " if series.name else ""
-    return f"{name}{series.dtype} of shape {series.shape}"
+    return choose_series(images, number, lambda parts: description(parts[0].name, parts[0].dtype, parts[0].shape))
 
 
 def _is_preview(series: TiffPageSeries, main: TiffPageSeries) -> bool:
