@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from napari_gnnseg.api import build_graph, load_graph, segment
+    from napari_gnnseg.measuring.api import measure
+    from napari_gnnseg.measuring.exporting import export
+    from napari_gnnseg.measuring.scoring import score
     from napari_gnnseg.models.model import Model, load_model
     from napari_gnnseg.refinement.api import refine, refine_stream
     from napari_gnnseg.segmentation.graph import SegmentationGraph
     from napari_gnnseg.tracking.any_tool import link
-    from napari_gnnseg.tracking.api import measure, tracks
-    from napari_gnnseg.tracking.exporting import export
+    from napari_gnnseg.tracking.api import tracks
     from napari_gnnseg.training.api import train
 
 __all__ = [
@@ -27,6 +29,7 @@ __all__ = [
     "measure",
     "refine",
     "refine_stream",
+    "score",
     "segment",
     "tracks",
     "train",
@@ -35,13 +38,14 @@ _MODULES = {
     "Model": "models.model",
     "SegmentationGraph": "segmentation.graph",
     "build_graph": "api",
-    "export": "tracking.exporting",
+    "export": "measuring.exporting",
     "link": "tracking.any_tool",
     "load_graph": "api",
     "load_model": "models.model",
-    "measure": "tracking.api",
+    "measure": "measuring.api",
     "refine": "refinement.api",
     "refine_stream": "refinement.api",
+    "score": "measuring.scoring",
     "segment": "api",
     "tracks": "tracking.api",
     "train": "training.api",

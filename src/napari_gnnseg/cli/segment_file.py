@@ -54,7 +54,7 @@ class Input:
 
     def measure(self, labels: Any) -> Any:
         """Return the table of the objects in ``labels``, with their intensities in all the image's channels."""
-        return gs.measure(self.shaped(labels), image=self.file.data, axes=self.source.axes, spacing=self.spacing)
+        return gs.measure(self.shaped(labels), image=self.file, axes=self.source.axes, spacing=self.spacing)
 
     def shaped(self, labels: Any) -> Any:
         """Return ``labels`` with any axes of length 1 that their file has dropped."""

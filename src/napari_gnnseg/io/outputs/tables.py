@@ -1,15 +1,14 @@
 """Writing tables of measurements as CSV, and recognising our own."""
 
 import csv
-import re
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from napari_gnnseg.core.columns import foreign_columns
 from napari_gnnseg.io.atomic import atomic
 
 _FORMULA = ("=", "+", "-", "@", "\t", "\r", "\n", " ")
-_OWN_COLUMN = re.compile(r"label|parent|[itzyx]|area|volume|diameter|mean_intensity(_\d+)?|origin")
 
 
 def as_text(name: str) -> str:
@@ -18,9 +17,10 @@ def as_text(name: str) -> str:
 
 
 def write_table(path: Path, table: Any) -> None:
-    """Write a table as CSV. One with file names gets a byte order mark, without which Excel misreads accents."""
+    """Write a table as CSV. One that may have accents gets a byte order mark, without which Excel misreads them."""
+    has_names = "file" in table or not "".join(map(str, table.columns)).isascii()
     with atomic(path) as partial:
-        table.to_csv(partial, index=False, encoding="utf-8-sig" if "file" in table else "utf-8", errors="replace")
+        table.to_csv(partial, index=False, encoding="utf-8-sig" if has_names else "utf-8", errors="replace")
 
 
 def is_own_table(path: Path) -> bool:
@@ -28,13 +28,13 @@ def is_own_table(path: Path) -> bool:
     if not path.is_file():
         return False
     header = header_of(path)
-    return not path.stat().st_size or ("diameter" in header and all(map(_OWN_COLUMN.fullmatch, header)))
+    return not path.stat().st_size or ("diameter" in header and set(foreign_columns(header)) <= {"origin"})
 
 
 def added_columns(table: Any) -> list[str]:
     """Return those columns of a batch's table that someone else has added."""
-    own = ("file", "objects", "input", "output")
-    return [name for name in table if name not in own and not _OWN_COLUMN.fullmatch(name)]
+    own = ("file", "objects", "input", "output", "origin")
+    return [name for name in foreign_columns(list(table)) if name not in own]
 
 
 def is_joint_table(path: Path) -> bool:

@@ -16,8 +16,9 @@ from napari_gnnseg.io.exports.exported import Exported
 from napari_gnnseg.io.image_file import ImageFile
 from napari_gnnseg.io.layers import is_layer
 from napari_gnnseg.io.points import Points, is_table, plain_name, points_of
+from napari_gnnseg.measuring.inputs import Inputs
+from napari_gnnseg.measuring.table import table_of
 from napari_gnnseg.tracking.any_tool import spacing_of
-from napari_gnnseg.tracking.api import table_of
 from napari_gnnseg.tracking.label_stack import LabelStack
 
 log = logging.getLogger("napari_gnnseg.api")
@@ -75,7 +76,7 @@ def export(
     else:
         stack = LabelStack.of(labels, axes, spacing)
         stack = stack.movie() if export_format.needs_movie else stack
-        table, found = table_of(stack if given is None else replace(stack, recorded=given))
+        table, found = table_of(Inputs(stack if given is None else replace(stack, recorded=given)), lambda *_: None)
         exported = Exported(table, table, found, replace(stack.metadata, data=stack.ids))
     if given is not None and (lost := sorted(given.keys() - exported.parents.keys())):
         log.warning(

@@ -1,0 +1,1 @@
+"""Measuring any labels, scoring them against true ones, and exporting them."""
