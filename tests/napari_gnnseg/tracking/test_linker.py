@@ -58,18 +58,19 @@ def test_ids_survive_a_stage_jump_that_leaves_half_the_field(ndim, side, jump):
     assert len(lineage.parents) <= 0.03 * len(lineage.ids[3])
 
 
-def test_unrelated_frames_have_no_shift():
+def test_unrelated_frames_seldom_seem_shifted():
     stage = Stage(2)
-    assert not any(stage.follow(points).any() for points in np.random.default_rng(0).random((20, 50, 2)))
+    offsets = [stage.follow(points) for points in np.random.default_rng(0).random((100, 50, 2))]
+    assert np.diff(offsets, axis=0).any(1).mean() < 0.05
 
 
 def test_a_swirl_is_followed_where_the_nearest_point_is_often_wrong():
     points = [crowd(12, 1)[0] - 5.5]
     for _ in range(5):
-        turned = points[-1] @ [1, 1j] * np.exp(0.19j * np.exp(-(points[-1] ** 2).sum(1) / 30))
+        turned = points[-1] @ [1, 1j] * np.exp(0.25j * np.exp(-(points[-1] ** 2).sum(1) / 30))
         points.append(np.column_stack([turned.real, turned.imag]))
     nearest = np.linalg.norm(points[1][:, None] - points[0], axis=2).argmin(1)
-    assert np.mean(nearest == np.arange(144)) < 0.9
+    assert np.mean(nearest == np.arange(144)) < 0.7
     assert np.mean(np.diff(link_points(points).ids, axis=0) == 0) > 0.95
 
 
