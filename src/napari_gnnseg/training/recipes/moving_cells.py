@@ -76,7 +76,7 @@ def random_culture(rng: np.random.Generator) -> Culture:
     """Draw a sheet, migrating cells, a colony of rods, an embryo, or a field of a few cells."""
     kind = str(rng.choice(["sheet", "migration", "colony", "embryo", "few"], p=[0.22, 0.2, 0.15, 0.18, 0.25]))
     ndim = 3 if rng.random() < {"embryo": 0.9, "colony": 0}.get(kind, 0.15) else 2
-    count = {"few": rng.integers(1, 7), "colony": log_uniform(rng, 2, 50), "embryo": log_uniform(rng, 8, 120)}
+    count = {"few": float(rng.integers(1, 7)), "colony": log_uniform(rng, 2, 50), "embryo": log_uniform(rng, 8, 120)}
     packing = {"sheet": (0.7, 1.5), "colony": (0.6, 0.9), "embryo": (0.35, 0.7), "few": (0.015, 0.4)}
     division_rate = {"colony": (0.03, 0.6), "embryo": (0.012, 0.2), "sheet": (0.01, 0.25)}.get(kind, (0.006, 0.12))
     rate = log_uniform(rng, *division_rate) * (kind in ("colony", "embryo") or rng.random() < 0.9)
@@ -111,8 +111,9 @@ def random_culture(rng: np.random.Generator) -> Culture:
     )
     if kind in ("few", "migration") and rng.random() < 0.25:
         # Things that glide in straight lines can be followed at any speed, from none to several diameters.
-        gliding = {"speed": pace * log_uniform(rng, 0.01, 0.9), "persistence": 1 - log_uniform(rng, 1e-4, 0.03)}
-        return replace(culture, **gliding, flow=0.0, drift=0.0, variety=culture.variety * rng.random() ** 2)
+        speed, persistence = pace * log_uniform(rng, 0.01, 0.9), 1 - log_uniform(rng, 1e-4, 0.03)
+        variety = culture.variety * rng.random() ** 2
+        return replace(culture, speed=speed, persistence=persistence, flow=0.0, drift=0.0, variety=variety)
     return culture
 
 
