@@ -1,11 +1,14 @@
 """Regenerate the manual's pictures by driving the widgets: ``xvfb-run -a python scripts/screenshots.py [NAME ...]``."""
 
+import os
 import sys
+import tempfile
 from pathlib import Path
 
 import napari
 import numpy as np
 from PIL import Image
+from qtpy.QtCore import QPoint, Qt
 from qtpy.QtTest import QTest
 
 import napari_gnnseg as gs
@@ -36,31 +39,34 @@ def run(viewer, sample, name="Segment", **values):
     return widget
 
 
-def draw(viewer, widget, start, end):
-    """Drag the brush along a straight line in the active layer, and wait for the new cut."""
-    layer = viewer.layers.selection.active
-    with layer.block_history():
-        for at in np.linspace(start, end, 100):
-            layer.paint(at, layer.selected_label)
-    wait(lambda: not widget.result.busy)
+def draw(viewer, *points, release=True):
+    """Drag the mouse through these points of a flat image."""
+    canvas, button = viewer.window._qt_viewer.canvas.native, Qt.MouseButton.LeftButton
+    origin, unit = (np.array(viewer.canvas_to_world(at)) for at in ((0, 0), (1, 1)))
+    places = [QPoint(x, y) for y, x in np.round((np.array(points) - origin) / (unit - origin)).astype(int)]
+    QTest.mousePress(canvas, button, pos=places[0])
+    for place in places[1:]:
+        QTest.qWait(50)
+        QTest.mouseMove(canvas, place)
+    if release:
+        QTest.mouseRelease(canvas, button, pos=places[-1])
 
 
 def segment(viewer):
     run(viewer, "coffee")
 
 
-def correct(viewer):
+def correct(viewer, release=False):
     widget = run(viewer, "astronaut")
     widget.join.native.click()
-    draw(viewer, widget, (45, 225), (125, 225))
+    draw(viewer, (45, 225), (125, 225))
     widget.split.native.click()
-    draw(viewer, widget, (300, 60), (380, 45))
-    draw(viewer, widget, (300, 190), (380, 190))
+    draw(viewer, (225, 125), (300, 115), (370, 105), (420, 110), release=release)
     return widget
 
 
 def teach(viewer):
-    viewer.window.remove_dock_widget(correct(viewer).native)
+    correct(viewer, release=True).teach.native.click()
     run(viewer, None, "Teach", steps=60)
 
 
@@ -73,6 +79,8 @@ def tracks(viewer):
     widget = run(viewer, "time_lapse")
     widget.also["Tracks"].value = widget.also["Table"].value = True
     wait(lambda: len(viewer.layers) == 3)
+    widget.lineage.native.click()
+    wait()
     viewer.dims.set_point(0, 17)
     viewer.fit_to_view()
 
@@ -88,12 +96,15 @@ def refine(viewer):
 
 if __name__ == "__main__":
     FOLDER.mkdir(exist_ok=True)
+    cache = tempfile.TemporaryDirectory()
     # The times in the pictures should not include the loading of the libraries.
     gs.segment(np.eye(64), model="photo", progress=False)
     for scene in (segment, correct, teach, volume, tracks, video, refine):
         if scene.__name__ in sys.argv[1:] or not sys.argv[1:]:
+            # No scene should offer to recover the corrections of another, or the user's own.
+            os.environ["GNNSEG_CACHE"] = str(Path(cache.name, scene.__name__))
             window = napari.Viewer()
-            window.window.resize(1200, 720)
+            window.window.resize(1366, 720)
             scene(window)
             wait()
             picture = Image.fromarray(window.screenshot(canvas_only=False, flash=False)).convert("RGB")

@@ -26,13 +26,14 @@ def image_of(labels: Any, images: Sequence[Any]) -> Any:
     """Return the one of ``images`` that ``labels`` most likely label, or None if none has their shape.
 
     The file decides first, then the names, the position, and how well the labels explain the pixels. Of equals the
-    last wins.
+    last that is visible wins.
     """
 
-    def merit(image: Any) -> tuple[bool, int, bool, float]:
+    def merit(image: Any) -> tuple[bool, int, bool, float, bool]:
         is_same_file = labels.source.path is not None and labels.source.path == image.source.path
         is_same_place = np.array_equal(labels.translate[-2:], image.translate[-2:])
-        return is_same_file, _name_match(labels.name, image.name), is_same_place, _explained(image, labels)
+        names, pixels = _name_match(labels, image), _explained(image, labels)
+        return is_same_file, names, is_same_place, pixels, image.visible
 
     fitting = [image for image in reversed(images) if level_that_fits(image, labels) is not None]
     return max(fitting, key=merit) if len(fitting) > 1 else next(iter(fitting), None)
@@ -42,9 +43,15 @@ def _squeezed(shape: Sequence[int]) -> tuple[int, ...]:
     return tuple(size for size in shape if size > 1)
 
 
-def _name_match(labels: str, image: str) -> int:
-    """Count the words and numbers that two names share, without the number by which napari tells equal names apart."""
-    words = (re.findall(r"[^\W\d_]+|\d+", re.sub(r" \[\d+\]$", "", name).casefold()) for name in (labels, image))
+def split_name(layer: Any) -> tuple[str, str]:
+    """Return a layer's own name, and the ending such as " [1]" by which napari tells it from an equal one."""
+    name = re.sub(r" \[\d+\]$", "", layer.name)
+    return name, layer.name[len(name) :]
+
+
+def _name_match(labels: Any, image: Any) -> int:
+    """Count the words and numbers that the names of two layers share."""
+    words = (re.findall(r"[^\W\d_]+|\d+", split_name(layer)[0].casefold()) for layer in (labels, image))
     first, second = ({word.lstrip("0") for word in one} for one in words)
     return len(first & second)
 
@@ -66,4 +73,4 @@ def _explained(image: Any, labels: Any) -> float:
         sample = np.nan_to_num(one.flat[at].astype(float), posinf=0, neginf=0)
         sample -= sample.mean()
         shares.append((np.bincount(rows, sample) ** 2 / sizes).sum() / max((sample**2).sum(), 1e-12))
-    return float(max(shares))
+    return round(float(max(shares)), 6)

@@ -1,6 +1,5 @@
 """Which channels of their file some layers hold. napari keeps only the file's path."""
 
-import re
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -12,6 +11,7 @@ import numpy as np
 from napari_gnnseg.io.arrays import file_of
 from napari_gnnseg.io.image_file import ImageFile
 from napari_gnnseg.io.layers import layer_data
+from napari_gnnseg.plugin.pairing import split_name
 
 # A layer is recognised among its file's channels by a central patch of this side.
 _PATCH = 256
@@ -41,9 +41,10 @@ def opened_with(image: Any, layers: Sequence[Any]) -> list[Any]:
     if len(same_file) == 1 or not names_in_file(image):
         return [image]
     by_name: dict[str, Any] = {}
-    for layer in (image, *same_file):
-        # A file that is opened twice gives each channel twice, and napari numbers the second name.
-        by_name.setdefault(re.sub(r" \[\d+\]$", "", layer.name), layer)
+    # A file that is opened twice gives each channel twice, and napari numbers the second name.
+    number = split_name(image)[1]
+    for layer in (image, *sorted(same_file, key=lambda layer: split_name(layer)[1] != number)):
+        by_name.setdefault(split_name(layer)[0], layer)
     return list(by_name.values())
 
 

@@ -12,7 +12,7 @@ import napari_gnnseg as gs
 from napari_gnnseg.core.options import TRAINING_STEPS
 from napari_gnnseg.core.progress import Report
 from napari_gnnseg.io.layers import layer_data
-from napari_gnnseg.plugin.pairing import image_of, level_that_fits
+from napari_gnnseg.plugin.pairing import image_of, level_that_fits, split_name
 from napari_gnnseg.widgets.base import Runner
 from napari_gnnseg.widgets.compat import unwrapped
 from napari_gnnseg.widgets.controls import (
@@ -163,8 +163,8 @@ class TeachWidget(Runner):
         if example is None or image is not example.layers[0]:
             own = opened_with(image, self.image.choices)
             # Of a file's channels, take those that are named like the ticked ones.
-            names = {layer.name.split(" [")[0] for layer in first.layers}
-            layers = [x for x in self.image.choices if x in own and x.name.split(" [")[0] in names] or own
+            names = {split_name(layer)[0] for layer in first.layers}
+            layers = [x for x in self.image.choices if x in own and split_name(x)[0] in names] or own
             axes = self._chooser.axes_of(image) or first.axes
             example = Example(labels, tuple(layers), level_that_fits(image, labels) or 0, axes, first.channels)
         shape = layer_data(image, example.level).shape
@@ -221,7 +221,11 @@ class TeachWidget(Runner):
         return shape, axes
 
     def _start(self) -> None:
-        self._on_image()  # Another result may have been corrected since the list was made.
+        image = self.image.value
+        self.reset_choices()  # The user may have painted or corrected since the pairs were made.
+        if self.image.value is not image:
+            self.status.value = f"These labels fit {self.image.value.name} better. Check Image, and press Teach again."
+            return
         examples, use, result = self.examples(), self.use.value, result_of(self.truth.value)
         frozen = [one.frozen(only_corrections=use == CORRECTIONS) for one in examples]
         base = chosen_model(self.base) or (result and result.request and result.request.options["model"])

@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 
@@ -17,11 +18,23 @@ def cache(tmp_path_factory, monkeypatch):
     return folder
 
 
+@pytest.fixture(scope="module")
+def quick_collector():
+    """Hides the libraries from the garbage collector, which napari runs whenever a layer is removed."""
+    import napari_gnnseg.plan  # noqa: F401
+
+    gc.collect()
+    gc.freeze()
+    yield
+    gc.unfreeze()
+
+
 @pytest.fixture
 def viewer(request):
     if sys.platform == "linux" and not os.environ.get("DISPLAY"):
         pytest.skip("needs a display")
     request.getfixturevalue("qtbot")
+    request.getfixturevalue("quick_collector")
     viewer = napari.Viewer()
     yield viewer
     viewer.close()

@@ -31,6 +31,8 @@ def test_from_the_menus_to_objects_on_the_screen(viewer, qtbot, choose, place):
     image, labels = viewer.layers
     assert_array_equal(labels.data, gs.segment(image.data))
     assert f"{labels.data.max()} objects by photo" in widget.status.value
+    assert 0.01 < (viewer.screenshot(flash=False) != before).any(2).mean() < 0.05  # Only the outlines are drawn.
+    labels.contour = 0
     assert (viewer.screenshot(flash=False) != before).any(2).mean() > 0.15
 
 

@@ -172,6 +172,8 @@ def test_a_file_that_is_opened_twice_counts_once(viewer, widget, stains_file):
     for _ in range(2):
         viewer.open(stains_file, plugin="napari-gnnseg")
     assert len(widget.channels.choices) == 6
+    assert widget.channels.current_choice == ["DAPI [1]", "lamin B [1]", "GFP [1]"]
+    viewer.layers.selection.active = viewer.layers[0]
     assert widget.channels.current_choice == ["DAPI", "lamin B", "GFP"]
 
 

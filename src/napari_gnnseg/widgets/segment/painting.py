@@ -9,6 +9,8 @@ from qtpy.QtCore import QTimer
 
 from napari_gnnseg.widgets.compat import painted_pixels
 
+_QUICK_TO_COMPARE = 1 << 25
+
 
 class Painting:
     """Passes napari's brush, bucket and polygons to the session of ``result``, and also changes from the console."""
@@ -29,12 +31,14 @@ class Painting:
             self._layer.data = np.array(data, np.uint32, order="C")
         return True
 
-    def catch_up(self) -> bool:
+    def catch_up(self, apart_from: Any = ()) -> bool:
         """Record the changes that came with no paint event, such as those from the console. Return `fits`."""
         if not self.fits():
             return False
         labels = self._result.labels
-        if len(pixels := np.flatnonzero(labels != self._result.session.labels)):
+        differs = np.ravel(labels != self._result.session.labels)
+        differs[np.asarray(apart_from, int)] = False
+        if len(pixels := np.flatnonzero(differs)):
             self._record(pixels, labels.flat[pixels])
         return True
 
@@ -56,6 +60,8 @@ class Painting:
         if (painted := painted_pixels(self._layer, event)) is None:
             self._catch_up_soon()  # The event may come before the pixels change.
         elif self.fits():
+            if self._layer.data.size <= _QUICK_TO_COMPARE:  # Earlier changes then come earlier in the history.
+                self.catch_up(apart_from=painted[0])
             self._record(*painted)
 
     def _on_refresh(self) -> None:

@@ -50,7 +50,8 @@ class LabelsChooser:
         if labels not in self.field.choices:
             return
         self.field.value = labels
-        if (image := image_of(labels, self._chooser.image.choices)) is not None:
+        images = sorted(self._chooser.image.choices, key=lambda image: image is self._chooser.image.value)
+        if (image := image_of(labels, images)) is not None:
             self._chooser.follow(image)
             self._chooser.level.value = level_that_fits(image, labels)
             named = labels.metadata.get("gnnseg", {}).get("axes") or layer_axes(labels) or ""
