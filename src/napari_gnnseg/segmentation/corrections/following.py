@@ -19,7 +19,8 @@ from napari_gnnseg.segmentation.corrections.splitting import flood
 EvidenceOf = Callable[[int], Evidence]
 # So many frames are matched with one picture of the object, and outlined in one batch.
 _AT_ONCE = 8
-_LEAST_CORRELATION = 0.5
+# Below the first correlation the object is gone. Above the second it looks the same, and keeps its outline.
+_LEAST_CORRELATION, _UNCHANGED = 0.5, 0.97
 # From one frame to the next, an object's size and contrast change by less than the first factor, and a clump's size
 # by less than the second.
 _CHANGE, _CLUMP_CHANGE = 2.5, 1.35
@@ -36,13 +37,15 @@ def follow_object(canvas: Canvas, evidence_of: EvidenceOf, label: int, t: int, w
     frames = frames_beyond(canvas, t, way)
     for first in range(0, len(frames), _AT_ONCE):
         piece, batch = canvas.piece(t, label), frames[first : first + _AT_ONCE]
-        searches = _matches(canvas, evidence_of, piece, t, batch)
-        for found in _outlines(searches, piece, evidence_of(t).spacing):
+        matches = _matches(canvas, evidence_of, piece, t, batch)
+        redrawn = iter(_outlines([one for one in matches if isinstance(one, Search)], piece, evidence_of(t).spacing))
+        for match in matches:
+            found = next(redrawn) if isinstance(match, Search) else match
             if not 1 / _CHANGE < found.size / canvas.sizes[t][label] < _CHANGE:
                 return
             t += way
             canvas.fill(t, found, label)
-        if len(searches) < len(batch):
+        if len(matches) < len(batch):
             return
 
 
@@ -54,15 +57,18 @@ def _outlines(searches: Sequence[Search], like: Piece, spacing: Sequence[float])
     return list(map(piece_of, boxes, sections, outline(sections)))
 
 
-def _matches(canvas: Canvas, evidence_of: EvidenceOf, piece: Piece, t: int, frames: range) -> list[Search]:
-    """Look for the picture of ``piece`` in each of ``frames``, for as long as it is found on the background."""
+def _matches(canvas: Canvas, evidence_of: EvidenceOf, piece: Piece, t: int, frames: range) -> list[Search | Piece]:
+    """Look for the picture of ``piece`` in each of ``frames``, for as long as it is found on the background.
+
+    Returns the moved piece where it looks the same, and elsewhere the search for its new outline.
+    """
     shape, middle = canvas.layout.space_shape, piece.middle
     reach = max(piece.mask.shape[-2:])
     plane = [slice(at, at + 1) for at in middle[:-2].tolist()]
     around = grown(piece.box[-2:], [reach // 4 + 2] * 2, shape[-2:])
     template = _flat_picture(evidence_of(t), (*plane, *around))
     corner = at = np.array([span.start for span in around])
-    found = []
+    found: list[Search | Piece] = []
     for frame in frames:
         window = grown(tuple(map(slice, at.tolist(), (at + template.shape[:2]).tolist())), [reach] * 2, shape[-2:])
         picture, origin = _flat_picture(evidence_of(frame), (*plane, *window)), [span.start for span in window]
@@ -79,7 +85,11 @@ def _matches(canvas: Canvas, evidence_of: EvidenceOf, piece: Piece, t: int, fram
         is_free = not labels[*middle + shift] and 2 * np.count_nonzero(labels[moved.box][moved.mask]) < piece.size
         if likeness[y, x] < _LEAST_CORRELATION or contrast < 1 / _CHANGE or not is_free:
             break
-        found.append(Search(evidence_of(frame), labels, (middle + shift)[None]))
+        # The last frame is always outlined, or small changes would add up. One plane says too little of a volume.
+        if likeness[y, x] > _UNCHANGED and frame != frames[-1] and not plane:
+            found.append(Piece(moved.box, moved.mask & (labels[moved.box] == 0)))
+        else:
+            found.append(Search(evidence_of(frame), labels, (middle + shift)[None]))
     return found
 
 
