@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from napari_gnnseg.core.options import WEIGHTS
+from napari_gnnseg.core.threads import _set_torch_threads, _torch_threads
 
 SIDE = 64
 FIELD = 3.2
@@ -115,6 +116,12 @@ def bundled_outliner() -> Outliner:
 def outline(sections: Sequence[Section]) -> list[np.ndarray]:
     """Return the logits of each section, in its own shape."""
     maps = torch.from_numpy(np.stack([section.maps() for section in sections]))
-    with torch.inference_mode():
-        logits = torch.cat([bundled_outliner()(batch) for batch in maps.split(16)]).numpy()
+    # The layers are tiny, so on a busy machine several threads would spend their time waiting for each other.
+    threads = _torch_threads()
+    _set_torch_threads(1)
+    try:
+        with torch.inference_mode():
+            logits = torch.cat([bundled_outliner()(batch) for batch in maps.split(16)]).numpy()
+    finally:
+        _set_torch_threads(threads)
     return [section.restored(square) for section, square in zip(sections, logits, strict=True)]
