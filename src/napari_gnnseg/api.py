@@ -36,6 +36,7 @@ def segment(
     diameter: float | None = None,
     boundaries: Any = None,
     affinities: Any = None,
+    offsets: Sequence[Sequence[int]] | None = None,
     superpixels: Any = None,
     out: Any = None,
     overwrite: bool = False,
@@ -75,7 +76,10 @@ def segment(
         place of a model's.
     affinities : array, optional
         The same as the probability that each pixel is in one object with the one before it along an axis: one
-        map for each spatial axis, stacked in front. Any further maps are ignored.
+        map for each spatial axis, stacked in front. Further maps need ``offsets``.
+    offsets : list of lists of int, optional
+        For each map of ``affinities``, the step along the spatial axes from a pixel to the one that it is compared
+        with, as in elf: ``[[-1, 0], [0, -1], [-3, 0], [0, -3]]``. The longer steps become lifted edges.
     superpixels : array, optional
         Ids in the shape of the labels. Every object is then a union of them.
     out : path or array, optional
@@ -116,7 +120,7 @@ def segment(
         # A cluster's workers move the model to their own devices.
         here = device if active_client() is None or finds_motion(model) else "cpu"
         with reporting(progress) as report:
-            plan = make_plan(source, model, method, diameter, maps, here)
+            plan = make_plan(source, model, method, diameter, maps, here, offsets)
             if not plan.can_split_frames:
                 advice = 'Only method "regions", with no map of yours, works block by block. Pass that'
                 check_memory(plan.source.layout, "nothing", advice)
@@ -128,7 +132,7 @@ def segment(
     from napari_gnnseg.plan import make_plan
 
     with reporting(progress) as report:
-        graph = make_plan(source, model, method, diameter, maps, device).graph(report)
+        graph = make_plan(source, model, method, diameter, maps, device, offsets).graph(report)
     return graph.cut(detail=detail, progress=callable(progress) and progress)
 
 
@@ -144,6 +148,7 @@ def build_graph(
     diameter: float | None = None,
     boundaries: Any = None,
     affinities: Any = None,
+    offsets: Sequence[Sequence[int]] | None = None,
     superpixels: Any = None,
     labels: Any = None,
     device: str = "auto",
@@ -172,6 +177,8 @@ def build_graph(
         The size of a typical object, in the unit of ``spacing``.
     boundaries, affinities, superpixels : array, optional
         Maps of your own, as for `segment`.
+    offsets : list of lists of int, optional
+        The step that each map of ``affinities`` looks along, as for `segment`.
     labels : array, napari layer or path, optional
         Another tool's labels, in the image's shape without ``C``, to be corrected. ``cut()`` then gives them back,
         with their ids and parents, and the model's graph lies under them.
@@ -209,7 +216,7 @@ def build_graph(
     labels = file_of(labels, ids=True) or labels
     given = None if labels is None else read_labels(labels, "labels", source.layout.shape)
     with reporting(progress) as report:
-        plan = make_plan(source, model, method, diameter, (boundaries, affinities, superpixels), device)
+        plan = make_plan(source, model, method, diameter, (boundaries, affinities, superpixels), device, offsets)
         graph = replace(plan, editable=True).graph(report, preview)
     graph.origin = Origin.of(image, source)
     if given is not None:

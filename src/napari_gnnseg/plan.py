@@ -97,7 +97,7 @@ class Plan:
         if inference is not None and not given.has_any:
             problem = inference.score(self.method)
         else:
-            maps = given.cut(index), given.superpixels(index)
+            maps = given.cut(index), given.long_range(index), given.superpixels(index)
             problem = score_custom_maps(*maps, inference, rgb8, spacing, self.method, step)
         return replace(problem, picture=picture_of(rgb8)) if self.editable else problem, missing
 
@@ -173,7 +173,13 @@ def _choose(source: Source, guesser: Guesser, device: torch.device) -> str:
 
 
 def make_plan(
-    source: Source, model: Any, method: str | None, diameter: float | None, maps: Sequence[Any], device: str
+    source: Source,
+    model: Any,
+    method: str | None,
+    diameter: float | None,
+    maps: tuple[Any, Any, Any],
+    device: str,
+    offsets: Any = None,
 ) -> Plan:
     """Check the arguments of a call and load its model. ``maps`` are the boundaries, affinities and superpixels."""
     place = resolve_device(device)
@@ -182,9 +188,10 @@ def make_plan(
         raise ValueError(f"method is {method!r}. Pass one of {', '.join(METHODS)}.")
     if diameter is not None:
         diameter = check_positive("diameter", diameter)
-    given, by_pixels = CustomMaps(source.layout, *maps), method not in (None, "regions")
-    if given.has_superpixels and by_pixels:
-        raise ValueError(f'method is {method!r}, which has no use for superpixels. Pass "regions".')
+    given, by_pixels = CustomMaps(source.layout, *maps, offsets=offsets), method not in (None, "regions")
+    needs_regions = given.has_superpixels or given.has_long_range
+    if needs_regions and by_pixels:
+        raise ValueError(f'method is {method!r}, which has no use for superpixels or long-range maps. Pass "regions".')
     if network is not None and network.config.needs_time and (given.has_any or by_pixels):
         raise ValueError("model finds moving objects by its own regions. Pass no method, map or superpixels with it.")
     # The networks know upright scenes. A caller's maps already follow the stored order.
@@ -198,7 +205,7 @@ def make_plan(
         network = ready_model(model, place)
     if given.has_map and network is not None and not network.config.background:
         model = network = None  # All that a model adds to a map is its foreground.
-    method = method or ("regions" if network is None or given.has_superpixels else network.config.method)
+    method = method or ("regions" if network is None or needs_regions else network.config.method)
     check_flat(network, source.layout.space_shape)
     name = "your map" if model is None else "your model" if isinstance(model, Model) else str(model)
     log.info("Model %s, method %s, on %s", name, method, place)

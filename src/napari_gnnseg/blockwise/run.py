@@ -61,6 +61,7 @@ def _record(plan: Plan, detail: float, out: Destination) -> Record | None:
     named = plan.name in shipped_models() or (Path(plan.name).expanduser() / "config.json").is_file()
     options = {"axes": plan.source.layout.axes, "spacing": plan.source.spacing, "series": plan.source.series}
     settings = {"channels": plan.source.picked, "method": plan.method, "detail": detail, "diameter": plan.diameter}
+    settings |= {} if plan.given.offsets is None else {"offsets": plan.given.offsets}
     record = out.record(inputs, plan.name if named else plan.network, options | settings)
     return record and with_default_model(record, plan.name)
 
@@ -83,6 +84,7 @@ def _settings(plan: Plan, detail: float) -> dict[str, object]:
         **asdict(plan.source.layout),
         "spacing": plan.source.spacing,
         **({} if plan.source.picked is None else {"channels": plan.source.picked}),
+        **({} if plan.given.offsets is None else {"offsets": plan.given.offsets}),
         "model": plan.network and asdict(plan.network.config),
         "weights and maps": digest.hexdigest(),
         **{"method": plan.method, "diameter": plan.diameter, "detail": detail},

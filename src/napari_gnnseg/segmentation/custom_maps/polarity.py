@@ -16,6 +16,7 @@ _LEAST_CONTRAST = 0.25
 _FAINT = 0.25
 _LEAST_BLOBS, _BLOB_RADIUS, _BLOB_SPREAD = 4, 3, 3
 _LINE_SPREAD = 4
+_LEAST_CORRELATION = 0.1
 
 
 class MaskComponents(NamedTuple):
@@ -44,6 +45,12 @@ def is_inverted(planes: Iterable[np.ndarray]) -> bool:
     Each plane holds cut probabilities (N, Y, X): one map of boundaries, or one map for each of its two axes.
     """
     return sum(_vote(plane) for plane in planes) > 0
+
+
+def are_opposed(near: np.ndarray, far: np.ndarray) -> bool:
+    """Return whether short-range and long-range affinities are correlated negatively, well beyond chance."""
+    covariance = np.mean((near - near.mean()) * (far - far.mean()))
+    return bool(covariance < -max(_LEAST_CORRELATION, 5 / np.sqrt(near.size)) * near.std() * far.std())
 
 
 def _vote(plane: np.ndarray) -> int:
