@@ -15,6 +15,15 @@ contributions:
     - id: napari-gnnseg.lineage
       title: Lineage tree
       python_name: napari_gnnseg.widgets.lineage:LineageWidget
+    - id: napari-gnnseg.measure
+      title: Measure
+      python_name: napari_gnnseg.widgets.measuring.measure:MeasureWidget
+    - id: napari-gnnseg.score
+      title: Score
+      python_name: napari_gnnseg.widgets.measuring.score:ScoreWidget
+    - id: napari-gnnseg.export_objects
+      title: Export objects
+      python_name: napari_gnnseg.widgets.measuring.export:ExportWidget
     - id: napari-gnnseg.astronaut
       title: Astronaut
       python_name: napari_gnnseg.plugin.samples:astronaut
@@ -43,7 +52,7 @@ contributions:
       title: Save labels with axes and calibration
       python_name: napari_gnnseg.plugin.reader_writer:write_layer
     - id: napari-gnnseg.export
-      title: Export tracks
+      title: Export outlines, a table or tracks
       python_name: napari_gnnseg.plugin.reader_writer:export_layer
     - id: napari-gnnseg.proofread
       title: Proofread labels
@@ -72,9 +81,9 @@ contributions:
       layer_types: [labels]
       filename_extensions: [.tif, .tiff, .zarr, .h5, .hdf5, .hdf]
     - command: napari-gnnseg.export
-      display_name: tracks
+      display_name: outlines, table or tracks
       layer_types: [labels]
-      filename_extensions: [.geff, .csv]
+      filename_extensions: [.geff, .csv, .geojson, .zip, .json]
     - command: napari-gnnseg.write_work
       display_name: saved work
       layer_types: [labels]
@@ -92,7 +101,20 @@ contributions:
       display_name: Link
     - command: napari-gnnseg.lineage
       display_name: Lineage tree
+    - command: napari-gnnseg.measure
+      display_name: Measure
+      tabify: true
+    - command: napari-gnnseg.score
+      display_name: Score
+      tabify: true
+    - command: napari-gnnseg.export_objects
+      display_name: Export objects
+      tabify: true
   menus:
+    napari/layers/measure:
+      - command: napari-gnnseg.measure
+      - command: napari-gnnseg.score
+      - command: napari-gnnseg.export_objects
     napari/layers/filter:
       - command: napari-gnnseg.refine
     napari/layers/segment:

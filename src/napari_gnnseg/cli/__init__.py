@@ -8,7 +8,9 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from napari_gnnseg.core.columns import PROPERTIES
 from napari_gnnseg.core.options import KINDS, METHODS, PROTOCOLS, WINDOW, shipped_models
+from napari_gnnseg.io.exports import EXPORTS
 from napari_gnnseg.io.formats import FORMATS
 
 
@@ -70,9 +72,10 @@ def _parser() -> argparse.ArgumentParser:
     segment = command("segment", "Segment an image, a volume or a movie.")
     refine = command("refine", "Clean any tool's masks of a movie over space and time.")
     link = command("link", "Track any tool's labels or points through a movie, with divisions.", has_device=False)
-    export = command("export", "Write tracked labels or points for other programs.", has_device=False)
+    measure = command("measure", "Measure the objects of any labels, into a table.", has_device=False)
+    export = command("export", "Write outlines, tracks or a cut-out for other programs.", has_device=False)
     train = command("train", "Adapt a model to your labels, or train a shipped one anew. Run it again to resume.")
-    evaluate = command("evaluate", "Score a model, or saved results, on BSDS500, DAVIS or FBMS.")
+    evaluate = command("evaluate", "Score labels against your own, or a model on BSDS500, DAVIS or FBMS.")
     info = command("info", "Report the versions, the device, the graph engine and the models.")
 
     inputs: dict[str, Any] = {"type": Path, "nargs": "+", "metavar": "IN"}
@@ -104,8 +107,21 @@ def _parser() -> argparse.ArgumentParser:
     link("-o", "--out", **output, help=f"the linked labels ({stacks}), or their tracks: {exports}")
     link("--image", type=Path, help="the movie of the labels, whose brightness then counts too")
     link("--table", type=Path, metavar="CSV", help="also write each object's measurements and parent to this file")
-    export("source", type=Path, metavar="IN", help="labels in which each object keeps its id, or a CSV file of tracks")
-    export("-o", "--out", **output, help=exports)
+
+    measure("source", **inputs, help="labels, or a pattern such as *.tif")
+    measure("-o", "--out", **output, help="the table (.csv); with many inputs, NAME-images.csv gets their counts")
+    measure("--channels", nargs="+", metavar="NAME", help="measure only these channels, by name or index")
+
+    kinds = ", ".join(f"{one.suffix or 'no suffix'} ({one.title})" for one in EXPORTS)
+    export("source", **inputs, help="labels, a CSV file of tracks, or a pattern such as *.tif")
+    export("-o", "--out", **output, help=f"a name with {kinds}; or a folder for many inputs")
+    export("--format", choices=[one.suffix[1:] for one in EXPORTS if one.suffix], help="the format, for many inputs")
+    export("--objects", type=int, nargs="+", metavar="ID", help="export only the objects with these ids")
+    for add in (measure, export):
+        add("--image", type=Path, help="the labels' image; for many inputs, a folder of images named like them")
+        add("--within", type=Path, metavar="LABELS", help="labels that hold these, such as cells; or a folder of them")
+        add("--properties", nargs="+", default=(), metavar="NAME", help=f"measure these too: {', '.join(PROPERTIES)}")
+        add("--series", type=int, metavar="N", help="which image to take from a file with several, counted from 0")
 
     train("data", type=Path, metavar="DATA", help="an image or a folder of images; with --recipe, its data set")
     train("-o", "--out", **output, help="the folder in which to save the model")
@@ -122,7 +138,11 @@ def _parser() -> argparse.ArgumentParser:
     train("--seed", type=int, default=0, help="the seed of the random numbers (default: 0)")
     train("--budget", type=float, default=1.0, help="multiply the number of training steps by this (default: 1)")
 
-    evaluate("data", type=Path, metavar="DATA", help="the data set's top folder")
+    evaluate("data", type=Path, metavar="DATA", help="your labels, as a file or a folder; or a data set's top folder")
+    evaluate("truth", type=Path, metavar="TRUTH", nargs="?", help="the true labels, or a folder of them named alike")
+    evaluate("--axes", help="with TRUTH, one letter per axis, such as ZYX (default: the files')")
+    evaluate("--table", type=Path, metavar="CSV", help="with TRUTH, write all the scores of each file to this table")
+    evaluate("--errors", type=Path, metavar="FOLDER", help="with TRUTH, write images of the four kinds of error here")
     evaluate("--split", choices=("train", "val", "test"), help="the part to score (default: test, or val for DAVIS)")
     evaluate("--protocol", choices=PROTOCOLS, help="how DAVIS's objects are paired with those found")
     evaluate("--detail", type=float, nargs="+", help="print a row of scores for each of these values (default: 0.5)")
@@ -134,12 +154,12 @@ def _parser() -> argparse.ArgumentParser:
     evaluate("--model", help=f"{', '.join(models)} or a folder (default: photo for BSDS500, and otherwise video)")
     for add in (segment, evaluate):
         add("--method", choices=METHODS, help="which kind of graph to cut (default: the model's own)")
-    for add in (segment, link, export, train):
+    for add in (segment, link, measure, export, train):
         add("--axes", help="one letter per axis, such as TZYX (default: the file's)")
         add("--spacing", type=float, nargs="+", help="a pixel's size along each spatial axis (default: the file's)")
     for add in (segment, refine):
         add("--format", choices=stack_formats, help="the format of the files, if OUT is a folder (default: tif)")
         add("--overlay", type=Path, metavar="PICTURE", help="draw the result into this .png, .jpg, .mp4 or folder")
-    for add in (segment, refine, link, export, train):
+    for add in (segment, refine, link, measure, export, evaluate, train):
         add("--overwrite", action="store_true", help="replace outputs that gnnseg wrote, and nothing else")
     return parser

@@ -1,4 +1,4 @@
-"""``gnnseg evaluate``: scoring a model or saved results on BSDS500, DAVIS or FBMS."""
+"""``gnnseg evaluate``: scoring labels against the user's own, or a model on BSDS500, DAVIS or FBMS."""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -10,6 +10,7 @@ import numpy as np
 import napari_gnnseg as gs
 from napari_gnnseg.benchmarking import davis, fbms
 from napari_gnnseg.benchmarking.bsds import examples, read_segmentations, read_truths
+from napari_gnnseg.cli.score_files import score_files
 from napari_gnnseg.core.options import PHOTO_MODEL, VIDEO_MODEL, check_detail
 from napari_gnnseg.core.progress import reporting
 from napari_gnnseg.io.formats import LABEL_SUFFIXES
@@ -25,6 +26,7 @@ Results = Iterator[tuple[Path, list[np.ndarray]]]
 
 def run(
     data: Path,
+    truth: Path | None,
     *,
     split: str | None,
     protocol: str | None,
@@ -32,7 +34,15 @@ def run(
     results: Path | None,
     **options: Any,
 ) -> None:
-    """Tell from its folders which data set ``data`` is, and print the scores on it."""
+    """Score the labels in ``data`` against a ``truth``. Without one, tell from its folders which data set it is."""
+    own = {name: options.pop(name) for name in ("axes", "table", "errors", "overwrite")}
+    if truth is not None:
+        if any([split, protocol, detail, results, options["model"], options["method"]]):
+            raise ValueError("With TRUTH, only --axes, --table, --errors and --overwrite apply.")
+        score_files(data, truth, **own)
+        return
+    if given := [name for name, value in own.items() if value]:
+        raise ValueError(f"--{given[0]} is for scoring against your own labels. Pass them as TRUTH, after DATA.")
     if results is not None and (options["model"] or options["method"] or detail):
         raise ValueError("--results scores saved labels, so --model, --method and --detail do not apply.")
     logging.getLogger("napari_gnnseg.api").setLevel(logging.WARNING)

@@ -14,7 +14,8 @@ from napari_gnnseg.cli import batch
 from napari_gnnseg.core.memory import TooLarge, check_memory
 from napari_gnnseg.core.progress import reporting
 from napari_gnnseg.io.checksums import with_checksum
-from napari_gnnseg.io.exports import EXPORTS, check_export, export_format_of
+from napari_gnnseg.io.exports import EXPORTS, export_format_of
+from napari_gnnseg.io.exports.writing import check_export
 from napari_gnnseg.io.formats import STACK_SUFFIXES
 from napari_gnnseg.io.formats.labels_group import check_fits_image, write_into_image
 from napari_gnnseg.io.outputs import checks
@@ -60,7 +61,7 @@ def _link_labels(
     overwrite: bool,
 ) -> dict[int, list[int]]:
     """Write the linked labels, or export their tracks. Labels that do not fit in memory go frame by frame."""
-    is_stack = _check_out(out, [source, image], overwrite)
+    is_stack = _check_out(out, source, image, overwrite)
     stack = LabelStack.of(source, axes, spacing).movie().with_image(image)
     in_image = checks.is_in_labels_group(out)
     if in_image:
@@ -76,16 +77,17 @@ def _link_labels(
         checks.make_way(out, "link", overwrite)
         (write_into_image if in_image else write_labels)(out, recorded)
     else:
-        gs.export(linked, out, overwrite=overwrite)
+        gs.export(linked, out, image=image, axes=stack.axes, overwrite=overwrite)
     if table is not None:
         write_table(table, gs.measure(linked, image=image, axes=stack.axes))
     return linked.parents or {}
 
 
-def _check_out(out: Path, inputs: list[Path | None], overwrite: bool) -> bool:
+def _check_out(out: Path, source: Path, image: Path | None, overwrite: bool) -> bool:
     """Check that ``out`` may be written. Return whether it is a file of labels, and not an export."""
+    inputs = [source, image]
     if checks.output_suffix(out) not in STACK_SUFFIXES and export_format_of(out) is not None:
-        check_export(out, inputs, overwrite)
+        check_export(out, inputs, overwrite, has_image=image is not None)
         return False
     checks.check_output(out, [*STACK_SUFFIXES, *(one.suffix for one in EXPORTS if one.suffix)], inputs)
     checks.check_labels(out, "link", overwrite)

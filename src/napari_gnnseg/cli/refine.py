@@ -13,6 +13,7 @@ import numpy as np
 import napari_gnnseg as gs
 from napari_gnnseg.cli import batch
 from napari_gnnseg.cli.overlay import check_overlay_path, write_overlay
+from napari_gnnseg.cli.partners import Partners
 from napari_gnnseg.core.axes import axes_of_image, check_mask_axes, with_channels
 from napari_gnnseg.core.layout import Layout
 from napari_gnnseg.core.progress import reporting
@@ -48,13 +49,14 @@ def _refine_many(patterns: list[Path], out: Path, format: str | None, overlay: P
     movies, tools = options.pop("image"), options.pop("also")
     if any(out.resolve() == folder.resolve() for folder in (movies, *tools) if folder):
         raise ValueError(f"{out} holds inputs. Pass another folder for the refined masks.")
+    movies, tools = movies and Partners(movies), [Partners(tool) for tool in tools]
     names = batch.relative_names(sources)
     model, loaded_options = describe_model(options["model"]), batch.model_loader(options)
 
     def work(one: Path, refined: Path) -> bool:
         name = names[one].stem
         picture = overlay and overlay / f"{name}.mp4"
-        image, also = movies and _named(movies, name), [_named(tool, name) for tool in tools]
+        image, also = movies and movies.find(name), [tool.find(name) for tool in tools]
         wanted = _record_of(one, image, also, model, options)
         with batch.reserving_all(refined, picture):
             record = None if options["overwrite"] else checks.finished_record(refined, wanted)
@@ -78,15 +80,6 @@ def _record_of(
 ) -> Record:
     """Return the record of refining these files with the command's ``options``."""
     return make_record("refine", refine_inputs(masks, image, also), model, {name: options[name] for name in _RECORDED})
-
-
-def _named(top: Path, relative: str) -> Path:
-    """Find the movie or the masks in the folder ``top`` that belong to the input with this ``relative`` name."""
-    folder, name = (top / relative).parent, Path(relative).name
-    found = [one for one in folder.iterdir() if batch.name_of(one) == name]
-    if len(found) != 1:
-        raise ValueError(f"{folder} holds {len(found)} files or folders named {name}, and must hold one")
-    return found[0]
 
 
 def _refine(

@@ -13,6 +13,7 @@ from napari_gnnseg.metrics.overlaps import Overlaps
 ERRORS = {"missed": 1, "false": 2, "merged": 3, "split": 4}
 """The value of each kind in an image of errors."""
 COUNTS = ("found", "true", "matched", *ERRORS)
+NAMES = ("ap50", "ap75", "ap90", "ap", "f1", "pq", "vi", "vi_split", "vi_merge", "vi_objects", *COUNTS)
 _PERCENTS = range(50, 100, 5)
 Scores = dict[str, float]
 

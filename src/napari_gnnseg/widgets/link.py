@@ -142,9 +142,11 @@ class LinkWidget(Runner):
         path, overwrite = chosen
         given = snapshot(layer) if has_labels else layer
         self._launch(
-            "Exporting…", [], lambda _: gs.export(given, path, overwrite=overwrite), lambda _: f"Exported to {path}"
+            "Exporting…",
+            [],
+            lambda report: gs.export(given, path, overwrite=overwrite, progress=report),
+            lambda _: f"Exported to {path}",
         )
-        self.cancel.visible = False  # An export cannot be interrupted.
 
     def _refresh(self) -> None:
         super()._refresh()

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from napari_gnnseg.io.exports.exported import Exported
-from napari_gnnseg.io.outputs.tables import as_text, header_of, is_own_table
+from napari_gnnseg.io.outputs.tables import as_text, header_of, is_own_table, write_table
 
 
 def write(path: Path, exported: Exported) -> None:
@@ -12,7 +12,7 @@ def write(path: Path, exported: Exported) -> None:
     table = exported.table.rename(columns=_quoted)
     texts = table.select_dtypes(exclude="number").columns
     table[texts] = table[texts].map(_quoted)
-    table.to_csv(path, index=False, encoding="utf-8")
+    write_table(path, table)
 
 
 def is_own(path: Path) -> bool:

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from napari_gnnseg.core.arrays import check_ids
-from napari_gnnseg.core.layout import Layout
 from napari_gnnseg.core.tracked import Parents, mothers_of
 from napari_gnnseg.io.checksums import checksum, with_checksum
 from napari_gnnseg.io.exports.exported import Exported
@@ -27,9 +26,10 @@ def write(path: Path, exported: Exported) -> None:
     spans = objects.groupby("id").agg(first=("t", "min"), last=("t", "max"), parent=("parent", "first"))
     spans.to_csv(path / _LIST, sep=" ", header=False)
     labels = exported.labels
-    layout, rows_by_frame = Layout(tuple(labels.data.shape), str(labels.axes)), objects.groupby("t").indices
+    layout, rows_by_frame = exported.layout, objects.groupby("t").indices
     digits = max(len(str(layout.count)), 3)
     for t in range(layout.count):
+        exported.report("export", t, layout.count)
         frame, rows = check_ids(layout.read(labels.data, t), "labels"), objects.iloc[rows_by_frame.get(t, [])]
         old, new = (np.insert(rows[name].to_numpy(), 0, 0) for name in ("label", "id"))
         mask = new.astype(np.uint16)[np.searchsorted(old.astype(frame.dtype), frame)]

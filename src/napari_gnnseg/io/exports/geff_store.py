@@ -1,5 +1,6 @@
 """The Graph Exchange File Format, through geff: a node for each object in each frame, and an edge for each link."""
 
+import re
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -25,7 +26,8 @@ def write(path: Path, exported: Exported) -> None:
     edges = np.vstack([np.column_stack([goes_on, goes_on + 1]), divisions.reshape(-1, 2)])
 
     in_time = tracks[np.argsort(objects["t"].to_numpy()[firsts], kind="stable")].tolist()
-    columns = {name: objects[name].to_numpy() for name in objects}
+    # A slash in a channel's name would make a group within the store.
+    columns = {re.sub(r'[/\\:*?"<>|]', "_", name): objects[name].to_numpy() for name in objects}
     for name, ids in _tracklets_and_lineages(in_time, exported).items():
         columns[name] = np.array([ids[track] for track in tracks.tolist()], np.uint64)[rows]
     metadata = GeffMetadata.model_validate(

@@ -6,7 +6,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from napari_gnnseg.io.atomic import reserving
-from napari_gnnseg.io.outputs.tables import added_columns, as_text, check_table, is_joint_table, write_table
+from napari_gnnseg.io.outputs.tables import (
+    added_columns,
+    as_text,
+    check_table,
+    counts_path,
+    is_joint_table,
+    write_counts,
+    write_table,
+)
 from napari_gnnseg.io.outputs.unrecorded import keep_copy
 
 _WAIT_SECONDS = 120
@@ -62,6 +70,8 @@ class Ledger:
         import pandas as pd
 
         if not self._new:
+            if self._present and not counts_path(self._path).exists():
+                self._write_counts(list(self._read().values()))
             return
         with reserving(self._path, wait=_WAIT_SECONDS):
             old = self._read()
@@ -84,6 +94,16 @@ class Ledger:
             last = ["objects", "input", "output", "origin"]
             measured = [column for column in table if column not in ("file", *last)]
             write_table(self._path, table[["file", *measured, *last]])
+            self._write_counts(parts)
+
+    def _write_counts(self, parts: list[Any]) -> None:
+        """Write one row for each image, given the rows of each."""
+        import pandas as pd
+
+        keys = [_Key(*(rows[name].iloc[0] for name in _Key._fields)) for rows in parts]
+        counts = pd.DataFrame(keys)
+        counts.insert(1, "objects", [(rows["label"].dropna().drop_duplicates() != "").sum() for rows in parts])
+        write_counts(self._path, counts)
 
     def _read(self) -> dict[_Key, Any]:
         import pandas as pd

@@ -1,6 +1,7 @@
 """Writing tables of measurements as CSV, and recognising our own."""
 
 import csv
+import logging
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,8 @@ from typing import Any
 from napari_gnnseg.core.columns import foreign_columns
 from napari_gnnseg.io.atomic import atomic
 
+log = logging.getLogger(__name__)
+_OF_AN_IMAGE = {"file", "objects", "unit", "input", "output", "origin"}
 _FORMULA = ("=", "+", "-", "@", "\t", "\r", "\n", " ")
 
 
@@ -33,13 +36,27 @@ def is_own_table(path: Path) -> bool:
 
 def added_columns(table: Any) -> list[str]:
     """Return those columns of a batch's table that someone else has added."""
-    own = ("file", "objects", "input", "output", "origin")
-    return [name for name in foreign_columns(list(table)) if name not in own]
+    return [name for name in foreign_columns(list(table)) if name not in _OF_AN_IMAGE - {"unit"}]
 
 
 def is_joint_table(path: Path) -> bool:
     """Return whether ``path`` is the table of a batch."""
     return path.is_file() and header_of(path)[:2] == ["file", "label"]
+
+
+def counts_path(path: Path) -> Path:
+    """Return the name of the table beside a batch's that has one row for each image."""
+    return path.with_name(f"{path.stem}-images{path.suffix}")
+
+
+def write_counts(path: Path, counts: Any) -> None:
+    """Write the ``counts`` beside the batch's table at ``path``, unless that name holds someone's own work."""
+    target = counts_path(path)
+    header = header_of(target) if target.is_file() else []
+    if target.exists() and not (header[:2] == ["file", "objects"] and set(header) <= _OF_AN_IMAGE):
+        log.warning("%s is not ours or has columns of yours, so it is left as it is. Move it away.", target)
+    else:
+        write_table(target, counts)
 
 
 def is_empty_table(path: Path) -> bool:

@@ -14,12 +14,12 @@ from napari_gnnseg.plugin.reader_writer import read_layers
 
 def test_napari_s_manifest_lists_the_suffixes_of_the_table():
     manifest = yaml.safe_load((files("napari_gnnseg") / "napari.yaml").read_text())["contributions"]
-    (reader,), (writer, exporter) = manifest["readers"], manifest["writers"]
+    (_, reader), (writer, exporter, _) = manifest["readers"], manifest["writers"]
     # Pictures that cannot hold labels are left to napari's own reader.
     read = [suffix for one in FORMATS for suffix in (one.label_suffixes if one is PICTURE else one.suffixes)]
     assert sorted(reader["filename_patterns"]) == sorted(f"*{suffix}" for suffix in read)
     assert writer["filename_extensions"] == list(STACK_SUFFIXES)
-    assert exporter["filename_extensions"] == [one.suffix for one in EXPORTS if one.suffix]
+    assert exporter["filename_extensions"] == [one.suffix for one in EXPORTS if one.suffix and not one.needs_image]
 
 
 @pytest.mark.parametrize("suffix", LABEL_SUFFIXES)

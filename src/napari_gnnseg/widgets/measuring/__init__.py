@@ -1,0 +1,1 @@
+"""The widgets that measure, score and export any Labels layer."""
