@@ -1,6 +1,7 @@
 """The ``gnnseg`` command: its options, and how it reports errors."""
 
 import argparse
+import json
 import logging
 import sys
 from collections.abc import Callable, Sequence
@@ -39,6 +40,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     return 0
+
+
+def _offsets(text: str) -> Any:
+    try:
+        return json.loads(text.replace("(", "[").replace(")", "]"))
+    except ValueError:
+        raise argparse.ArgumentTypeError(f'{text} is not a list such as "[[-1,0],[0,-1],[-5,0],[0,-5]]"') from None
 
 
 class _Version(argparse.Action):
@@ -82,13 +90,14 @@ def _parser() -> argparse.ArgumentParser:
     output: dict[str, Any] = {"type": Path, "required": True}
     segment("source", **inputs, help="images, videos, folders of frames or FILE.h5/DATASET; or a pattern such as *.tif")
     segment("-o", "--out", **output, help=f"the labels' file ({stacks}, .png), or a folder for frames or many inputs")
-    segment("--series", type=int, metavar="N", help="which image to take from a TIFF with several, counted from 0")
+    segment("--series", type=int, metavar="N", help="which image to take from a file with several, counted from 0")
     segment("--channels", nargs="+", metavar="NAME", help="use only these channels, by name or index counted from 0")
     segment("--scheduler", metavar="ADDRESS", help="run on this Dask cluster, such as tcp://HOST:8786")
     segment("--detail", type=float, default=0.5, help="from 0 for few objects to 1 for many (default: 0.5)")
     segment("--diameter", type=float, help="a typical object's size, in the unit of the spacing")
     segment("--boundaries", type=Path, metavar="MAP", help="segment this boundary map from another network")
-    segment("--affinities", type=Path, metavar="MAP", help="segment these affinities, which have one map per axis")
+    segment("--affinities", type=Path, metavar="MAP", help="segment these affinities, with one map per axis or offset")
+    segment("--offsets", type=_offsets, metavar="LIST", help='one for each map, as in "[[-1,0],[0,-1],[-5,0],[0,-5]]"')
     segment("--superpixels", type=Path, metavar="IDS", help="build the objects by merging these superpixels")
     segment("--table", type=Path, metavar="CSV", help="write each object's measurements to this file or folder")
 

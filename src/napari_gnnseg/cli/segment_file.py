@@ -31,7 +31,7 @@ from napari_gnnseg.models.catalog import finds_motion
 
 log = logging.getLogger(__name__)
 MAPS = ("boundaries", "affinities", "superpixels")
-_RECORDED = ("axes", "spacing", "series", "channels", "method", "detail", "diameter")
+_RECORDED = ("axes", "spacing", "series", "channels", "method", "detail", "diameter", "offsets")
 
 
 class Input:
