@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from napari_gnnseg.core.boxes import Box
-from napari_gnnseg.core.labels import Objects, Runs, Sums, moments, objects_of
+from napari_gnnseg.core.labels import Objects, Sums, objects_of
 from napari_gnnseg.core.progress import ticking
 from napari_gnnseg.measuring.inputs import Inputs
+from napari_gnnseg.measuring.object_runs import ObjectRuns
 
 
 class Totals(NamedTuple):
@@ -33,19 +34,9 @@ def totals_of(inputs: Inputs, index: int, tick: Callable[[], None]) -> Totals:
 
 
 def _sums_in(inputs: Inputs, index: int, box: Box) -> Sums:
-    runs = inputs.labels.runs(index, box)
-    found = moments(runs, box)
-
-    def total(values: np.ndarray) -> np.ndarray:
-        return runs.total(np.add.reduceat(values.ravel(), runs.starts, dtype=float))
-
-    columns = [found.values]
-    for channel in inputs.image.read(index, box) if inputs.image else ():
-        if channel.dtype.kind != "f" or (finite := np.isfinite(channel)).all():
-            columns += [total(channel), found.values[:, 0]]
-        else:
-            columns += [total(np.where(finite, channel, 0)), total(finite)]
-    return Sums(found.keys, np.column_stack(columns))
+    runs = ObjectRuns(inputs.labels.read(index, box), box)
+    channels = inputs.image.read(index, box) if inputs.image else []
+    return Sums(runs.ids, np.column_stack([runs.moments(), *map(runs.totals, channels)]))
 
 
 class Bounds:
@@ -56,13 +47,12 @@ class Bounds:
         self.starts = np.full((len(ids), len(shape)), max(shape))
         self.stops = np.zeros_like(self.starts)
 
-    def add(self, runs: Runs, box: Box) -> None:
-        ids = runs.ids[runs.rows]
-        rows, lengths = np.searchsorted(self.ids, ids[ids != 0]), runs.lengths[ids != 0]
-        for axis, at in enumerate(np.unravel_index(runs.starts[ids != 0], runs.shape)):
-            first = at + box[axis].start
-            np.minimum.at(self.starts[:, axis], rows, first)
-            np.maximum.at(self.stops[:, axis], rows, first + (lengths if axis == len(box) - 1 else 1))
+    def add(self, labels: np.ndarray, box: Box) -> None:
+        ids, starts, stops = ObjectRuns(labels, box).extents()
+        rows = np.searchsorted(self.ids, ids)
+        for axis in range(len(box)):
+            np.minimum.at(self.starts[:, axis], rows, starts[:, axis])
+            np.maximum.at(self.stops[:, axis], rows, stops[:, axis])
 
     def touch_border(self) -> np.ndarray:
         """Return whether each object has a pixel on a side of the frame."""

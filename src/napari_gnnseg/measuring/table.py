@@ -78,7 +78,7 @@ def _property_columns(inputs: Inputs, index: int, totals: Totals, ticks: dict[st
     if needs_crops or "touches_border" in wanted:
         bounds = Bounds(ids, labels.layout.space_shape)
         for box in ticking(labels.boxes, ticks["boxes"]):
-            bounds.add(labels.runs(index, box), box)
+            bounds.add(labels.read(index, box), box)
         found["touches_border"] = {"touches_border": bounds.touch_border()}
         found |= region_columns(inputs, index, bounds, tick) if needs_crops else {}
     if "neighbours" in wanted:

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 from magicgui import widgets
+from qtpy.QtWidgets import QSizePolicy
 
 from napari_gnnseg.widgets.controls import aligned, button, group, narrow, text
 
-_DIGITS = 4
+_DIGITS, _LARGEST = 4, 1e15
 
 
 class ColumnPanel:
@@ -18,6 +19,7 @@ class ColumnPanel:
     def __init__(self, on_changed: Callable[[], None]) -> None:
         self._on_changed = on_changed
         self._table: Any = None
+        self._whole = 0.0, 0.0
         self._ranges: dict[str, tuple[float, float]] = {}
         self.column = narrow(widgets.ComboBox(label="Column", tooltip="The measurement to colour or filter by."))
         self.least = widgets.FloatSpinBox(label="From", tooltip="Keep the objects with at least this value.")
@@ -29,6 +31,7 @@ class ColumnPanel:
         self.widget = group(aligned(self.column, self.least, self.most), actions, self.summary)
         for field in (self.least, self.most):
             field.native.setKeyboardTracking(False)
+            field.native.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
             field.changed.connect(self._on_range)
         self.column.changed.connect(self._on_column)
         self.colour.changed.connect(lambda: on_changed())
@@ -65,14 +68,15 @@ class ColumnPanel:
         for field, value in zip((self.least, self.most), self._ranges.get(self.column.value, whole), strict=True):
             with field.changed.blocked():
                 field.native.setDecimals(decimals)
-                field.native.setRange(*whole)
+                field.native.setRange(-_LARGEST, _LARGEST)
                 field.native.setValue(value if math.isfinite(value) else whole[value > 0])
+        self._whole = whole
         self._on_changed()
 
     def _on_range(self) -> None:
-        """Note the column's range. A field at its end sets no limit."""
-        low = self.least.value if self.least.value > self.least.native.minimum() else -math.inf
-        high = self.most.value if self.most.value < self.most.native.maximum() else math.inf
+        """Note the column's range. A field that shows the end of the whole range sets no limit."""
+        low = self.least.value if self.least.value != self._whole[0] else -math.inf
+        high = self.most.value if self.most.value != self._whole[1] else math.inf
         self._ranges[self.column.value] = low, high
         if (low, high) == (-math.inf, math.inf):
             del self._ranges[self.column.value]
