@@ -2,6 +2,7 @@
 
 ``python benchmarks/widgets.py`` times opening, the guess, Run, the slider, Cancel, and the longest stall.
 ``python benchmarks/widgets.py image volume time-lapse`` times each correction on these inputs, by CPU time.
+A ``.gnnseg`` file may stand for an input, which saves building its graph.
 """
 
 import os
@@ -130,7 +131,7 @@ def corrections(name, viewer, widget, count=8):
     """Drop, add, split and join some of the result's objects, and print how long each kind of action took."""
     mouse, session = Mouse(viewer, widget), widget.result.session
     viewer.scene.camera.zoom = 1.5 / widget.result.layer.scale[-1]
-    plane = (50,) * (session.labels.ndim - 2)
+    plane = () if session.labels.ndim == 2 else (45 + np.count_nonzero(session.labels[45:55], axis=(1, 2)).argmax(),)
     regions = sorted(skimage.measure.regionprops(session.labels[plane]), key=lambda one: -one.area)
     for region in regions[:count]:
         centre, radius = np.array([*plane, *region.centroid]), region.equivalent_diameter_area / 2
@@ -140,7 +141,7 @@ def corrections(name, viewer, widget, count=8):
         mouse.use("split by a line", "split", [centre - 1.3 * down, centre + 1.3 * down])
         mouse.use("join", "join", [centre - right / 2, centre + right / 2])
         mouse.use("split by two clicks", "split", [centre - down / 2], [centre + down / 2])
-        if name == "time-lapse":
+        if "T" in session.graph.axes:
             mouse.use("divide", "divide", [centre - down / 2, centre + down / 2])
         mouse.undo("undo")
         mouse.use("keep", "keep", [centre + down / 2])
@@ -184,10 +185,14 @@ if __name__ == "__main__":
         segment = opened(window, "Segment")
         for name in sys.argv[1:]:
             window.layers.clear()
-            image, options = large_input(name)
-            window.add_image(image, **options)
-            segment.model.value = "nuclei"
-            run(name, segment)
+            if name.endswith(".gnnseg"):
+                window.open(name, plugin=PLUGIN)
+                until(lambda: hasattr(segment, "result"))
+            else:
+                image, options = large_input(name)
+                window.add_image(image, **options)
+                segment.model.value = "nuclei"
+                run(name, segment)
             corrections(name, window, segment)
         if not sys.argv[1:]:
             runs(window, segment)

@@ -61,12 +61,14 @@ def correct(viewer, release=False):
     widget.join.native.click()
     draw(viewer, (45, 225), (125, 225))
     widget.split.native.click()
-    draw(viewer, (225, 125), (300, 115), (370, 105), (420, 110), release=release)
+    draw(viewer, (200, 135), (300, 120), (400, 125), (505, 140), release=release)
     return widget
 
 
 def teach(viewer):
-    correct(viewer, release=True).teach.native.click()
+    widget = correct(viewer, release=True)
+    widget.split.native.click()
+    widget.teach.native.click()
     run(viewer, None, "Teach", steps=60)
 
 

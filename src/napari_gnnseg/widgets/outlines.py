@@ -18,6 +18,8 @@ def show_outlines(layer: Any) -> None:
     """Show outlines that are thick enough to see with the whole image in view. The 3D view shows solid objects."""
     side = max(layer.data.shape[-2:])
     thickness = next((thickness for thickness, most in _THICKNESS_UP_TO.items() if side <= most), 0)
+    if thickness == 1 and layer.data.all():  # Between regions that fill a picture, a thin line is lost.
+        thickness = 2
     allow_outlines_in_3d(layer)
     layer.colormap = CyclicLabelColormap(colors=[(0, 0, 0, 0), *_BRIGHT])
     layer.contour, layer.opacity = thickness, 1 if thickness else FILLED_OPACITY
