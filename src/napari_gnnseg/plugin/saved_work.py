@@ -12,7 +12,7 @@ from typing import Any, Self
 
 import numpy as np
 
-import napari_gnnseg as gs
+from napari_gnnseg.api import load_graph
 from napari_gnnseg.core.boxes import Box
 from napari_gnnseg.io.atomic import atomic
 
@@ -107,7 +107,7 @@ def read_notes(path: Path) -> Notes | None:
 
 def read_work(path: Path) -> Work:
     """Open a saved graph, and resume its session. A damaged file raises a ValueError that names it."""
-    session = gs.load_graph(path).edit()
+    session = load_graph(path).edit()
     origin = session.graph.origin
     images = [origin.name] if origin and origin.name else []
     notes = read_notes(path) or Notes(path.stem, images=images, path=origin and origin.path)

@@ -45,7 +45,7 @@ def patch_for(
 
 def _carried(before: np.ndarray, after: np.ndarray, box: Box, shape: tuple[int, ...], axes: str) -> dict[int, int]:
     """Return the new id of each object that leaves the box, and has lost its old id wherever it does."""
-    faces = [
+    faces: list[Any] = [
         (*[slice(None)] * axis, end)
         for axis, (span, size, letter) in enumerate(zip(box, shape, axes, strict=True))
         for end, is_inner in ((0, span.start > 0), (-1, span.stop < size))

@@ -33,7 +33,7 @@ from napari_gnnseg.widgets.image_choice import ImageChooser
 from napari_gnnseg.widgets.layer_files import opened_with
 from napari_gnnseg.widgets.model_choice import chosen_model, model_field, offer_model
 from napari_gnnseg.widgets.segment.result import result_of
-from napari_gnnseg.widgets.taught_models import keep_for_now, present_folder, save_model
+from napari_gnnseg.widgets.segment.taught_models import keep_for_now, present_folder, save_model
 
 ALL, SOME, CORRECTIONS = "every object is labelled", "only some are labelled", "my corrections only"
 _SMOOTHING = 15
@@ -128,7 +128,7 @@ class TeachWidget(Runner):
         """Return the pairs that Teach would learn from now."""
         axes, indices = self._chooser.check()[1], self._chooser.channel_indices()
         layers, level = tuple(self._chooser.layers()), self._chooser.level.value
-        return [Example(self.truth.value, layers, level, axes, indices and tuple(indices)), *self.more.value]
+        return [Example(self.truth.value, layers, level, axes, tuple(indices) if indices else None), *self.more.value]
 
     def _candidates(self, _: object = None) -> list[tuple[str, Any]]:
         """Return the Labels layers, newest first, without previews."""
@@ -177,7 +177,7 @@ class TeachWidget(Runner):
             found = [self._example_like(first, x) for x in self.truth.choices if x is not first.truth]
         except ValueError:
             found = []
-        self._others, ticked = list(filter(None, found)), []
+        self._others, ticked = list(filter(None, found)), list[Example]()
         is_result = result_of(self.truth.value) is not None
         for one in self._others:
             result, is_new = result_of(one.truth), all(one.layers != other.layers for other in ticked)
@@ -228,7 +228,8 @@ class TeachWidget(Runner):
             return
         examples, use, result = self.examples(), self.use.value, result_of(self.truth.value)
         frozen = [one.frozen(only_corrections=use == CORRECTIONS) for one in examples]
-        base = chosen_model(self.base) or (result and result.request and result.request.options["model"])
+        request = None if result is None else result.request
+        base = chosen_model(self.base) or (None if request is None else request.options["model"])
         options: dict[str, Any] = {"axes": examples[0].axes, "steps": self.steps.value, "sparse": use != ALL}
         losses: list[float] = []
 

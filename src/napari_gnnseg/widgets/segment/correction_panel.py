@@ -26,7 +26,7 @@ class Bench:
         self.result, self.marks = result, Marks(viewer, result)
         self.pointer = Pointer(viewer, result, self.marks, changed)
         self.doubts, self.extras = Doubts(viewer, result, self.marks), ExtraOutputs(viewer, result)
-        self._keys = {tool.key: partial(self.pointer.toggle, kind) for kind, tool in TOOLS.items()}
+        self._keys: dict[str, Any] = {tool.key: partial(self.pointer.toggle, kind) for kind, tool in TOOLS.items()}
         self._keys |= {"U": self.next_doubt, "Control-Z": self.undo}
         for key, action in self._keys.items():
             result.layer.bind_key(key, lambda _, action=action: action(), overwrite=True)

@@ -119,7 +119,7 @@ class Pointer:
         points = [layer.world_to_data(event.position) if is_flat else self._first_hit(event)]
         yield
         while True:
-            is_drag |= np.linalg.norm(event.pos - start) >= _CLICK_SLACK
+            is_drag |= bool(np.linalg.norm(event.pos - start) >= _CLICK_SLACK)
             if is_drag and is_flat:
                 points.append(layer.world_to_data(event.position))
             if event.type != "mouse_move":

@@ -53,7 +53,7 @@ class LabelsChooser:
         images = sorted(self._chooser.image.choices, key=lambda image: image is self._chooser.image.value)
         if (image := image_of(labels, images)) is not None:
             self._chooser.follow(image)
-            self._chooser.level.value = level_that_fits(image, labels)
+            self._chooser.level.value = level_that_fits(image, labels) or 0
             named = labels.metadata.get("gnnseg", {}).get("axes") or layer_axes(labels) or ""
             if not self._chooser.axes.value and len(named) == len(layer_data(image).shape):
                 self._chooser.axes.value = named

@@ -222,7 +222,7 @@ class Result:
     def graph_code(self) -> Code | None:
         """Return the code that gives this result's graph, or None for recovered work that is not saved yet."""
         if self.request is None or not self._is_built_here:
-            return self.path and python_call("gs.load_graph", str(self.path))
+            return None if self.path is None else python_call("gs.load_graph", str(self.path))
         given = None if self.notes.proofread is None else layer_code(self.notes.proofread)
         if given is not None and self.request.view:
             given = Code(f"{given}.data{box_code(self.request.box)}")

@@ -11,8 +11,8 @@ from napari_gnnseg.widgets.controls import button, dock_below_image, open_panel
 from napari_gnnseg.widgets.lineage import LineageWidget, show_lineage
 from napari_gnnseg.widgets.recorded_calls import folder_command
 from napari_gnnseg.widgets.segment.result import Result
+from napari_gnnseg.widgets.segment.taught_models import is_temporary, save_model
 from napari_gnnseg.widgets.segment.work_files import with_suffix
-from napari_gnnseg.widgets.taught_models import is_temporary, save_model
 
 
 class ResultButtons:
