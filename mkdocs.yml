@@ -2,12 +2,14 @@ site_name: napari-gnnseg
 theme: readthedocs
 nav:
   - Start: index.md
+  - Tutorial: tutorial.md
   - Using it:
       - In napari: napari.md
       - Python and the command line: usage.md
       - Correcting labels in Python: correcting.md
       - Microscopy: microscopy.md
       - Tracking and lineages: tracking.md
+      - Measuring, scoring and exporting: measuring.md
       - Moving objects: video.md
       - Refining masks: refine.md
       - Files: files.md
