@@ -12,20 +12,27 @@ _LEAST_RATIO = 2
 _SAMPLED = 1 << 16
 
 
-def cut_level(means: np.ndarray, weights: np.ndarray, cut: np.ndarray) -> float:
+def cut_level(means: np.ndarray, weights: np.ndarray, noise: float = 1.0) -> float:
     """Return the probability above which an edge is a boundary. It is a half, unless the boundaries are faint.
 
-    ``means`` and ``weights`` are those of the edges between superpixels, and ``cut`` is the map of the pixels.
+    ``means`` and ``weights`` are those of the edges between superpixels. If the edges are all of one kind, they count
+    as boundaries only if they stand out from the map's ``noise``.
     """
     if not len(means):
         return 0.5
     low, high = _two_classes(means, weights)
     if high < _LEAST_RATIO * low:
-        # The edges are all of one kind. They are boundaries if they stand out from the rest of the map.
-        sample = cut.ravel()[:: cut.size // _SAMPLED | 1]
-        low, high = float(np.percentile(sample, 75)), float(np.average(means, weights=weights))
+        low, high = noise, float(np.average(means, weights=weights))
     is_faint = max(_LEAST_RATIO * low, _NOISE) <= high < _CLEAR
     return (low + high) / 2 if is_faint else 0.5
+
+
+def noise_of(cut: np.ndarray, lengths: np.ndarray, means: np.ndarray, mean_squares: np.ndarray) -> float:
+    """Return the map's usual value, or how much it varies along the contacts if that is more. A boundary is even."""
+    usual = np.median(cut.ravel()[:: cut.size // _SAMPLED | 1])
+    total = max(lengths.sum(), 1)
+    variance = lengths @ mean_squares / total - (lengths @ means / total) ** 2
+    return float(max(usual, np.sqrt(abs(variance))))
 
 
 def stretched(probability: np.ndarray, level: float) -> np.ndarray:

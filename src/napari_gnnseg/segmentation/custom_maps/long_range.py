@@ -91,7 +91,7 @@ def long_range_edges(
     weights = np.concatenate([near_sums[:, 0], far_sums[:, 0]])
     means = (np.concatenate([near_sums[:, 1], far_sums[:, 1] / 255]) / weights).clip(_CLIP, 1 - _CLIP)
     is_far = slice(len(near_sums), None)
-    means = stretched(means, cut_level(means[is_far], weights[is_far], cut))
+    means = stretched(means, cut_level(means[is_far], weights[is_far]))
     # Superpixels that touch get one edge, whose cost is the sum of the short-range and the long-range cost.
     u, v = np.concatenate([touching, reached], axis=1)
     pairs, sums = merge_edges(u, v, np.column_stack([weights, weights * logit(means)]))

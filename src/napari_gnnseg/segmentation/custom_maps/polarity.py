@@ -7,6 +7,7 @@ test goes by the shapes of the high and the low parts.
 from collections.abc import Iterable
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 from scipy import ndimage
 
@@ -99,7 +100,7 @@ def _is_ground_with_blobs(is_low: np.ndarray) -> bool:
 def _pieces(mask: np.ndarray, *, connectivity: int) -> MaskComponents:
     """Measure the connected components of a mask, without those that are too small."""
     labels, count = ndimage.label(mask, ndimage.generate_binary_structure(2, connectivity))
-    depth = ndimage.distance_transform_edt(mask).ravel()
+    depth = cv2.distanceTransform(mask.astype(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_PRECISE).ravel().astype(float)
     areas = np.bincount(labels.ravel(), minlength=count + 1)
     depths = np.bincount(labels.ravel(), depth, minlength=count + 1)
     radii = np.zeros(count + 1)

@@ -14,7 +14,7 @@ from scipy import ndimage
 from graph_ops import EdgeList, contacts
 from napari_gnnseg.core.blocks import Block, split
 from napari_gnnseg.models.heads.predictions import PixelPredictions
-from napari_gnnseg.segmentation.custom_maps.contrast import cut_level, stretched
+from napari_gnnseg.segmentation.custom_maps.contrast import cut_level, noise_of, stretched
 from napari_gnnseg.segmentation.custom_maps.long_range import (
     LongRange,
     long_range_edges,
@@ -69,9 +69,9 @@ def score_custom_maps(
     if far is not None:
         return _by_long_range(cut, far, inside, labels, spacing, step)
     labels = _watershed(cut, inside, spacing, step) if labels is None else labels
-    pairs, lengths, means = _mean_contacts(cut, labels)
+    pairs, lengths, means, mean_squares = _mean_contacts(cut, labels)
     # With a model, the outlines of the objects are no contacts, so the strength of the map's boundaries is unknown.
-    level = cut_level(means, lengths, cut) if inference is None else 0.5
+    level = cut_level(means, lengths, noise_of(cut, lengths, means, mean_squares)) if inference is None else 0.5
     cut, means = stretched(cut, level), stretched(means, level)
     if method == "regions":
         graph = EdgeList.from_pairs(pairs, int(labels.max()) + 1)
@@ -101,11 +101,11 @@ def _renumbered(given: np.ndarray, inside: np.ndarray | None, step: BlockProgres
     return np.where(kept, np.cumsum(kept) - 1, BACKGROUND).astype(np.int32)[superpixels]
 
 
-def _mean_contacts(cut: np.ndarray, superpixels: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return the superpixels that touch, the length of each contact, and the mean of ``cut`` along it."""
-    pairs, sums = contacts(superpixels, lambda axis, at: np.column_stack([np.ones(len(at[0])), cut[axis][at]]))
-    lengths, cuts = sums.T
-    return pairs, lengths, cuts / lengths
+def _mean_contacts(cut: np.ndarray, superpixels: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Return the superpixels that touch, the length of each contact, and the means of ``cut`` and its square there."""
+    pairs, sums = contacts(superpixels, lambda axis, at: np.vander(cut[axis][at], 3, increasing=True))
+    lengths, cuts, squares = sums.T
+    return pairs, lengths, cuts / lengths, squares / lengths
 
 
 def _by_long_range(
