@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from pathlib import Path
+from typing import Any
 
 from napari_gnnseg.cli import batch
 from napari_gnnseg.io.formats import BY_SUFFIX
@@ -39,6 +40,6 @@ def _is_image(path: Path) -> bool:
     return path.is_dir() or path.suffix.lower() in BY_SUFFIX
 
 
-def partner_options(folders: dict[str, Partners | None], relative: str) -> dict[str, Path | None]:
+def partner_options(folders: dict[str, Partners | None], relative: str) -> dict[str, Any]:
     """Return, for each option that names one of these ``folders``, the path that belongs to one input."""
-    return {option: folder and folder.find(relative) for option, folder in folders.items()}
+    return {option: folder.find(relative) if folder else None for option, folder in folders.items()}

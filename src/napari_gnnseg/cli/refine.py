@@ -56,7 +56,7 @@ def _refine_many(patterns: list[Path], out: Path, format: str | None, overlay: P
     def work(one: Path, refined: Path) -> bool:
         name = names[one].stem
         picture = overlay and overlay / f"{name}.mp4"
-        image, also = movies and movies.find(name), [tool.find(name) for tool in tools]
+        image, also = movies.find(name) if movies else None, [tool.find(name) for tool in tools]
         wanted = _record_of(one, image, also, model, options)
         with batch.reserving_all(refined, picture):
             record = None if options["overwrite"] else checks.finished_record(refined, wanted)

@@ -64,7 +64,8 @@ def foreign_columns(header: Sequence[str]) -> list[str]:
     numbered = [suffix for index, suffix in enumerate(means) if suffix in ("", f"_{index}")]
     named = means[len(numbered) :]
     # A name counts only if each channel has one, so that someone's own "mean_intensity_ratio" is not taken for ours.
-    suffixes = means if not numbered or (len(named) == len(numbered) and numbered != [""]) else numbered
+    all_named = not numbered or (len(named) == len(numbered) and numbered != [""])
+    suffixes = [suffix for suffix in means if all_named or re.fullmatch(r"(_\d+)?", suffix)]
 
     def is_own(column: str) -> bool:
         stems = [column.removesuffix(suffix) for suffix in suffixes if column.endswith(suffix)]

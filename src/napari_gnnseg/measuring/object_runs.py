@@ -41,7 +41,7 @@ def _as_volume(array: np.ndarray) -> np.ndarray:
     """Return the array with three axes, and in a form for which numba needs to compile only once per dtype."""
     dtype = array.dtype.newbyteorder("=")
     dtype = np.dtype(float) if dtype.kind == "f" and dtype != np.float32 else dtype
-    return np.require(array, dtype, "CWAE").reshape(-1, *array.shape[-2:])
+    return np.require(array, dtype, ["C", "W", "A", "E"]).reshape(-1, *array.shape[-2:])
 
 
 def _numbered(ids: np.ndarray, largest_in_table: int) -> tuple[np.ndarray, np.ndarray]:

@@ -104,7 +104,7 @@ def _region(mask: np.ndarray, intensities: np.ndarray | None, spacing: Sequence[
 
 def _shape_values(names: list[str], mask: np.ndarray, corner: np.ndarray, spacing: Sequence[float]) -> list[Any]:
     """Measure a ``mask`` whose first pixel lies at ``corner``."""
-    region = _region(mask, None, spacing) if names else None
+    region: Any = _region(mask, None, spacing) if names else None
 
     def value(name: str) -> Any:
         if name == "bbox":
@@ -129,7 +129,7 @@ def _intensity_values(
     if not len(pixels):
         return [np.nan] * len(names)
     is_weighted = any("weighted" in name for name in names)
-    region = _region(mask, np.where(known, channel, 0), spacing) if is_weighted else None
+    region: Any = _region(mask, np.where(known, channel, 0), spacing) if is_weighted else None
 
     def value(name: str) -> Any:
         if name.startswith("intensity_"):

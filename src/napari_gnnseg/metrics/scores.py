@@ -35,9 +35,9 @@ def compare(overlaps: Overlaps) -> tuple[Scores, Errors]:
     """Score one image, from the ``overlaps`` of the found objects with the true ones."""
     shared, (found_sizes, true_sizes) = overlaps.pixels, overlaps.sizes()
     unions = found_sizes + true_sizes - shared
-    found, true = (np.count_nonzero(np.unique(ids)) for ids in (overlaps.first, overlaps.second))
+    found, true = (int(np.count_nonzero(np.unique(ids))) for ids in (overlaps.first, overlaps.second))
     matches = _matches(overlaps, unions)
-    hits = {percent: np.count_nonzero(100 * shared[matches] >= percent * unions[matches]) for percent in _PERCENTS}
+    hits = {percent: int(np.sum(100 * shared[matches] >= percent * unions[matches])) for percent in _PERCENTS}
     precisions = {percent: _ratio(count, found + true - count) for percent, count in hits.items()}
     split, merge = _variation(overlaps)
     in_objects = Overlaps(*(column[overlaps.second != 0] for column in overlaps))
@@ -54,7 +54,7 @@ def compare(overlaps: Overlaps) -> tuple[Scores, Errors]:
         "vi_merge": merge,
         "vi_objects": sum(_variation(in_objects)),
     }
-    counts = map(int, (found, true, len(matches), *map(len, errors)))
+    counts = found, true, len(matches), *map(len, errors)
     return scores | dict(zip(COUNTS, counts, strict=True)), errors
 
 
@@ -72,8 +72,8 @@ def _ratio(part: float, whole: float) -> float:
 def _matches(overlaps: Overlaps, unions: np.ndarray) -> np.ndarray:
     """Return the indices of the pairs with an IoU of at least a half. Two exact halves of an object match it once."""
     pairs = np.flatnonzero(overlaps.of_objects & (2 * overlaps.pixels >= unions))
-    firsts = (np.unique(ids[pairs], return_index=True)[1] for ids in (overlaps.first, overlaps.second))
-    return pairs[np.intersect1d(*firsts)]
+    found, true = (np.unique(ids[pairs], return_index=True)[1] for ids in (overlaps.first, overlaps.second))
+    return pairs[np.intersect1d(found, true)]
 
 
 def _variation(overlaps: Overlaps) -> tuple[float, float]:

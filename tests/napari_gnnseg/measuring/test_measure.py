@@ -11,6 +11,7 @@ from napari_gnnseg.cli import main
 from napari_gnnseg.core import columns
 from napari_gnnseg.io.image_file import ImageFile
 from napari_gnnseg.io.lazy import Stored
+from napari_gnnseg.io.outputs.ledger import Entry, Ledger
 
 OF_SCIKIT_IMAGE = [*columns.SHAPE, *columns.INTENSITY]
 
@@ -148,3 +149,18 @@ def test_the_command_writes_nothing_if_a_file_does_not_fit(folders, capsys):
     assert "empty.tif: image has shape" in capsys.readouterr().err
     assert main(["measure", "nuclei/empty.tif", "-o", "t.csv", "--properties", "size"]) == 1
     assert not list(folders.glob("*.csv"))
+
+
+def test_a_batch_of_segment_counts_each_image_and_keeps_the_user_s_own_counts(tmp_path):
+    def add(name, labels):
+        ledger = Ledger(tmp_path / "t.csv", overwrite=False)
+        entry = Entry(name, tmp_path / name, tmp_path / "labels" / name, name)
+        ledger.add(entry, gs.measure(labels, axes="TYX"), replaces_unrecorded=False)
+        ledger.save()
+        return pd.read_csv(tmp_path / "t-images.csv")
+
+    add("=a", [[[1, 2]], [[1, 2]]])
+    counts = add("b", [[[0, 0]]])
+    assert counts[["file", "objects"]].to_numpy().tolist() == [["'=a", 2], ["b", 0]]
+    counts.assign(dose=5).to_csv(tmp_path / "t-images.csv", index=False)
+    assert add("c", [[[1, 0]]])["dose"].tolist() == [5, 5]

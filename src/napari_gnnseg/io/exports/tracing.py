@@ -66,9 +66,10 @@ def _corners(plane: Plane, pieces: np.ndarray) -> tuple[np.ndarray, ...]:
     tops = (pieces * height + plane.rows) * width
     keys = [tops + plane.starts, tops + width + plane.stops, tops + plane.stops, tops + width + plane.starts]
     distinct, which = np.unique(np.concatenate(keys), return_inverse=True)
-    weights = np.bincount(which, np.repeat([1, -1], 2 * len(tops))).astype(int)
-    rest, x = np.divmod(np.repeat(distinct, abs(weights)), width)
-    return *np.divmod(rest, height), x, np.repeat(weights, abs(weights))
+    weights = np.bincount(which, np.repeat([1, -1], 2 * len(tops)))
+    copies = np.abs(weights).astype(int)
+    rest, x = np.divmod(np.repeat(distinct, copies), width)
+    return *np.divmod(rest, height), x, np.repeat(weights, copies)
 
 
 def _rings(points: Ring, vertical: list[int]) -> Polygon:
@@ -76,7 +77,8 @@ def _rings(points: Ring, vertical: list[int]) -> Polygon:
     rings: Polygon = []
     seen = [False] * (len(points) // 2)
     for edge in range(len(seen)):
-        ring, at = [], 2 * edge
+        ring: Ring = []
+        at = 2 * edge
         while not seen[at // 2]:
             seen[at // 2] = True
             ring += points[at], points[at ^ 1]

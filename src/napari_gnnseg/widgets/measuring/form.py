@@ -27,7 +27,7 @@ class LabelsForm(Runner):
         self.objects = narrow(widgets.ComboBox(label="Labels", choices=self._all_labels, tooltip=tooltip))
         self.axes = widgets.LineEdit(label="Axes", tooltip="One letter per axis: ZYX for a volume, TYX for a movie.")
 
-    def _connect(self, *others: widgets.Widget) -> None:
+    def _connect(self, *others: Any) -> None:
         """Choose the selected layer, and check the form again whenever it or one of the ``others`` changes."""
         if (active := self._viewer.layers.selection.active) in self.objects.choices:
             self.objects.value = active

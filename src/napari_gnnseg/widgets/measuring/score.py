@@ -16,7 +16,7 @@ from napari_gnnseg.widgets.measuring.form import LabelsForm
 from napari_gnnseg.widgets.recorded_calls import layer_code, python_call
 
 # Okabe and Ito's colours, which people with any colour vision can tell apart.
-_COLOURS = {"missed": "#56b4e9", "false": "#d55e00", "merged": "#f0e442", "split": "#cc79a7"}
+_COLOURS = {"missed": "#56b4e9", "false": "#d55e00", "merged": "#f0e442", "split": "#009e73"}
 _MEANINGS = {
     "missed": "true objects that were not found",
     "false": "found objects that are not true",
