@@ -7,7 +7,7 @@ import numpy as np
 
 
 class Links(NamedTuple):
-    """Links between objects, one to a row: all that were chosen, and each object's best one that was not."""
+    """The links that the network scored, one to a row: all that were chosen, and each object's runner-up."""
 
     frames: np.ndarray
     """Shape (n, 2): the earlier frame and the later one, which are more than 1 apart over a gap."""

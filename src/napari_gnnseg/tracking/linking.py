@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from napari_gnnseg.core.threads import Tick
+from napari_gnnseg.tracking.clumps import Clumps
 from napari_gnnseg.tracking.detections import previous_rows
 from napari_gnnseg.tracking.lineage import Lineage, Links
 from napari_gnnseg.tracking.steps import LinkStep
@@ -35,15 +36,16 @@ def link(
     """Link the objects of each frame to those before them. ``shape`` is a frame's, and ``spacing`` a pixel's."""
     from napari_gnnseg.tracking.windows import score_movie  # It loads torch, which measuring does not need.
 
-    labels: list[np.ndarray] = []
+    labels, clumps = list[np.ndarray](), Clumps(spacing)
 
     def noting_labels() -> Iterator[LinkStep]:
         for step in steps:
             labels.append(step.labels)
+            clumps.note(step)
             yield step
 
     candidates = score_movie(noting_labels(), shape, spacing, tick, linker)
-    return _lineage(labels, candidates, _choose(candidates, sum(map(len, labels)), tick))
+    return _lineage(labels, candidates, _choose(candidates, sum(map(len, labels)), tick), clumps)
 
 
 def find_parents(steps: Iterable[LinkStep], shape: Sequence[int], spacing: Sequence[float]) -> dict[int, list[int]]:
@@ -71,11 +73,11 @@ def _choose(candidates: "Candidates", count: int, tick: Tick | None) -> np.ndarr
     return assign_links(EdgeList(u, v, count), probability - _LEAST_PROBABILITY, costs, tick=tick).numpy()
 
 
-def _lineage(labels: list[np.ndarray], candidates: "Candidates", chosen: np.ndarray) -> Lineage:
+def _lineage(labels: list[np.ndarray], candidates: "Candidates", chosen: np.ndarray, clumps: Clumps) -> Lineage:
     """Number the tracks that the ``chosen`` links form."""
     counts = [len(own) for own in labels]
     t, starts = np.arange(len(counts)).repeat(counts), np.cumsum([0, *counts])
-    u, v = candidates.u[chosen], candidates.v[chosen]
+    u, v = clumps.bridged(candidates.u[chosen], candidates.v[chosen])
     divides = np.bincount(u)[u] == 2
     previous = np.full(len(t), -1)
     previous[v[~divides]] = u[~divides]

@@ -85,7 +85,7 @@ def test_two_neighbours_that_divide_in_one_frame_keep_their_own_daughters():
     assert find_parents(steps_of(tracks), mothers.shape, (1, 1)) == lineage.parents
 
 
-@pytest.mark.parametrize("duration", [1, 2, 3])
+@pytest.mark.parametrize("duration", [1, 2, 3, 5])
 def test_two_cells_that_are_taken_for_one_get_their_ids_back(duration):
     frames = [discs([(40, 30 + 2 * t), (44, 47 + 2 * t), (75, 20)], 9) for t in range(10)]
     for frame in frames[3 : 3 + duration]:
@@ -93,6 +93,15 @@ def test_two_cells_that_are_taken_for_one_get_their_ids_back(duration):
     lineage = link(steps_of(frames), frames[0].shape, (1, 1))
     assert lineage.ids[-1].tolist() == [1, 2, 3]
     assert lineage.parents == {}
+
+
+@pytest.mark.parametrize(("seen", "hidden", "divides"), [(3, 8, False), (1, 8, True), (3, 14, True)])
+def test_a_clump_that_parts_is_a_division_only_if_it_was_not_two_cells_lately(seen, hidden, divides):
+    apart, touching = (discs([(45, 60 - half), (45, 60 + half)], 9) for half in (10, 8))
+    frames = [apart] * seen + [np.sign(touching)] * hidden + [np.array([0, 2, 1])[apart]] * 3
+    lineage = link(steps_of(frames), apart.shape, (1, 1))
+    assert bool(lineage.parents) == divides
+    assert (lineage.ids[-1].tolist() == [2, 1]) != divides
 
 
 def test_the_unit_of_points_does_not_matter():
