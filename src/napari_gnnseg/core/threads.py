@@ -60,11 +60,17 @@ def helpers() -> Iterator[ThreadPoolExecutor]:
 @contextmanager
 def using_cores(share: int) -> Iterator[None]:
     """Limit the cores that torch uses in this thread, and that numpy uses in all threads."""
+    with using_torch_cores(share), _limiting_blas(share):
+        yield
+
+
+@contextmanager
+def using_torch_cores(share: int) -> Iterator[None]:
+    """Limit only the cores that torch uses in this thread, which takes next to no time."""
     cores = _torch_threads()
     try:
         _set_torch_threads(share)
-        with _limiting_blas(share):
-            yield
+        yield
     finally:
         _set_torch_threads(cores)
 

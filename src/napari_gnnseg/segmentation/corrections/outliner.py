@@ -1,11 +1,13 @@
 """A small U-Net that outlines the object under a click, from the image, the model's maps and the objects around it.
 
-It sees one square section of `SIDE` pixels, with the click in the middle. `scripts/train_outliner.py` trains it.
+It sees one square section of `SIDE` pixels, with the click in the middle.
 """
 
 from collections.abc import Sequence
 from functools import cache
 from itertools import pairwise
+from os import PathLike
+from pathlib import Path
 from typing import NamedTuple
 
 import cv2
@@ -16,7 +18,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from napari_gnnseg.core.options import WEIGHTS
-from napari_gnnseg.core.threads import _set_torch_threads, _torch_threads
+from napari_gnnseg.core.threads import using_torch_cores
+from napari_gnnseg.models.store import TENSORS, write_weights
 
 SIDE = 64
 FIELD = 3.2
@@ -103,13 +106,17 @@ class Outliner(nn.Module):
             x = self.up[depth](levels[depth] + F.interpolate(self.narrow[depth](x), scale_factor=2))
         return F.interpolate(self.logits(x), scale_factor=2, mode="bilinear")[:, 0]
 
+    def save(self, folder: str | PathLike[str]) -> None:
+        """Write the weights into ``folder``."""
+        write_weights(Path(folder), self.state_dict())
+
 
 @cache
 def bundled_outliner() -> Outliner:
     """Load the shipped network."""
     with torch.random.fork_rng(devices=[]):
         network = Outliner()
-    network.load_state_dict(load_file(WEIGHTS / "outliner" / "weights.safetensors"))
+    network.load_state_dict(load_file(WEIGHTS / "outliner" / TENSORS))
     return network.eval().to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
@@ -117,11 +124,6 @@ def outline(sections: Sequence[Section]) -> list[np.ndarray]:
     """Return the logits of each section, in its own shape."""
     maps = torch.from_numpy(np.stack([section.maps() for section in sections]))
     # The layers are tiny, so on a busy machine several threads would spend their time waiting for each other.
-    threads = _torch_threads()
-    _set_torch_threads(1)
-    try:
-        with torch.inference_mode():
-            logits = torch.cat([bundled_outliner()(batch) for batch in maps.split(16)]).numpy()
-    finally:
-        _set_torch_threads(threads)
+    with using_torch_cores(1), torch.inference_mode():
+        logits = torch.cat([bundled_outliner()(batch) for batch in maps.split(16)]).numpy()
     return [section.restored(square) for section, square in zip(sections, logits, strict=True)]

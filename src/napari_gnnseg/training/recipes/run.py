@@ -15,6 +15,7 @@ from napari_gnnseg.models.config import Config
 from napari_gnnseg.models.encoders.efficientnet import EfficientNetB0
 from napari_gnnseg.models.linker import Linker
 from napari_gnnseg.models.model import Model
+from napari_gnnseg.segmentation.corrections.outliner import Outliner
 from napari_gnnseg.training.crops import Crops
 from napari_gnnseg.training.loop import Run
 from napari_gnnseg.training.maps import train_maps
@@ -31,12 +32,13 @@ from napari_gnnseg.training.recipes.microscopy_sets import cell_data, nuclei_dat
 from napari_gnnseg.training.recipes.movie_pixels import train_movie_pixels
 from napari_gnnseg.training.recipes.movie_regions import train_movie_regions
 from napari_gnnseg.training.recipes.object_regions import make_graphs, train_object_regions
+from napari_gnnseg.training.recipes.outliner import read_parts, train_outliner
 from napari_gnnseg.training.recipes.photo_pixels import train_pixels
 from napari_gnnseg.training.recipes.region_stage import microscopy_example, scene_example, train_regions
 from napari_gnnseg.training.recipes.track_clips import read_movies
 from napari_gnnseg.training.recipes.views import Views
 
-Trained = Model | Classifier | Linker
+Trained = Model | Classifier | Linker | Outliner
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,8 @@ class Recipe:
 
 def train_recipe(recipe: Recipe, data: Path, work: Path, device: torch.device, report: Report) -> Trained:
     """Fit weights on the training part of ``data`` and priors on its validation part, resuming from ``work``."""
-    if recipe.leave_out and (not recipe.config.takes_volumes or recipe.train in (train_on_subjects, train_on_tracks)):
+    is_model = recipe.train not in (train_on_subjects, train_on_tracks, train_on_clicks)
+    if recipe.leave_out and not (is_model and recipe.config.takes_volumes):
         raise ValueError("Only the recipes nuclei, cells and membranes can leave sets out.")
     return recipe.train(recipe, data, work, device, Run(recipe.pixel_steps, recipe.seed, work, report))
 
@@ -126,6 +129,15 @@ def train_on_tracks(recipe: Recipe, data: Path, work: Path, device: torch.device
     linker = Linker()
     train_linker(linker.to(device), movies, run)
     return linker
+
+
+def train_on_clicks(recipe: Recipe, data: Path, work: Path, device: torch.device, run: Run) -> Outliner:
+    """Train the outliner on simulated clicks in the training images of `nuclei` and `cells`."""
+    parts = read_parts(data, run)
+    _claim(recipe, work, parts=len(parts))
+    outliner = Outliner()
+    train_outliner(outliner.to(device), parts, run, recipe.batch)
+    return outliner
 
 
 def train_on_membranes(recipe: Recipe, data: Path, work: Path, device: torch.device, run: Run) -> Model:
