@@ -28,7 +28,7 @@ def test_pages(page, tmp_path, monkeypatch):
     "module",
     [
         "napari_gnnseg.api",
-        "napari_gnnseg.segmentation.graph",
+        *(f"napari_gnnseg.segmentation.{n}" for n in ("graph", "corrections.session")),
         "napari_gnnseg.refinement.api",
         *(f"napari_gnnseg.tracking.{n}" for n in ("api", "any_tool")),
         *(f"napari_gnnseg.measuring.{n}" for n in ("api", "scoring", "exporting")),

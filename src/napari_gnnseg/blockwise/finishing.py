@@ -10,40 +10,42 @@ from napari_gnnseg.blockwise.job import Job, open_table, save_table
 from napari_gnnseg.core.boxes import Box, boxes
 from napari_gnnseg.core.progress import ticking
 from napari_gnnseg.core.threads import Tick
+from napari_gnnseg.core.tracked import Parents
 from napari_gnnseg.io.formats.ome_zarr import shrink
-from napari_gnnseg.segmentation.graph import with_distinct_ids
+from napari_gnnseg.segmentation.graph import joined_clips
 from napari_gnnseg.tracking.linking import link
 from napari_gnnseg.tracking.steps import LinkStep, steps_of
 
 _FRAMES_TO_A_TASK = 8
 
 
-def renumber(workers: Workers, largest: list[int]) -> int:
-    """Link each clip's objects through time, and give no two clips the same id. Returns the number of ids."""
+def renumber(workers: Workers, largest: list[int]) -> tuple[int, Parents]:
+    """Link each clip's objects through time, and give no two clips one id. Returns the number of ids, and parents."""
     layout = workers.job.plan.source.layout
     if layout.length > 1:
         clips = (_link(workers, range(first, first + layout.length)) for first in range(0, layout.count, layout.length))
     else:
-        clips = ([np.arange(count + 1)] for count in largest)
-    tables = list(with_distinct_ids(clips))
+        clips = (([np.arange(count + 1)], Parents()) for count in largest)
+    tables, parents = joined_clips(clips)
     used = max(int(table.max()) for table in tables)
     if used >= 1 << 32:
         raise ValueError(f"image has {used:,} objects, which is more than 32 bits hold. Pass fewer frames.")
     save_table(workers.job.folder / "ids.npy", np.concatenate(tables).astype(np.uint32))
     starts = np.cumsum([0, *map(len, tables)]).tolist()
     workers.map("write", _relabel, [(t, starts[t], box) for t in range(layout.count) for box in layout.boxes()])
-    return used
+    return used, parents
 
 
-def _link(workers: Workers, clip: range) -> list[np.ndarray]:
-    """Return, for each frame of a clip, a table from its labels to ids that hold through time."""
+def _link(workers: Workers, clip: range) -> tuple[list[np.ndarray], Parents]:
+    """Return for each frame of a clip a table from its labels to ids that hold through time, and their parents."""
     source = workers.job.plan.source
     parts = source.layout.boxes()
     spans = [clip[start : start + _FRAMES_TO_A_TASK] for start in range(0, len(clip), _FRAMES_TO_A_TASK)]
     found = iter(workers.map("link", _steps, [(span, box) for span in spans for box in parts]))
     by_frame = (one for _ in spans for one in zip(*itertools.islice(found, len(parts)), strict=True))
     steps = map(LinkStep.of, ticking(by_frame, partial(workers.report, "link", 0, 1)))
-    return link(steps, source.layout.space_shape, source.spacing).tables
+    lineage = link(steps, source.layout.space_shape, source.spacing)
+    return lineage.tables, lineage.parents
 
 
 def _steps(job: Job, item: tuple[range, Box], tick: Tick) -> list[LinkStep]:

@@ -39,18 +39,17 @@ def segment_blockwise(
     metadata = replace(plan.source.metadata, provenance=_record(plan, detail, out))
     with out.unfinished(None if in_sequence else _settings(plan, detail)) as folder:
         workers = Workers(_job(plan, detail, device, folder, out.levels(folder)), report)
-        parents: Parents | None = None
         if in_sequence:
-            count, parents = 0, {}  # Moving objects do not divide.
+            count, parents = 0, Parents()  # Moving objects do not divide.
             for index, frame in enumerate(plan.graph(report).frames(detail=detail)):
                 report("write", index, layout.count)
                 at, labels = layout.place(index, frame)
                 workers.job.levels[0][at], count = labels, max(count, frame.max())
         else:
             largest = label_frames(workers)
-            count = renumber(workers, largest) if layout.count > 1 else largest[0]
+            count, parents = renumber(workers, largest) if layout.count > 1 else (largest[0], {})
         build_pyramid(workers)
-        labels = out.finish(folder, metadata.recording(parents))
+        labels = out.finish(folder, metadata.recording(parents if "T" in layout.axes else None))
     log.info("%s: %s objects", out.path or "out", count)
     return labels
 

@@ -33,7 +33,7 @@ from napari_gnnseg.segmentation.saving.archive import Expect, Packer, write_arch
 from napari_gnnseg.segmentation.saving.histories import history_tree
 from napari_gnnseg.segmentation.saving.origin import Origin
 from napari_gnnseg.segmentation.saving.problems import problem_of, problem_tree
-from napari_gnnseg.tracking.linking import link
+from napari_gnnseg.tracking.linking import find_parents, link
 from napari_gnnseg.tracking.steps import steps_of
 
 # The change in the cut prior's logit from detail 0 to detail 1.
@@ -53,12 +53,19 @@ def check_result(layout: Layout) -> None:
     check_memory(layout, "labels", "Take the labels one frame at a time from .frames()")
 
 
-def with_distinct_ids(clips: Iterable[Sequence[np.ndarray]]) -> Iterator[np.ndarray]:
-    """Yield the ids of each frame of each clip, shifted so that no two clips share one. The background stays 0."""
-    used = 0
-    for clip in clips:
-        yield from (np.where(ids > 0, ids + used, 0) for ids in clip)
+def with_distinct_ids(clips: Iterable[Sequence[np.ndarray]]) -> list[np.ndarray]:
+    """Return the ids of each frame of each clip, shifted so that no two clips share one. The background stays 0."""
+    return joined_clips((clip, {}) for clip in clips)[0]
+
+
+def joined_clips(clips: Iterable[tuple[Sequence[np.ndarray], Parents]]) -> tuple[list[np.ndarray], Parents]:
+    """Do as `with_distinct_ids` for clips that come with their parents, and shift those too."""
+    frames, parents, used = list[np.ndarray](), Parents(), 0
+    for clip, own in clips:
+        frames += [np.where(ids > 0, ids + used, 0) for ids in clip]
+        parents |= {child + used: [mother + used for mother in its] for child, its in own.items()}
         used += max(int(ids.max(initial=0)) for ids in clip)
+    return frames, parents
 
 
 class SegmentationGraph(ABC):
@@ -284,8 +291,14 @@ class SegmentationGraph(ABC):
         self._history, self._is_given = history, is_given
 
     def _take_labels(self, labels: np.ndarray, parents: Parents | None) -> None:
-        """Put the caller's uint32 ``labels`` in place of the multicut's."""
-        self._start_from(History(0.5, runs_of(labels, self._layout), parents), is_given=True)
+        """Put the caller's uint32 ``labels`` in place of the multicut's.
+
+        A movie with no record of its parents gets those that `tracks` finds, so that they can be corrected.
+        """
+        layout = self._layout
+        if parents is None and 1 < layout.length == layout.count:
+            parents = find_parents(steps_of(layout.frames_of(labels)), layout.space_shape, self._spacing)
+        self._start_from(History(0.5, runs_of(labels, layout), parents), is_given=True)
 
     def _detail(self, detail: float | None) -> float:
         default = 0.5 if self._history is None else self._history.detail
@@ -406,14 +419,13 @@ class FramewiseGraph(SegmentationGraph):
                 kept = are_seen(known, sizes, background=problem.sizes is not None)
                 kept[0] = False
                 out[...] = number_kept(kept)[out]
-        parents, used, length = Parents(), 0, self._layout.length
-        for first in range(0, len(outs), length) if len(outs) > 1 else ():
-            clip = outs[first : first + length]
-            tables, own = self._link(clip, tick and partial(tick, len(outs)))
-            for out, table in zip(clip, tables, strict=True):
-                out[...] = np.where(table > 0, table + used, 0).astype(np.uint32)[out]
-            parents |= {child + used: [mother + used for mother in its] for child, its in own.items()}
-            used += max(int(table.max()) for table in tables)
+        if len(outs) == 1:
+            return {}
+        length, waiting = self._layout.length, tick and partial(tick, len(outs))
+        clips = (outs[first : first + length] for first in range(0, len(outs), length))
+        tables, parents = joined_clips(self._link(clip, waiting) for clip in clips)
+        for out, table in zip(outs, tables, strict=True):
+            out[...] = table.astype(np.uint32)[out]
         return parents
 
     def _link(self, clip: Sequence[np.ndarray], tick: Callable[[], None] | None) -> tuple[list[np.ndarray], Parents]:

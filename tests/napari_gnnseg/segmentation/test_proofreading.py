@@ -216,6 +216,28 @@ def test_a_division_is_removed_by_a_split_or_a_join_and_made_again(family):
     assert gs.tracks(again)[1] == {60: [50], 70: [50]}
 
 
+def test_the_divisions_of_labels_with_no_record_of_them_can_be_corrected(family):
+    graph = on_labels(np.asarray(family.cut()), "TYX")
+    assert graph.edit().parents == {6: [5], 7: [5]}
+    assert gs.tracks(graph.cut(split=[[MOTHER, RIGHT]]))[1] == {}
+    assert all(doubt.gain < 0.5 for doubt in graph.edit().doubts() if doubt.kind == "link")
+
+
+def test_swapped_ids_are_the_most_doubtful_links_until_they_are_joined():
+    truth = lineage((1, range(8), 6), (2, range(8), 26))
+    given = truth.copy()
+    given[5:] = np.array([0, 2, 1])[truth[5:]]
+    session = on_labels(given, "TYX").edit()
+
+    def doubtful():
+        return [doubt.point for doubt in session.doubts() if doubt.kind == "link" and doubt.gain > 0.5]
+
+    assert sorted((point[0], truth[point]) for point in doubtful()) == [(5, 1), (5, 2)]
+    session.apply("join", [(4, 5, 8), (5, 5, 8)])
+    assert_array_equal(session.labels, truth)
+    assert not doubtful()
+
+
 def test_dropping_and_keeping_take_whole_tracks_and_their_parents(family):
     labels = family.cut(drop=[MOTHER])
     assert (np.unique(labels).tolist(), parents_of(labels)) == ([0, 6, 7, 9], {})
@@ -250,12 +272,34 @@ def test_an_added_object_is_followed_until_it_vanishes_or_has_a_track(draw_nucle
     assert min(map(jaccard, labels[1:] == 8, moving[1:])) > 0.7
 
 
-def test_the_parents_of_each_movie_along_i_are_its_own(draw_nuclei):
+def test_an_added_object_that_vanishes_is_not_followed_onto_its_neighbour(draw_nuclei):
+    places = [[(16, 12 + 3 * t), (16, 29 + 3 * t)][: 2 if t < 3 else 1] for t in range(6)]
+    movie = np.stack([draw_nuclei((32, 56), at, 7, seed=t)[0] for t, at in enumerate(places)])
+    graph = gs.build_graph(movie, axes="TYX", model="nuclei", labels=np.zeros(movie.shape, int))
+    assert graph.cut(add=[(1, 16, 32)]).any((1, 2)).tolist() == [True] * 3 + [False] * 3
+    assert graph.cut(add=[(1, 16, 15)]).any((1, 2)).all()
+
+
+def test_an_added_mother_or_daughter_takes_her_place_in_the_lineage(draw_nuclei):
+    places = [[(16, 24)]] * 2 + [[(16, 16), (16, 32)]] * 2
+    frames = [draw_nuclei((32, 48), at, 9 / len(at) ** 0.4, seed=t) for t, at in enumerate(places)]
+    movie, truth = map(np.stack, zip(*frames, strict=True))
+    truth[2:] += truth[2:] > 0
+    mother, daughters = (0, 16, 24), [(3, 16, 16), (3, 16, 32)]
+    for missed in (mother, daughters[0]):
+        given = truth * (truth != truth[missed])
+        labels = gs.build_graph(movie, axes="TYX", model="nuclei", labels=given).cut(add=[missed])
+        assert parents_of(labels) == {labels[daughter]: [labels[mother]] for daughter in daughters}
+
+
+def test_the_parents_of_each_movie_along_i_are_its_own(draw_nuclei, tmp_path):
     places = [[(24, 32)]] * 3 + [[(24, 32 - apart), (24, 32 + apart)] for apart in (8, 9, 10)]
     movie = np.stack([draw_nuclei((48, 64), at, 9 / len(at) ** 0.5, seed=t)[0] for t, at in enumerate(places)])
     labels = gs.segment(np.stack([movie, movie]), axes="ITYX", model="nuclei")
     assert parents_of(labels) == {one[5, 24, x]: [one[0, 24, 32]] for one in labels for x in (22, 42)}
     assert len(parents_of(labels)) == 4
+    streamed = gs.segment(np.stack([movie, movie]), axes="ITYX", model="nuclei", out=tmp_path / "labels.zarr")
+    assert parents_of(streamed) == parents_of(labels)
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from napari_gnnseg.segmentation.corrections.following import follow_object
 from napari_gnnseg.segmentation.corrections.lines import connected, normal_of, surrounded
 from napari_gnnseg.segmentation.corrections.pieces import Piece, diameter_of
 from napari_gnnseg.segmentation.corrections.proposing import Search
-from napari_gnnseg.segmentation.corrections.relinking import reconnect
+from napari_gnnseg.segmentation.corrections.relinking import find_family, reconnect
 from napari_gnnseg.segmentation.corrections.runs import FRAME, OLD, differences, draw, inverse
 from napari_gnnseg.segmentation.corrections.strokes import NoEffect, by_frame
 from napari_gnnseg.segmentation.corrections.workbench import Workbench
@@ -62,6 +62,7 @@ def _follow(bench: Workbench, t: int, label: int) -> None:
     if bench.canvas.layout.length > 1:
         for way in (1, -1):
             follow_object(bench.canvas, bench.evidence_of, label, t, way)
+        find_family(bench.canvas, label, t, bench.spacing)
         reconnect(bench.canvas, label, t, bench.spacing)
 
 

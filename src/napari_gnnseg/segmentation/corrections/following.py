@@ -1,14 +1,15 @@
 """Carry an added object, or a split, from the frame in which it was drawn into the frames before and after."""
 
 from collections.abc import Callable, Sequence
-from itertools import takewhile
+from itertools import pairwise, takewhile
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 from scipy import ndimage
 
 from graph_ops import contacts
-from napari_gnnseg.core.boxes import grown
+from napari_gnnseg.core.boxes import Box, grown
 from napari_gnnseg.segmentation.corrections.canvas import Canvas
 from napari_gnnseg.segmentation.corrections.evidence import Evidence
 from napari_gnnseg.segmentation.corrections.outliner import outline
@@ -24,6 +25,14 @@ _LEAST_CORRELATION, _UNCHANGED = 0.5, 0.97
 # From one frame to the next, an object's size and contrast change by less than the first factor, and a clump's size
 # by less than the second.
 _CHANGE, _CLUMP_CHANGE = 2.5, 1.35
+
+
+class _Match(NamedTuple):
+    """The part of a frame that is most like an object's picture."""
+
+    corner: np.ndarray
+    correlation: float
+    picture: np.ndarray
 
 
 def frames_beyond(canvas: Canvas, t: int, way: int) -> range:
@@ -62,38 +71,50 @@ def _matches(canvas: Canvas, evidence_of: EvidenceOf, piece: Piece, t: int, fram
 
     Returns the moved piece where it looks the same, and elsewhere the search for its new outline.
     """
-    shape, middle = canvas.layout.space_shape, piece.middle
-    reach = max(piece.mask.shape[-2:])
-    plane = [slice(at, at + 1) for at in middle[:-2].tolist()]
-    around = grown(piece.box[-2:], [reach // 4 + 2] * 2, shape[-2:])
+    middle, reach = piece.middle, max(piece.mask.shape[-2:])
+    plane = tuple(slice(at, at + 1) for at in middle[:-2].tolist())
+    around = grown(piece.box[-2:], [reach // 4 + 2] * 2, canvas.layout.space_shape[-2:])
     template = _flat_picture(evidence_of(t), (*plane, *around))
     corner = at = np.array([span.start for span in around])
     found: list[Search | Piece] = []
-    for frame in frames:
-        window = grown(tuple(map(slice, at.tolist(), (at + template.shape[:2]).tolist())), [reach] * 2, shape[-2:])
-        picture, origin = _flat_picture(evidence_of(frame), (*plane, *window)), [span.start for span in window]
-        if picture.shape[-1] != template.shape[-1]:
+    for before, frame in pairwise([t, *frames]):
+        match = _find(template, evidence_of(frame), plane, at, reach)
+        if match is None or match.correlation < _LEAST_CORRELATION or _CHANGE * match.picture.std() < template.std():
             break
-        likeness = cv2.matchTemplate(picture, template, cv2.TM_CCOEFF_NORMED)
-        # Of several like objects, the nearest is the same one.
-        rows, columns = (np.arange(n) + start - now for n, start, now in zip(likeness.shape, origin, at, strict=True))
-        y, x = np.unravel_index((likeness - 0.3 * np.hypot(rows[:, None], columns) / reach).argmax(), likeness.shape)
-        contrast = picture[y : y + template.shape[0], x : x + template.shape[1]].std() / (template.std() + 1e-6)
-        at = np.add(origin, (y, x))
+        if np.linalg.norm(match.corner - at) > reach / 4:
+            # If the object has vanished, the best match is a neighbour, and looking back from there finds that one.
+            back = _find(match.picture, evidence_of(before), plane, match.corner, reach)
+            if back is None or np.linalg.norm(back.corner - at) > reach / 2:
+                break
+        at = match.corner
         shift = np.append([0] * len(plane), at - corner).astype(int)
         moved, labels = piece.moved(shift), canvas.frames[frame]
-        is_free = not labels[*middle + shift] and 2 * np.count_nonzero(labels[moved.box][moved.mask]) < piece.size
-        if likeness[y, x] < _LEAST_CORRELATION or contrast < 1 / _CHANGE or not is_free:
+        if labels[*middle + shift] or 2 * np.count_nonzero(labels[moved.box][moved.mask]) >= piece.size:
             break
         # The last frame is always outlined, or small changes would add up. One plane says too little of a volume.
-        if likeness[y, x] > _UNCHANGED and frame != frames[-1] and not plane:
+        if match.correlation > _UNCHANGED and frame != frames[-1] and not plane:
             found.append(Piece(moved.box, moved.mask & (labels[moved.box] == 0)))
         else:
             found.append(Search(evidence_of(frame), labels, (middle + shift)[None]))
     return found
 
 
-def _flat_picture(evidence: Evidence, box: tuple[slice, ...]) -> np.ndarray:
+def _find(template: np.ndarray, evidence: Evidence, plane: Box, corner: np.ndarray, reach: int) -> _Match | None:
+    """Return what is most like ``template`` within ``reach`` of ``corner``, or None in a frame of other channels."""
+    height, width, channels = template.shape
+    top, left = corner.tolist()
+    window = grown((slice(top, top + height), slice(left, left + width)), [reach] * 2, evidence.shape[-2:])
+    picture, origin = _flat_picture(evidence, (*plane, *window)), np.array([span.start for span in window])
+    if picture.shape[-1] != channels:
+        return None
+    correlation = cv2.matchTemplate(picture, template, cv2.TM_CCOEFF_NORMED)
+    # Of several like objects, the nearest is the same one.
+    rows, columns = (np.arange(size) + start for size, start in zip(correlation.shape, origin - corner, strict=True))
+    y, x = np.unravel_index((correlation - 0.3 * np.hypot(rows[:, None], columns) / reach).argmax(), correlation.shape)
+    return _Match(np.add(origin, (y, x)), correlation[y, x], picture[y : y + height, x : x + width])
+
+
+def _flat_picture(evidence: Evidence, box: Box) -> np.ndarray:
     picture = evidence.picture(box)
     return np.ascontiguousarray(picture.reshape(picture.shape[-3:]))
 

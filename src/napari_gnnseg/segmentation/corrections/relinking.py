@@ -83,21 +83,38 @@ def divide(canvas: Canvas, mother: tuple[int, int], daughters: Sequence[tuple[in
 
 def reconnect(canvas: Canvas, label: int, t: int, spacing: Sequence[float]) -> None:
     """Join a new track to the loose ends that lie where it begins and where it ends."""
-    is_new, mothers = True, {mother for its in canvas.parents.values() for mother in its}
-    for way, bound in ((-1, mothers), (1, set(canvas.parents))):
-        frames = canvas.track(label, t)
-        end = frames[0] if way < 0 else frames[-1]
-        if end + way not in canvas.clip(t) or label in (canvas.parents if way < 0 else mothers):
-            continue
-        size, near = canvas.sizes[end][label], []
-        for other in canvas.sizes[end + way].keys() - canvas.sizes[end].keys() - bound:
-            if 1 / _LIKE_SIZE < canvas.sizes[end + way][other] / size < _LIKE_SIZE:
-                near.append((distance(canvas, (end, label), (end + way, other), spacing), other))
-        apart, other = min(near, default=(np.inf, 0))
-        if apart < diameter_of(size, spacing) and set(frames).isdisjoint(canvas.track(other, t)):
-            label, gone = (other, label) if is_new else (label, other)
+    is_new, mothers, daughters = True, {mother for its in canvas.parents.values() for mother in its}, canvas.parents
+    for way, own_kin, other_kin in ((-1, daughters, mothers), (1, mothers, daughters)):
+        free = [other for other in _loose_ends(canvas, label, t, way, spacing) if other not in other_kin]
+        if free and label not in own_kin and set(canvas.track(label, t)).isdisjoint(canvas.track(free[0], t)):
+            label, gone = (free[0], label) if is_new else (label, free[0])
             merge(canvas, label, gone, t)
             is_new = False
+
+
+def find_family(canvas: Canvas, label: int, t: int, spacing: Sequence[float]) -> None:
+    """Make a new track a mother if two begin where it ends, and a daughter if it is one of two such."""
+    for mother in (label, *_loose_ends(canvas, label, t, -1, spacing)[:1]):
+        end = canvas.track(mother, t)[-1]
+        orphans = [other for other in _loose_ends(canvas, mother, t, 1, spacing) if other not in canvas.parents]
+        daughters = [other for other in orphans if canvas.track(other, t)[0] > end] + daughters_of(canvas, mother)
+        if len(daughters) == 2 and label in (mother, *daughters):
+            canvas.parents |= {daughter: [mother] for daughter in daughters}
+
+
+def _loose_ends(canvas: Canvas, label: int, t: int, way: int, spacing: Sequence[float]) -> list[int]:
+    """Return the like objects that appear just where a track ends, with the nearest first.
+
+    With ``way=-1``, return those that vanish just where it begins.
+    """
+    end = canvas.track(label, t)[0 if way < 0 else -1]
+    if end + way not in canvas.clip(t):
+        return []
+    size, near = canvas.sizes[end][label], []
+    for other in canvas.sizes[end + way].keys() - canvas.sizes[end].keys():
+        if 1 / _LIKE_SIZE < canvas.sizes[end + way][other] / size < _LIKE_SIZE:
+            near.append((distance(canvas, (end, label), (end + way, other), spacing), other))
+    return [other for apart, other in sorted(near) if apart < diameter_of(size, spacing)]
 
 
 def distance(canvas: Canvas, first: tuple[int, int], second: tuple[int, int], spacing: Sequence[float]) -> float:
