@@ -60,8 +60,8 @@ def _record(plan: Plan, detail: float, out: Destination) -> Record | None:
     named = plan.name in shipped_models() or (Path(plan.name).expanduser() / "config.json").is_file()
     options = {"axes": plan.source.layout.axes, "spacing": plan.source.spacing, "series": plan.source.series}
     settings = {"channels": plan.source.picked, "method": plan.method, "detail": detail, "diameter": plan.diameter}
-    settings |= {} if plan.given.offsets is None else {"offsets": plan.given.offsets}
-    record = out.record(inputs, plan.name if named else plan.network, options | settings)
+    offsets = {} if plan.given.offsets is None else {"offsets": plan.given.offsets}
+    record = out.record(inputs, plan.name if named else plan.network, options | settings | offsets)
     return record and with_default_model(record, plan.name)
 
 

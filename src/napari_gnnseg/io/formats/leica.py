@@ -38,7 +38,7 @@ def acquisitions_in(path: Path) -> list[Acquisition]:
     """Describe each image of a LIF file, in the order of the project's tree."""
     found = []
     with LifFile(path) as file:
-        for name, image in _images(file.xml_element.find("Element")):
+        for name, image in _images(file.xml_element.findall("Element")[0]):
             block = file.memory_blocks[image.findall("Memory")[0].attrib["MemoryBlockID"]]
             if block.offset + block.size > path.stat().st_size:
                 raise EOFError(f"the pixels of {name} end after the file does")
