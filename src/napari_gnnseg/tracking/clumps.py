@@ -1,18 +1,22 @@
 """Giving two cells their ids back after they were taken for one for longer than any link of the network spans."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from napari_gnnseg.tracking.detections import MAX_GAP
+from napari_gnnseg.tracking.detections import MAX_GAP, centres_of
 from napari_gnnseg.tracking.steps import LinkStep
 
 # A clump that parts after more frames than this may as well be one cell that divides.
 _LONGEST_CLUMP = 12
 # Two objects that were seen for fewer frames than this are more likely the halves of one cell.
 _LEAST_SEEN = 3
+# Cells that cover more of the frame than this form a sheet. There a neighbour takes the place of a cell that leaves,
+# and often divides soon after, which looks just like a clump.
+_SHEET = 0.5
 
 
 class _Pair(NamedTuple):
@@ -27,8 +31,8 @@ class _Pair(NamedTuple):
 class Clumps:
     """Notes, frame by frame, where two objects become one and where one becomes two."""
 
-    def __init__(self, spacing: Sequence[float]) -> None:
-        self._spacing, self._count = spacing, 0
+    def __init__(self, shape: Sequence[int], spacing: Sequence[float]) -> None:
+        self._pixels, self._spacing, self._count = math.prod(shape), spacing, 0
         self._before: LinkStep | None = None
         self._mergers: dict[int, _Pair] = {}
         self._partings: dict[int, _Pair] = {}
@@ -37,27 +41,30 @@ class Clumps:
         """Take in the next frame."""
         before, start = self._before, self._count
         self._before, self._count = step, start + len(step.labels)
-        if before is None or step.overlaps is None:
+        if before is None or step.overlaps is None or step.moments[:, 0].sum() > _SHEET * self._pixels:
             return
         earlier, later, pixels = step.overlaps
         rows = np.searchsorted(before.labels, earlier), np.searchsorted(step.labels, later)
         shared = sparse.coo_array((pixels, rows), (len(before.labels), len(step.labels)))
         shared.sum_duplicates()
         start_before = start - len(before.labels)
-        self._mergers |= self._covered(shared, before, start_before, start)
-        self._partings |= self._covered(shared.T, step, start, start_before)
+        for clump, pair in self._pairs(shared, before, step, start_before):
+            self._mergers[start + clump] = pair
+        for clump, pair in self._pairs(shared.T, step, before, start):
+            self._partings[start_before + clump] = pair
 
-    def _covered(self, shared: sparse.coo_array, own: LinkStep, start: int, other_start: int) -> dict[int, _Pair]:
-        """Return the objects of the other frame that cover most of just two of ``own``, which are the rows."""
-        most = 2 * shared.data > own.moments[shared.row, 0]
-        parts, wholes = shared.row[most], shared.col[most]
-        found = {}
-        for whole in np.flatnonzero(np.bincount(wholes) == 2).tolist():
-            first, second = parts[wholes == whole].tolist()
-            ends = own.moments[[first, second]]
-            direction = np.diff(ends[:, 1:] / ends[:, :1], axis=0)[0] * self._spacing
-            found[other_start + whole] = _Pair(start + first, start + second, direction)
-        return found
+    def _pairs(
+        self, shared: sparse.coo_array, parts: LinkStep, wholes: LinkStep, start: int
+    ) -> Iterator[tuple[int, _Pair]]:
+        """Yield each of ``wholes`` that is made of two ``parts``. Those are the rows of ``shared``, from ``start``."""
+        sizes, centres = parts.moments[:, 0], centres_of(parts, self._spacing)
+        mostly = 2 * shared.data > sizes[shared.row]
+        rows, columns = shared.row[mostly], shared.col[mostly]
+        for whole in np.flatnonzero(np.bincount(columns) == 2).tolist():
+            first, second = rows[columns == whole].tolist()
+            smaller, larger = sorted(sizes[[first, second]])
+            if smaller > larger / 2 and wholes.moments[whole, 0] > larger + smaller / 2:
+                yield whole, _Pair(start + first, start + second, centres[second] - centres[first])
 
     def bridged(self, u: np.ndarray, v: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the chosen links from ``u`` to ``v``, with each cell that a clump has hidden linked across it."""

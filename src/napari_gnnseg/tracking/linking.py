@@ -36,7 +36,7 @@ def link(
     """Link the objects of each frame to those before them. ``shape`` is a frame's, and ``spacing`` a pixel's."""
     from napari_gnnseg.tracking.windows import score_movie  # It loads torch, which measuring does not need.
 
-    labels, clumps = list[np.ndarray](), Clumps(spacing)
+    labels, clumps = list[np.ndarray](), Clumps(shape, spacing)
 
     def noting_labels() -> Iterator[LinkStep]:
         for step in steps:

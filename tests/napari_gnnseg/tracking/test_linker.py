@@ -104,6 +104,12 @@ def test_a_clump_that_parts_is_a_division_only_if_it_was_not_two_cells_lately(se
     assert (lineage.ids[-1].tolist() == [2, 1]) != divides
 
 
+def test_in_a_sheet_a_cell_that_takes_a_neighbour_s_place_may_divide():
+    sheet = np.arange(1, 10).reshape(3, 3).repeat(12, 0).repeat(12, 1)
+    frames = [sheet] * 3 + [np.where(sheet == 5, 4, sheet)] * 5 + [sheet] * 3
+    assert link(steps_of(frames), sheet.shape, (1, 1)).ids[-1][4] > 9
+
+
 def test_the_unit_of_points_does_not_matter():
     points = crowd(6, 5, step=0.15)
     small, large = (link_points(points * unit + 7 * unit).links for unit in (1e-6, 1e4))

@@ -121,7 +121,7 @@ def _example(part: Part, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarr
     section = section_of(evidence, box, margins, taken, stroke, normal)
     target = section.squared((own & ~taken).reshape(section.taken.shape).astype(np.float32), 0)
     maps = _varied(section.maps(), rng)
-    turns, way = rng.integers(4), rng.choice([-1, 1])
+    turns, way = int(rng.integers(4)), rng.choice([-1, 1])
     return np.rot90(maps, turns)[::way], np.rot90(target, turns)[::way]
 
 
