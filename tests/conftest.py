@@ -7,6 +7,13 @@ import skimage.data
 from skimage.transform import resize
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Keep each file in one process, for its fixtures' sake, and all the windows too, since they share one screen."""
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group("widgets" if "widgets" in item.path.parts else item.path.stem))
+
+
 @pytest.fixture(scope="session")
 def photo():
     """A small real photograph."""
