@@ -84,7 +84,8 @@ class LabelsChooser:
         def read() -> np.ndarray:
             labels = np.array(whole[request.box] if view else whole).reshape(request.shape)
             if parents is None:
-                return labels
+                # The divisions of a part, once written back, would pass for all those of the movie.
+                return carrying(labels, {}) if view and "T" in axes else labels
             ids = set(Runs(labels).ids.tolist())
             return carrying(labels, {child: its for child, its in parents.items() if ids >= {child, *its}})
 
