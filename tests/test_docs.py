@@ -22,6 +22,11 @@ def test_pages(page, tmp_path, monkeypatch):
     for example in re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL):
         exec(example, names)
     assert names["labels"].max() >= 1
+    if page.name == "tutorial.md":
+        shares = names["table"].groupby("image")["share_in_nucleus"]
+        assert shares.count().tolist() == [16, 16]
+        assert shares.min()["treated"] > shares.max()["control"]
+        assert len(list(tmp_path.glob("qupath/*.geojson"))) == 4
 
 
 @pytest.mark.parametrize(

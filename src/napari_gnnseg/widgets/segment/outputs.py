@@ -7,13 +7,12 @@ import numpy as np
 
 import napari_gnnseg as gs
 from napari_gnnseg.core.progress import Report
-from napari_gnnseg.io.layers import layer_file, layer_spacing
-from napari_gnnseg.widgets.controls import dock_below_image
+from napari_gnnseg.io.layers import layer_spacing
 from napari_gnnseg.widgets.geometry import geometry_of
 from napari_gnnseg.widgets.job import BackgroundJob
 from napari_gnnseg.widgets.recorded_calls import Code, layer_code, python_call
 from napari_gnnseg.widgets.segment.result import Result
-from napari_gnnseg.widgets.segment.table import Table
+from napari_gnnseg.widgets.table import Table
 
 KINDS = {
     "Tracks": "A Tracks layer with each object's path and divisions, for a movie.",
@@ -41,8 +40,11 @@ class ExtraOutputs:
 
         def table() -> Any:
             if request is None:
-                return gs.measure(labels, axes=axes, spacing=spacing)
-            return gs.measure(labels, image=request.array(), axes=request.array_axes, spacing=spacing)
+                return gs.measure(labels, axes=axes, spacing=spacing, progress=False)
+            layers = request.image()
+            # The columns of several layers carry their names.
+            image = layers if len(layers) > 1 else layers[0]
+            return gs.measure(labels, image=image, axes=request.axes, spacing=spacing, progress=False)
 
         # For each kind, what computes it in the background, and what shows it.
         steps: dict[str, Any] = {
@@ -75,13 +77,8 @@ class ExtraOutputs:
         self._close_table()
 
     def _close_table(self) -> None:
-        if self._has_table():
-            self._viewer.window.remove_dock_widget(self.made.pop("Table"))
-
-    def _has_table(self) -> bool:
-        """Return whether the table is still there. The user may have closed it."""
-        docked = self._viewer.window.dock_widgets.values()
-        return "Table" in self.made and any(one is self.made["Table"] for one in docked)
+        if "Table" in self.made:
+            self.made.pop("Table").close_dock()
 
     def _show(self, found: list[Any]) -> None:
         active = self._viewer.layers.selection.active
@@ -97,12 +94,6 @@ class ExtraOutputs:
     def _spacing(self) -> list[float]:
         request = self._result.request
         return layer_spacing(self._result.layer, self._letters()) if request is None else request.options["spacing"]
-
-    def _unit(self) -> str:
-        """Return the unit of `_spacing`. A scale without one is in the unit of the layer's scale, whatever that is."""
-        return layer_file(self._result.layer, self._letters()).unit or (
-            "px" if self._spacing()[-1] == 1 else "scaled px"
-        )
 
     def _options(self, kind: str, call: str) -> dict[str, Any]:
         """Return the name, recorded call and position of an output's layer."""
@@ -128,12 +119,9 @@ class ExtraOutputs:
         layer, letters = self._result.layer, self._letters()
         # napari shows a row under the pointer, by the column "index".
         layer.features = table.drop_duplicates("label").rename(columns={"label": "index"}) if "t" not in table else None
-        if not self._has_table():
-            spacing = dict(zip([a for a in letters if a in "ZYX"], self._spacing(), strict=True))
-            self.made["Table"] = Table(self._viewer, layer, [(a.lower(), spacing.get(a, 1)) for a in letters])
-            self._viewer.window.add_dock_widget(self.made["Table"], name=f"{layer.name} table", area="bottom")
-            dock_below_image(self.made["Table"])
-        self.made["Table"].fill(table, self._unit())
+        if "Table" not in self.made or not self.made["Table"].is_docked():
+            self.made["Table"] = Table(self._viewer, layer, letters, self._spacing())
+        self.made["Table"].fill(table)
 
     def _affinities(self, found: np.ndarray) -> None:
         options = self._options("Affinities", Code(f"{self._result.graph_code()}.affinities()"))

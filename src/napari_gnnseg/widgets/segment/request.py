@@ -43,7 +43,6 @@ class Request:
         options["spacing"] = layer_spacing(self._snapshots[0], self.axes)
         if options["diameter"] is not None:
             options["diameter"] *= options["spacing"][-1]
-        self.array_axes = self.axes + "C" * (len(layers) > 1 and "C" not in self.axes)
         shape = self._snapshots[0].data.shape
         sizes = [len(range(n)[span]) for n, span in zip(shape, view or [slice(None)] * len(shape), strict=True)]
         self.shape = tuple(size for size, letter in zip(sizes, self.axes, strict=True) if letter != "C")
@@ -53,13 +52,6 @@ class Request:
         if self.view is None:
             return self._snapshots
         return [SimpleNamespace(**vars(one) | {"data": one.data[self.view]}) for one in self._snapshots]
-
-    def array(self) -> Any:
-        """Return the layers as one array, whose axes are `array_axes`."""
-        parts = [one.data for one in self.image()]
-        if len(parts) > 1:
-            return np.concatenate(parts, self.axes.index("C")) if "C" in self.axes else np.stack(parts, -1)
-        return parts[0]
 
     def code(self) -> Code:
         """Return the code that gives `image` in napari's console."""
