@@ -100,7 +100,7 @@ class MeasurementsForm(LabelsForm):
         refresh_choices(self.images)
         refresh_choices(self.within)
         if (is_new_layer or had_none) and (images := list(self.images.choices)):
-            best = image_of(self._layer, images) or images[-1]
+            best: Any = image_of(self._layer, images)
             alike = [one for one in images if (one.source.path, placement(one)) == (best.source.path, placement(best))]
             self.images.value = [best] if best.rgb else alike
         self.images.visible = bool(self.images.choices)
