@@ -99,7 +99,7 @@ class MeasurementsForm(LabelsForm):
         had_none = not self.images.choices
         refresh_choices(self.images)
         refresh_choices(self.within)
-        if (is_new_layer or had_none) and (images := list(self.images.choices)):
+        if (is_new_layer or had_none) and (images := list[Any](self.images.choices)):
             best: Any = image_of(self._layer, images)
             alike = [one for one in images if (one.source.path, placement(one)) == (best.source.path, placement(best))]
             self.images.value = [best] if best.rgb else alike
