@@ -45,6 +45,7 @@ class Notes:
     """In pixels."""
     scale: list[float] | None = None
     translate: list[float] | None = None
+    units: list[str] | None = None
 
     def to_json(self) -> str:
         view = self.view and [[int(span.start), int(span.stop)] for span in self.view]
@@ -57,8 +58,9 @@ class Notes:
         readers: dict[str, Any] = dict.fromkeys(("path", "reader", "sample", "proofread", "model", "method"), str)
         readers |= {"diameter": _finite, "view": lambda spans: tuple(slice(int(a), int(b)) for a, b in spans)}
         readers |= dict.fromkeys(("scale", "translate"), lambda numbers: list(map(_finite, numbers)))
-        optional = {key: read(tree[key]) for key, read in readers.items() if tree[key] is not None}
+        readers |= {"units": lambda names: list(names) if all(map(str.isalpha, names)) else None}
         images = list(map(str, tree["images"]))
+        optional = {key: read(tree[key]) for key, read in readers.items() if tree.get(key) is not None}
         return cls(str(tree["name"]), int(tree["corrections"]), images, level=int(tree["level"]), **optional)
 
 
@@ -82,7 +84,8 @@ class Work:
         graph, notes = self.session.graph, self.notes
         options: dict[str, Any] = {"name": notes.name, "axis_labels": tuple(graph.axes.lower())}
         if len(notes.scale or ()) == len(notes.translate or ()) == len(graph.axes) and all(notes.scale or ()):
-            return options | {"scale": notes.scale, "translate": notes.translate}
+            units = notes.units if len(notes.units or ()) == len(graph.axes) else None
+            return options | {"scale": notes.scale, "translate": notes.translate, "units": units}
         spacing = graph.origin.spacing if graph.origin else ()
         steps = dict(zip("XYZ", reversed(spacing), strict=False))
         return options | {"scale": [steps.get(letter, 1) for letter in graph.axes]}

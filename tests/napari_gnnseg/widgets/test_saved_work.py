@@ -1,5 +1,7 @@
 """Proofreading other labels, saving the work, and recovering it."""
 
+import threading
+
 import dask.array as da
 import h5py
 import napari
@@ -12,6 +14,7 @@ from qtpy.QtWidgets import QFileDialog
 
 import napari_gnnseg as gs
 from napari_gnnseg.plugin.recovery import unsaved_work
+from napari_gnnseg.plugin.saved_work import read_work
 
 A, B, C = (30, 25), (30, 70), (70, 48)
 
@@ -158,3 +161,63 @@ def test_a_part_of_huge_labels_is_written_back(viewer, widget, qtbot, picture, t
         assert_array_equal(now * (now != 19), truth * (truth != 1))
         assert bool(unsaved_work()) == theirs.multiscale
     assert_array_equal(theirs.data[1], now[::2, ::2])
+
+
+def test_a_division_in_a_part_of_a_movie_is_written_back_beside_the_others(viewer, widget, qtbot, draw_nuclei):
+    mothers, daughters = [(32, 32), (32, 160)], [(32, 22), (32, 42), (32, 150), (32, 170)]
+    frames = [draw_nuclei((64, 192), mothers, 11)] * 2 + [draw_nuclei((64, 192), daughters, 8)] * 2
+    image, truth = map(np.array, zip(*frames, strict=True))
+    truth[2:] += 2 * (truth[2:] > 0)
+    assert gs.tracks(truth, axes="TYX")[1] == {3: [1], 4: [1], 5: [2], 6: [2]}
+    viewer.add_image(image, axis_labels=tuple("tyx"))
+    theirs = viewer.add_labels(truth.copy())
+    widget.model.value, widget.only_view.value = "nuclei", True
+    viewer.scene.camera.center, viewer.scene.camera.zoom = (32, 32), max(viewer.canvas.size) / 80
+
+    def correct(kind, strokes):
+        qtbot.wait(100)
+        widget.proofread.native.click()
+        qtbot.waitUntil(lambda: widget.write_back.visible, timeout=60_000)
+        corner = [span.start for span in widget.result.request.box]
+        assert widget.result.apply(kind, list(np.subtract(strokes, corner))).applied
+        theirs.name = kind
+        assert f"labels=viewer.layers['{kind}']" in widget.result.call()
+        viewer.dims.set_current_step(0, 2 if kind == "drop" else 3)  # The hidden layer is left with no slice.
+        widget.write_back.native.click()
+        qtbot.waitUntil(lambda: widget.run.enabled, timeout=60_000)
+        assert "Written back" in widget.status.value
+
+    correct("drop", [(2, 32, 22)])
+    assert_array_equal(theirs.data, truth * (truth != 3))
+    assert theirs.metadata.get("parents") is None
+    theirs.undo()
+    correct("divide", [(1, 32, 32), (2, 32, 22), (2, 32, 42)])
+    assert theirs.metadata["parents"] == {3: [1], 4: [1], 5: [2], 6: [2]}
+
+
+def test_a_calibrated_result_in_the_other_panels_and_files(viewer, widget, run, settle, qtbot, picture, tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", picture[0], imagej=True, resolution=(2, 2), metadata={"unit": "um"})
+    (image,) = viewer.open(tmp_path / "a.tif", plugin="napari-gnnseg")
+    widget.model.value = "nuclei"
+    layer = run()
+    assert widget.result.request.command_options(0.5)["spacing"] is None  # Other files may have other pixels.
+    widget.result.save(tmp_path / "work.gnnseg")
+    assert read_work(tmp_path / "work.gnnseg").layer_options()["units"] == ["micrometer"] * 2
+
+    measure = viewer.window.add_plugin_dock_widget("napari-gnnseg", "Measure")[1]
+    measure.run.native.click()
+    qtbot.waitUntil(lambda: "Measured 3" in measure.status.value, timeout=30_000)
+    layer.refresh()
+    assert "Measured 3" in measure.status.value
+    widget.result.apply("drop", [A])
+    assert "The labels have changed" in measure.status.value
+
+    folder_is_done = threading.Event()
+    widget._launch("Segmenting a folder…", [], lambda _: folder_is_done.wait(30), str)
+    widget.detail.value = 0.6
+    settle()
+    folder_is_done.set()
+    assert widget.result.session.detail == 0.6
+
+    image.scale = (3, 3)
+    assert widget._form.request().command_options(0.5)["spacing"] == [3, 3]

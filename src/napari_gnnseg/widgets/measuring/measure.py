@@ -14,6 +14,7 @@ from napari_gnnseg.widgets.measuring.column_panel import ColumnPanel
 from napari_gnnseg.widgets.measuring.form import MeasurementsForm
 from napari_gnnseg.widgets.measuring.views import TableViews
 from napari_gnnseg.widgets.recorded_calls import layer_code, python_call
+from napari_gnnseg.widgets.segment.result import result_of
 from napari_gnnseg.widgets.table import Table
 
 
@@ -25,6 +26,7 @@ class MeasureWidget(MeasurementsForm):
         self._measured: Any = None
         """The layer of the last run."""
         self._stack: Any = None
+        self._corrections: Any = None
         self.views: Any = None
         self.table: Any = None
         self._call = ""
@@ -39,6 +41,7 @@ class MeasureWidget(MeasurementsForm):
     def _start(self) -> None:
         layer, options, stack = self.objects.value, self._options(), self._inputs().labels
         call, labels = python_call("gs.measure", layer_code(layer.name), **self._recorded_options()), snapshot(layer)
+        corrections = _corrections_of(layer)
 
         def show(table: Any) -> str:
             is_again = layer is self._measured and stack.axes == self._stack.axes
@@ -48,7 +51,8 @@ class MeasureWidget(MeasurementsForm):
                 self._measured, self.views = layer, TableViews(self._viewer, layer)
                 for event in (layer.events.paint, layer.events.data):
                     event.connect(self._on_edited)
-            self._stack = stack
+                layer.events.set_data.connect(self._on_drawn)
+            self._stack, self._corrections = stack, corrections
             if self.table is None or not self.table.is_docked():
                 letters = _letters(layer, stack)
                 self.table = Table(self._viewer, layer, letters, layer_spacing(layer, letters))
@@ -66,6 +70,7 @@ class MeasureWidget(MeasurementsForm):
             self.table.close_dock()
             for event in (self._measured.events.paint, self._measured.events.data):
                 event.disconnect(self._on_edited)
+            self._measured.events.set_data.disconnect(self._on_drawn)
         self._measured = self.table = None
 
     def _update_views(self) -> None:
@@ -82,6 +87,10 @@ class MeasureWidget(MeasurementsForm):
 
         self._painting.start(work, lambda images: views.show(stack, *images, rows[column]))
 
+    def _on_drawn(self, event: object) -> None:
+        if _corrections_of(self._measured) != self._corrections:
+            self._on_edited(event)
+
     def _on_edited(self, _: object) -> None:
         self.status.value = "The labels have changed since they were measured. Press Run to measure them again."
 
@@ -94,6 +103,12 @@ class MeasureWidget(MeasurementsForm):
     def _refresh(self) -> None:
         super()._refresh()
         self._results.visible = self._measured is not None
+
+
+def _corrections_of(layer: Any) -> Any:
+    """Return what the Segment widget's tools and slider have done to a layer. napari has no event for those."""
+    result = result_of(layer)
+    return None if result is None else (result.session.corrections, result.session.detail)
 
 
 def _letters(layer: Any, stack: LabelStack) -> str:

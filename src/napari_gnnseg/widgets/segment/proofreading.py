@@ -13,6 +13,8 @@ from napari_gnnseg.core.memory import TooLarge, check_memory
 from napari_gnnseg.core.progress import Report
 from napari_gnnseg.core.tracked import carrying, parents_of
 from napari_gnnseg.io.layers import layer_axes, layer_data
+from napari_gnnseg.measuring.inputs import Inputs
+from napari_gnnseg.measuring.table import table_of
 from napari_gnnseg.plugin.pairing import image_of, level_that_fits
 from napari_gnnseg.plugin.write_back import Patch, is_writable, patch_for, patched
 from napari_gnnseg.widgets.compat import unwrapped
@@ -118,19 +120,26 @@ class WriteBack:
         shape = self._whole.shape
         if len(shape) != len(self._box) or any(span.stop > size for span, size in zip(self._box, shape, strict=True)):
             raise ValueError(f"{name} has the shape {tuple(shape)}, so this part was not taken from it.")
+        self._spacing = request.options["spacing"]
 
     def prepare(self, report: Report) -> Patch:
         """Work out what changes. This reads all the labels once, so call it off the GUI thread."""
         original = self._graph.edit()
         while original.can_undo:
             original.undo()
-        parents, axes = self._parents or {}, self._graph.axes
-        return patch_for(self._whole, parents, axes, self._box, original.result(), self._after, report)
+        parents, axes = self._parents, self._graph.axes
+        if parents is None and parents_of(self._after):
+            # A record must have all the movie's divisions, so it begins with those that its table has shown so far.
+            parents = table_of(Inputs.of(self._whole, axes=axes, spacing=self._spacing), report)[1]
+        return patch_for(self._whole, parents or {}, axes, self._box, original.result(), self._after, report)
 
     def write(self, patch: Patch) -> bool:
         """Change the layer, and return whether the change has reached the disk."""
         layer, whole, axes = self.layer, self._whole, self._graph.axes
         in_place = not layer.multiscale and is_writable(whole)
+        # napari also draws the change into the shown slice, which a hidden layer lacks.
+        layer.visible = True
+        layer.set_view_slice()
         if len(patch.values) and in_place:
             layer.data_setitem(tuple(patch.indices), patch.values, refresh=False)
         elif len(patch.values):
@@ -138,6 +147,5 @@ class WriteBack:
             layer.data = levels if layer.multiscale else levels[0]
         if self._parents is not None or patch.parents:
             layer.metadata["parents"] = patch.parents
-        layer.visible = True
         layer.refresh()
         return in_place and hasattr(getattr(whole, "store", None), "root")  # Only a zarr store in a folder has one.

@@ -91,14 +91,13 @@ class Request:
             raise ValueError("the command takes one image of each file. Use Copy Python.")
         shown = {name: self.options[name] for name in ("model", "method", "diameter", "device")}
         shown["channels"] = channels and _by_name(channels, file, axes)
-        # Without a scale of napari's, each file's own calibration is better. A diameter must keep its unit.
-        has_scale = set(self.layers[0].scale) != {1} and set(self.options["spacing"]) != {1}
-        if file is not None and file.spacing and "Z" not in file.spacing and "Z" in axes:
-            # Passing the stand-in for an unknown Z step would make it look measured.
-            has_scale = has_scale and self.options["spacing"] != file.steps(axes)
-        calibrated = has_scale or self.options["diameter"] is not None
+        # Each file keeps its own calibration, unless the user has set a scale. A diameter must keep its unit.
+        spacing = self.options["spacing"]
+        is_from_file = file is not None and file.spacing and np.allclose(spacing, file.steps(axes), atol=0)
+        has_scale = set(self.layers[0].scale) != {1} and set(spacing) != {1}
+        is_passed = not is_from_file and (has_scale or self.options["diameter"] is not None)
         shown |= {"axes": None if axes in ("YX", "YXC") else axes, "series": series, "detail": detail}
-        return shown | {"spacing": self.options["spacing"] if calibrated else None}
+        return shown | {"spacing": spacing if is_passed else None}
 
     def _channels_in(self, file: ImageFile) -> list[int] | None:
         """Return the index of each layer among the channels of ``file``, or None if they are all of them in order."""

@@ -147,6 +147,11 @@ class Result:
             layer.events.name.connect(self.record)
         self.record()
 
+    def stand_in_for(self, given: Any) -> None:
+        """Hide the layer that is being proofread, and follow its name."""
+        given.visible, self.given = False, given
+        given.events.name.connect(self._on_given_renamed)
+
     def in_layer(self, points: Any) -> np.ndarray:
         """Convert coordinates of the labels to those of the layer."""
         axis = self.channel_axis
@@ -276,8 +281,9 @@ class Result:
         """Return a function that saves the work, and that any thread may call."""
         session, notes = self.session, self.notes if self.request is None else self.request.noted(self.notes)
         scale, translate = (self.in_labels(numbers).tolist() for numbers in (self.layer.scale, self.layer.translate))
-        count = len(session.corrections)
-        self.notes = notes = replace(notes, name=self.layer.name, corrections=count, scale=scale, translate=translate)
+        count, units = len(session.corrections), self.in_labels(list(map(str, self.layer.units))).tolist()
+        notes = replace(notes, scale=scale, translate=translate, units=units)
+        self.notes = notes = replace(notes, name=self.layer.name, corrections=count)
 
         def write(path: Path) -> None:
             with self._saving:
@@ -320,6 +326,10 @@ class Result:
             self._start()
         elif is_slow:
             self.listener.progressed(stage, done, total)
+
+    def _on_given_renamed(self) -> None:
+        self.notes = replace(self.notes, proofread=self.given.name)
+        self.record()
 
     def _on_removed(self, event: Any) -> None:
         """Leave unsaved corrections to be recovered. napari also removes all layers when it closes."""

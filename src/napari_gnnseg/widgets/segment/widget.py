@@ -71,7 +71,7 @@ class SegmentWidget(Runner):
             "Find the objects. A result of this image that you have not corrected is replaced.",
             above=[form.advanced, folded("Also give", *self.also.values()), self.about],
             beside=[self.proofread, self.preview],
-            below=[group(self.detail, labels=True), self._tools, self._onward],
+            below=[self._slider, self._tools, self._onward],
         )
         self.insert(0, self.offer.box)
         make_scrollable(self.native)
@@ -89,6 +89,7 @@ class SegmentWidget(Runner):
         self.proofread = button("Proofread", "Correct a copy of the layer under Labels.", self.start_proofreading)
         tooltip = "From 0 (few objects) to 1 (many). It acts at once."
         self.detail = widgets.FloatSlider(label="Detail", value=0.5, min=0, max=1, step=0.01, tooltip=tooltip)
+        self._slider = group(self.detail, labels=True)
         self.write_back = button("Write back", "Put this part into the layer that it came from.", self._write_back)
         self.run_folder = button("Run on folder…", "Segment a folder of images like this one.", self._run_folder)
         self._buttons = buttons = ResultButtons(self._viewer, lambda: self.result, self._report, self._copy)
@@ -176,7 +177,7 @@ class SegmentWidget(Runner):
         result = None if self._results.current is None else self.result
         self._tools.visible = result is not None
         self._buttons.refresh(result)
-        self.detail.enabled = result is None or result.notes.proofread is None
+        self._slider.visible = self.detail.enabled = result is None or result.notes.proofread is None
         if result is not None:
             self.write_back.visible = result.notes.proofread is not None and result.notes.view is not None
             self.write_back.enabled = not self._job.running
@@ -245,7 +246,7 @@ class SegmentWidget(Runner):
             result.attach(request, is_built_here=True)
             self._show_image_of(result)
         if given is not None:
-            given.visible, result.given = False, given
+            result.stand_in_for(given)
         elif wanted != session.detail:  # It was moved during the run.
             result.recut(wanted)
         self._given.reset()
@@ -368,7 +369,7 @@ class SegmentWidget(Runner):
 
     def _on_switched(self) -> None:
         self._say("Pick a tool, or press U to go to a likely error.")
-        if not self._job.running:
+        if self._building is None:
             self._show_detail()
         self._show_count()
         self._refresh()
@@ -383,7 +384,7 @@ class SegmentWidget(Runner):
             self._outputs_timer.start(_OUTPUTS_PAUSE_MS)
 
     def _on_detail(self, detail: float) -> None:
-        if self._results.current is not None and not self._job.running and detail != self.result.detail:
+        if self._results.current is not None and self._building is None and detail != self.result.detail:
             self.result.recut(detail)
 
     def _cutting(self, stage: str, done: int, total: int) -> None:
