@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,7 @@ import pandas as pd
 
 import napari_gnnseg as gs
 from napari_gnnseg.cli import batch
-from napari_gnnseg.cli.partners import Partners, partner_options
+from napari_gnnseg.cli.partners import Partners, calibrated, partner_options
 from napari_gnnseg.core.columns import check_properties
 from napari_gnnseg.core.progress import reporting
 from napari_gnnseg.io.atomic import reserving
@@ -41,8 +40,7 @@ def _measure(
     """Return the table of one file, and the unit of its lengths. Labels with no calibration take their image's."""
     labels = open_movie(path, ids=True, series=series if image is None else None)
     file = None if image is None else open_movie(image, series=series)
-    if file is not None and labels.unit is None and set((labels.spacing or {}).values()) <= {1}:
-        labels = replace(labels, spacing=file.spacing, unit=file.unit)
+    labels = calibrated(labels, file)
     unit = labels.unit or "pixels" if spacing is None else "the unit of --spacing"
     return gs.measure(labels, image=file, spacing=spacing, **options), unit
 

@@ -1,11 +1,13 @@
 """Finding the image or the other labels that belong to each input of a batch."""
 
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from napari_gnnseg.cli import batch
 from napari_gnnseg.io.formats import BY_SUFFIX
+from napari_gnnseg.io.image_file import ImageFile
 
 
 class Partners:
@@ -38,6 +40,13 @@ def images_in(folder: Path) -> list[Path]:
 
 def _is_image(path: Path) -> bool:
     return path.is_dir() or path.suffix.lower() in BY_SUFFIX
+
+
+def calibrated(labels: ImageFile, image: ImageFile | None) -> ImageFile:
+    """Return the ``labels`` with the calibration of their ``image``, if they have none of their own."""
+    if image is None or labels.unit is not None or not set((labels.spacing or {}).values()) <= {1}:
+        return labels
+    return replace(labels, spacing=image.spacing, unit=image.unit)
 
 
 def partner_options(folders: dict[str, Partners | None], relative: str) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from napari_gnnseg.cli.segment_file import MAPS, Input, record_of, segment_file
 from napari_gnnseg.core.options import MAX_PIXELS, check_detail, shipped_models
 from napari_gnnseg.io.movies import is_movie
 from napari_gnnseg.io.outputs.checks import finished_record, has_overlay, is_taken
-from napari_gnnseg.io.outputs.ledger import Entry, Ledger
+from napari_gnnseg.io.outputs.ledger import Entry, Ledger, count_tables
 from napari_gnnseg.io.outputs.provenance import (
     Record,
     describe_model,
@@ -75,19 +75,25 @@ def _segment_many(
     ledger = Ledger(table, overwrite=options["overwrite"]) if table is not None and joint else None
     outs = [folder / (names[one].stem + suffix) for one in sources]
     worker = _Worker(options, ledger, sources, outs)
+    own_tables: dict[str, Path] = {}
 
     def work(source: Path, out: Path) -> bool:
         name = names[source]
         picture = overlay and overlay / f"{name.stem}{'.mp4' if is_movie(source) else '.png'}"
         own_table = None if joint else table and table / f"{name.stem}.csv"
         with batch.reserving_all(out, picture, own_table):
-            return worker.run(_Task(name.shown, source, out, picture, own_table))
+            was_left = worker.run(_Task(name.shown, source, out, picture, own_table))
+        if own_table is not None:
+            own_tables[name.shown] = own_table
+        return was_left
 
     try:
         batch.for_each(sources, outs, work)
     finally:
         if ledger is not None:
             ledger.save()
+        elif table is not None and own_tables:
+            count_tables(table, own_tables)
 
 
 def _earlier_choice(outs: list[Path]) -> str | None:

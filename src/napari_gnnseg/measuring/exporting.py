@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import product
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from napari_gnnseg.core.arrays import check_ids
-from napari_gnnseg.core.progress import Report, reporting
+from napari_gnnseg.core.progress import Report, reporting, ticking
 from napari_gnnseg.core.tracked import Parents, check_parents, mothers_of, still_true
 from napari_gnnseg.io.exports import export_format_of
 from napari_gnnseg.io.exports.exported import Exported
@@ -20,7 +21,7 @@ from napari_gnnseg.io.layers import is_layer
 from napari_gnnseg.io.points import Points, is_table, plain_name, points_of
 from napari_gnnseg.measuring.inputs import Inputs
 from napari_gnnseg.measuring.painting import painted
-from napari_gnnseg.measuring.table import table_of
+from napari_gnnseg.measuring.table import part_ticker, table_of
 from napari_gnnseg.tracking.any_tool import spacing_of
 from napari_gnnseg.tracking.label_stack import LabelStack
 
@@ -104,8 +105,8 @@ def export(
     inputs = Inputs.of(labels, image=image, properties=properties, movie=is_movie or given is not None, **options)
     stack = inputs.labels.movie() if kind.needs_movie else inputs.labels
     stack = stack if given is None else replace(stack, recorded=given)
-    stack = stack if objects is None else _only(stack, objects)
     with reporting(progress) as report:
+        stack = stack if objects is None else _only(stack, objects, report)
         table, found = table_of(replace(inputs, labels=stack), report) if kind.has_table else (None, given or {})
         source, image_path = inputs.image.source if inputs.image else None, _image_path(image, path)
         exported = Exported(table, table, found, replace(stack.metadata, data=stack.ids), source, image_path, report)
@@ -126,12 +127,22 @@ def _write(path: Path, exported: Exported, given: Parents | None, overwrite: boo
     write_export(path, exported, overwrite)
 
 
-def _only(stack: LabelStack, objects: Iterable[int]) -> LabelStack:
+def _only(stack: LabelStack, objects: Iterable[int], report: Report) -> LabelStack:
     """Return the labels with only these ``objects``. They are not copied, and stay lazy if they are."""
     ids = np.unique(list(objects) if isinstance(objects, Iterable) else [objects])
     if not ids.size or ids.dtype.kind not in "iu" or ids[0] < 1:
         raise ValueError("objects must list at least one id, and ids are whole numbers from 1 on.")
+    _check_present(stack, set(ids.tolist()), report)
     return replace(stack, ids=painted(stack, [(ids, ids)] * stack.layout.count))
+
+
+def _check_present(stack: LabelStack, ids: set[int], report: Report) -> None:
+    """Raise unless the labels have all these ``ids``. They are read only until the last has been seen."""
+    parts = product(range(stack.layout.count), stack.boxes)
+    for index, box in ticking(list(parts), part_ticker(stack, "objects", report)):
+        if not (ids := ids - set(stack.runs(index, box).ids.tolist())):
+            return
+    raise ValueError(f"The labels have no object with the id {min(ids)}. Choose among the ids that they have.")
 
 
 def _image_path(image: Any, export: Path) -> Path:
@@ -166,7 +177,10 @@ def _of_points(given: Any, spacing: Sequence[float] | None, parents: Parents | N
     parents = still_true(listed if parents is None else parents, tracks, points.times)
     objects = _objects(points, tracks, spacing).assign(parent=mothers_of(tracks, parents))
     if (twice := objects.duplicated(["label", "t"])).any():
-        raise ValueError(f"Track {tracks[twice.argmax()]} has several points at one time. Link the points first.")
+        remedy = ' If the array is an image of labels, pass axes="YX".' * (points.table is None and not is_layer(given))
+        raise ValueError(
+            f"Track {tracks[twice.argmax()]} has several points at one time. Link the points first.{remedy}"
+        )
     table = objects.rename(columns={"label": "track"}) if points.table is None else points.table
     table = table.drop(columns="parent", errors="ignore").assign(parent=objects["parent"].to_numpy())
     return Exported(objects, table, parents, ImageFile(None))

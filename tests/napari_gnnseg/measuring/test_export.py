@@ -130,3 +130,11 @@ def test_the_command_exports_a_batch_with_the_names_of_its_images(tangle, tmp_pa
     coco = COCO("out/é.json")
     assert (coco.imgs[1]["file_name"], [one["label"] for one in coco.anns.values()]) == ("é.jpg", [5])
     assert main(["export", "labels/*.tif", "-o", "all.zip"]) == 1
+
+
+def test_an_id_that_the_labels_lack_is_refused(tmp_path):
+    with pytest.raises(ValueError, match="no object with the id 9"):
+        gs.export([[[1, 0]], [[0, 2]]], tmp_path / "a.zip", axes="TYX", objects=[2, 9])
+    with pytest.raises(ValueError, match='pass axes="YX"'):
+        gs.export(np.ones((5, 5), int), tmp_path / "a.csv")
+    assert not list(tmp_path.iterdir())

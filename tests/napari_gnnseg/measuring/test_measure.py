@@ -164,3 +164,17 @@ def test_a_batch_of_segment_counts_each_image_and_keeps_the_user_s_own_counts(tm
     assert counts[["file", "objects"]].to_numpy().tolist() == [["'=a", 2], ["b", 0]]
     counts.assign(dose=5).to_csv(tmp_path / "t-images.csv", index=False)
     assert add("c", [[[1, 0]]])["dose"].tolist() == [5, 5]
+
+
+def test_the_command_export_takes_the_calibration_that_measure_takes(folders):
+    for command in ("measure", "export"):
+        assert main([command, "nuclei/=1+1.tif", "-o", f"{command}.csv", "--image", "images/=1+1.ome.tif"]) == 0
+        assert pd.read_csv(f"{command}.csv")["area"].tolist() == [1, 1]
+
+
+def test_a_folder_of_tables_gets_counts_to_which_later_batches_add(folders, draw_nuclei):
+    for name, centres in {"=a": [(16, 16), (44, 44)], "b": [(30, 30)]}.items():
+        tifffile.imwrite(f"{name}.tif", draw_nuclei((64, 64), centres, 9)[0])
+        assert main(["segment", f"{name}*.tif", "-o", "labels", "--model", "nuclei", "--table", "tables"]) == 0
+    assert pd.read_csv("tables-images.csv").to_numpy().tolist() == [["'=a.tif", 2], ["b.tif", 1]]
+    assert sorted(path.name for path in (folders / "tables").iterdir()) == ["=a.csv", "b.csv"]

@@ -11,6 +11,7 @@ from napari_gnnseg.io.outputs.tables import (
     as_text,
     check_table,
     counts_path,
+    header_of,
     is_joint_table,
     write_counts,
     write_table,
@@ -129,6 +130,29 @@ class Ledger:
 
     def _has_labels(self, key: _Key) -> bool:
         return any((self._path.parent / name).exists() for name in (key.output, key.output.removeprefix("'")))
+
+
+def count_tables(folder: Path, tables: dict[str, Path]) -> None:
+    """Count the objects in a ``folder``'s ``tables``, which are listed by their inputs' names. Earlier counts stay.
+
+    They go beside the folder, so that it holds only tables of objects, but never above the working directory.
+    """
+    import pandas as pd
+
+    is_above = Path.cwd().is_relative_to(folder := folder.resolve())
+    joint = (folder if is_above else folder.parent) / f"{folder.name}.csv"
+    with reserving(path := counts_path(joint), wait=_WAIT_SECONDS):
+        has_earlier = path.is_file() and header_of(path) == ["file", "objects"]
+        earlier = dict(pd.read_csv(path, dtype=str, keep_default_na=False).to_numpy()) if has_earlier else {}
+        counts = {as_text(name): str(_count_in(table)) for name, table in tables.items()}
+        if earlier | counts != earlier:
+            write_counts(joint, pd.DataFrame((earlier | counts).items(), columns=["file", "objects"]))
+
+
+def _count_in(table: Path) -> int:
+    import pandas as pd
+
+    return pd.read_csv(table, usecols=["label"], encoding_errors="replace")["label"].nunique()
 
 
 def _has_added_values(rows: Any) -> bool:
