@@ -122,7 +122,7 @@ def test_unsaved_work_is_offered_only_once_its_window_has_let_go(viewer, widget,
 
 def test_any_labels_are_proofread_from_the_menu_and_stay_as_they_are(viewer, choose, qtbot, picture, console):
     theirs = np.array([0, 900, 5, 70])[picture[1]].astype(np.uint16)
-    viewer.add_image(picture[0])
+    viewer.add_image(picture[0], scale=(0.5, 0.5))
     viewer.add_image(picture[0][::-1])
     original = viewer.add_labels(theirs.copy(), name="cellpose")
     choose(viewer.window.layers_menu, "Segment", "Proofread labels")
@@ -134,6 +134,7 @@ def test_any_labels_are_proofread_from_the_menu_and_stay_as_they_are(viewer, cho
     widget.result.apply("drop", [B])
     assert_array_equal(console(layer.metadata["gnnseg_call"]), theirs * (theirs != 5))
     assert_array_equal(original.data, theirs)
+    assert tuple(original.scale) == tuple(layer.scale) == (0.5, 0.5)
 
 
 def test_a_part_of_huge_labels_is_written_back(viewer, widget, qtbot, picture, tmp_path, monkeypatch):

@@ -114,6 +114,13 @@ class Request:
         start = [span.start for span in self.view or ()][: self.layers[0].ndim] or 0
         return placed_like(self.layers[0], labels, self.axes, self.level, start)
 
+    def align(self, labels: Any) -> None:
+        """Put a layer of the whole image's ``labels`` on the image, unless it has a scale or position of its own."""
+        geometry = placed_like(self.layers[0], np.empty([1] * len(self.shape)), self.axes, self.level)[1]
+        is_unplaced = set(labels.scale) == {1} and not any(labels.translate)
+        if is_unplaced and labels.ndim == len(geometry["scale"]):
+            labels.scale, labels.translate, labels.units = (geometry[key] for key in ("scale", "translate", "units"))
+
     def add_labels(self, viewer: Any, levels: Sequence[Any], **options: Any) -> Any:
         """Add a Labels layer that lies on the image. ``levels`` holds one array, or those of a pyramid."""
         arrays, geometries = zip(*map(self.placed, levels), strict=True)

@@ -241,6 +241,8 @@ class SegmentWidget(Runner):
         named = {} if given is None else {"name": f"{given.name} {'proofread' if request.view is None else 'part'}"}
         with self._results.arranging():
             self._results.make_way(request, proofread)
+            if given is not None:
+                request.align(given)
             layer = request.add_labels(self._viewer, [labels], **named)
             result = Result(self._viewer, layer, session, request.noted(Notes(layer.name, proofread=proofread)))
             result.attach(request, is_built_here=True)
