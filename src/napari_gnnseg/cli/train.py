@@ -10,7 +10,7 @@ from typing import Any
 
 import napari_gnnseg as gs
 from napari_gnnseg.core.devices import resolve_device
-from napari_gnnseg.core.options import PHOTO_MODEL, TRAINING_STEPS, check_positive
+from napari_gnnseg.core.options import CELL_MODEL, MICROSCOPY_MODEL, PHOTO_MODEL, TRAINING_STEPS, check_positive
 from napari_gnnseg.core.progress import reporting
 from napari_gnnseg.io.image_file import ImageFile
 from napari_gnnseg.io.movies import frame_paths, read_mask
@@ -95,6 +95,8 @@ def _from_recipe(
     data: Path, recipe: str, budget: float, work: Path, leave_out: Sequence[str], seed: int, device: str
 ) -> Trained:
     """Train a shipped model anew, with all its step counts multiplied by ``budget``."""
+    if leave_out and recipe not in (MICROSCOPY_MODEL, CELL_MODEL):
+        raise ValueError(f"Only the recipes {MICROSCOPY_MODEL} and {CELL_MODEL} can leave sets out.")
     plan = RECIPES[recipe]
     counts = ("pixel_steps", "cached_passes", "region_steps", "region_passes")
     scaled: dict[str, Any] = {name: math.ceil(budget * getattr(plan, name)) for name in counts}

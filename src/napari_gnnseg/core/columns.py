@@ -37,7 +37,9 @@ def check_properties(properties: str | Iterable[str], *, has_image: bool, is_fla
     names = [name for name in names if name != "label"]
     for name in names:
         if name not in PROPERTIES:
-            near = difflib.get_close_matches(str(name), PROPERTIES, 1)
+            # scikit-image's older names, such as max_intensity, have the same words in another order.
+            near = [known for known in PROPERTIES if set(known.split("_")) == set(str(name).split("_"))]
+            near += difflib.get_close_matches(str(name), PROPERTIES, 1)
             guess = f" Did you mean {near[0]!r}?" if near else ""
             raise ValueError(f"properties has {name!r}, which is unknown.{guess} Pass any of {', '.join(PROPERTIES)}.")
         if name in OF_A_CHANNEL and not has_image:

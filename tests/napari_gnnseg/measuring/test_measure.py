@@ -178,3 +178,8 @@ def test_a_folder_of_tables_gets_counts_to_which_later_batches_add(folders, draw
         assert main(["segment", f"{name}*.tif", "-o", "labels", "--model", "nuclei", "--table", "tables"]) == 0
     assert pd.read_csv("tables-images.csv").to_numpy().tolist() == [["'=a.tif", 2], ["b.tif", 1]]
     assert sorted(path.name for path in (folders / "tables").iterdir()) == ["=a.csv", "b.csv"]
+
+
+def test_an_older_name_of_scikit_image_leads_to_the_present_one():
+    with pytest.raises(ValueError, match="Did you mean 'intensity_max'"):
+        gs.measure([[1]], image=[[1]], properties=["max_intensity"])

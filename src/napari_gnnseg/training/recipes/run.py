@@ -63,14 +63,11 @@ class Recipe:
     batch: int = 48
     """The crops in each step of the pixel stage of `nuclei` and `cells`, or the views in one of the classifier."""
     leave_out: Sequence[str] = ()
-    """The names of data sets that a microscopy model does not learn from, and is scored on at the end."""
+    """The names of data sets that `nuclei` or `cells` does not learn from, and is scored on at the end."""
 
 
 def train_recipe(recipe: Recipe, data: Path, work: Path, device: torch.device, report: Report) -> Trained:
     """Fit weights on the training part of ``data`` and priors on its validation part, resuming from ``work``."""
-    is_model = recipe.train not in (train_on_subjects, train_on_tracks, train_on_clicks)
-    if recipe.leave_out and not (is_model and recipe.config.takes_volumes):
-        raise ValueError("Only the recipes nuclei, cells and membranes can leave sets out.")
     return recipe.train(recipe, data, work, device, Run(recipe.pixel_steps, recipe.seed, work, report))
 
 
@@ -142,7 +139,7 @@ def train_on_clicks(recipe: Recipe, data: Path, work: Path, device: torch.device
 
 def train_on_membranes(recipe: Recipe, data: Path, work: Path, device: torch.device, run: Run) -> Model:
     """Train and calibrate a model on images that membranes divide."""
-    training, validation, left_out = leave_out(membrane_data(data, recipe.seed), recipe.leave_out)
+    training, validation = membrane_data(data, recipe.seed)
     model = _start(recipe, work, images=len(training)).to(device)
     crops = Crops(training, 96, [1] * len(training), jitter=0.4, any_stain=True)
     train_maps(model, crops, run, rate=3e-3)
@@ -150,7 +147,6 @@ def train_on_membranes(recipe: Recipe, data: Path, work: Path, device: torch.dev
     count, run = recipe.region_passes * len(training), replace(run, steps=recipe.region_steps)
     train_regions(model, example, count, run, recipe.region_batch)
     calibrate_microscopy(model, validation, run.report)
-    score_left_out(model, left_out, run.report)
     return model
 
 
