@@ -2,6 +2,7 @@
 
 import argparse
 from concurrent.futures import ProcessPoolExecutor
+from copy import deepcopy
 from functools import partial
 from pathlib import Path
 
@@ -13,14 +14,16 @@ from PIL import Image
 import napari_gnnseg as gs
 from graph_ops import fuse_masks, spectral_filter
 from napari_gnnseg.core.flow import optical_flow
+from napari_gnnseg.core.options import WEIGHTS
 from napari_gnnseg.metrics.masks import jaccard
-from napari_gnnseg.refinement import stream
+from napari_gnnseg.models.refiner import load_refiner
+from napari_gnnseg.refinement import boundaries, stream
 from napari_gnnseg.refinement.model_evidence import VideoEvidence
 
 METHODS = ["pdb", "lvo", "fseg", "onavos", "osvoss", "premvos"]
 INPUTS = [*METHODS, "truth", "corrupted"]
 TUNING = ["blackswan", "car-shadow", "drift-chicane", "horsejump-high", "libby"]
-WAYS = ["movie", "video", "alone", "plain"]
+WAYS = ["movie", "no-iteration", "video", "alone", "plain"]
 
 
 def corrupt(truth, seed=0):
@@ -35,9 +38,32 @@ def corrupt(truth, seed=0):
     return masks > 0
 
 
-def plain(masks, flow):
-    """SFSeg as published: S = F = X is the softened mask, with warping, and each frame rescaled between iterations."""
-    x = unary = fuse_masks(torch.from_numpy(masks)[:, None])
+def read_movie(data, sequence, frames=None):
+    paths = sorted((data / "JPEGImages/480p" / sequence).glob("*.jpg"))[:frames]
+    return np.stack([np.asarray(Image.open(path)) for path in paths])
+
+
+def read_masks(data, sequence, method, frames=None):
+    """A method's masks, or the truth. A frame that the method lacks is empty."""
+    paths = sorted((data / "Annotations/480p" / sequence).glob("*.png"))[:frames]
+    empty = np.zeros_like(Image.open(paths[0]), bool)
+    if method != "truth":
+        paths = [data / "Results/Segmentations/480p" / method / sequence / path.name for path in paths]
+    return np.stack([np.asarray(Image.open(path)) > 0 if path.exists() else empty for path in paths])
+
+
+def flow_of(movie):
+    return optical_flow(np.stack([cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY) for frame in movie]))
+
+
+def mean_j(masks, truth):
+    """In points, and without the first and last frames, as in the official protocol."""
+    return 100 * np.mean(list(map(jaccard, masks[1:-1], truth[1:-1])))
+
+
+def published_filter(unary, flow):
+    """SFSeg as published: S = F = X is the soft mask, with warping, and each frame rescaled between iterations."""
+    x = unary
     for _ in range(4):
         x = spectral_filter(unary, start=x, kernel=(3, 5, 5), iterations=1, flow=flow)
         low, high = (end[:, None, None] for end in x.flatten(1).aminmax(dim=1))
@@ -45,42 +71,37 @@ def plain(masks, flow):
     return (x > 0.5).numpy()
 
 
-def score(data, ways, sequence):
+def score(options, sequence):
     """J as (inputs, the input itself and each way)."""
     torch.set_num_threads(1)
     cv2.setNumThreads(1)
-    paths = sorted((data / "JPEGImages/480p" / sequence).glob("*.jpg"))
-    movie = np.stack([np.asarray(Image.open(path)) for path in paths])
-    flow = optical_flow(np.stack([cv2.cvtColor(x, cv2.COLOR_RGB2GRAY) for x in movie])) if "plain" in ways else None
-
-    def read(folder):
-        files = [folder / sequence / f"{path.stem}.png" for path in paths]
-        return np.stack(
-            [np.asarray(Image.open(f)) > 0 if f.exists() else np.zeros_like(movie[0, ..., 0], bool) for f in files]
-        )
-
-    truth = read(data / "Annotations/480p")
-    video, seen = gs.load_model("video"), {}
+    movie, seen = read_movie(options.data, sequence, options.frames), {}
+    flow = flow_of(movie) if "plain" in options.ways else None
+    refiner = load_refiner(torch.device("cpu"), options.refiner)
+    unfiltered = deepcopy(refiner)
+    unfiltered.large.iterations = unfiltered.small.iterations = 0
 
     def watched(model, frames, tick):
         """What the model sees in a window does not depend on the masks."""
-        return seen.get(key := frames[:, ::9, ::9].tobytes()) or seen.setdefault(
-            key, VideoEvidence(model, frames, tick)
-        )
+        if (key := frames[:, ::9, ::9].tobytes()) not in seen:
+            seen[key] = VideoEvidence(model, frames, tick)
+        return seen[key]
 
-    stream.VideoEvidence = watched
+    def refine(masks, filters=refiner, **more):
+        stream.VideoEvidence, boundaries.load_refiner = watched, lambda _: filters
+        return gs.refine(masks, device="cpu", progress=False, **more)
+
     clean = {
         "input": lambda masks: masks,
-        "movie": partial(gs.refine, image=movie, progress=False),
-        "video": partial(gs.refine, image=movie, model=video, progress=False),
-        "alone": partial(gs.refine, progress=False),
-        "plain": partial(plain, flow=flow),
+        "movie": partial(refine, image=movie),
+        "no-iteration": partial(refine, image=movie, filters=unfiltered),
+        "video": partial(refine, image=movie, model="video"),
+        "alone": refine,
+        "plain": lambda masks: published_filter(fuse_masks(torch.from_numpy(masks)[:, None]), flow),
     }
-    inputs = [*(read(data / "Results/Segmentations/480p" / method) for method in METHODS), truth, corrupt(truth)]
-    return [
-        [100 * np.mean(list(map(jaccard, clean[way](masks)[1:-1], truth[1:-1]))) for way in ["input", *ways]]
-        for masks in inputs
-    ]
+    *inputs, truth = (read_masks(options.data, sequence, method, options.frames) for method in [*METHODS, "truth"])
+    ways = [clean[way] for way in ["input", *options.ways]]
+    return [[mean_j(way(masks), truth) for way in ways] for masks in [*inputs, truth, corrupt(truth)]]
 
 
 def show(title, table, ways):
@@ -96,11 +117,13 @@ if __name__ == "__main__":
     parser.add_argument("data", type=Path, help="DAVIS 2016, with the masks in Results/Segmentations/480p")
     parser.add_argument("--ways", nargs="+", choices=WAYS, default=WAYS)
     parser.add_argument("--tuning", action="store_true", help="only the sequences that settings are chosen on")
+    parser.add_argument("--frames", type=int, help="only the first so many frames of each sequence")
+    parser.add_argument("--refiner", type=Path, default=WEIGHTS / "refiner", help="the folder of the learned filter")
     parser.add_argument("--workers", type=int, default=2)
     options = parser.parse_args()
     names = TUNING if options.tuning else sorted(x.name for x in (options.data / "JPEGImages/480p").iterdir())
     with ProcessPoolExecutor(options.workers) as pool:
-        scores = np.array(list(pool.map(partial(score, options.data, options.ways), names)))
+        scores = np.array(list(pool.map(partial(score, options), names)))
     show(f"all {len(names)} sequences", scores.mean(0), options.ways)
     if others := [name not in TUNING for name in names] if not options.tuning else []:
         show(f"the {sum(others)} not tuned on", scores[others].mean(0), options.ways)

@@ -278,7 +278,33 @@ def _taps(size: int) -> list[float]:
     return [math.exp(-0.5 * (4 * step / (size - 1)) ** 2) for step in range(1, size // 2 + 1)]
 
 
+class _Blur(torch.autograd.Function):
+    """The blur is symmetric, so it is its own gradient. That is several times quicker than tracing its steps."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(x: Tensor, axis: int, taps: Sequence[float]) -> Tensor:
+        return _blur(x, axis, taps)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        ctx.settings = inputs[1:]
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return _blur(gradient, *ctx.settings), None, None
+
+    @staticmethod
+    def jvp(ctx: Any, tangent: Tensor, *_: None) -> Tensor:
+        return _blur(tangent, *ctx.settings)
+
+
 def _blur(x: Tensor, axis: int, taps: Sequence[float]) -> Tensor:
+    if not taps:
+        return x
+    if x.requires_grad and torch.is_grad_enabled():
+        return _Blur.apply(x, axis, tuple(taps))
     out, length = x.clone(), x.shape[axis]
     for step, tap in enumerate(taps[: length - 1], 1):
         out.narrow(axis, step, length - step).add_(x.narrow(axis, 0, length - step), alpha=tap)

@@ -56,11 +56,11 @@ def refine(
     also : list of arrays or layers
         Other tools' masks of the same clip. They vote on what is foreground; the ids are those of ``masks``.
     model : str, folder or Model, optional
-        A model whose superpixels and features add to the evidence on large objects in a flat movie. The default
+        A model whose boundaries and features add to the evidence on large objects in a flat movie. The default
         is the bundled ``"photo"`` for a colour movie, and none for others. ``"video"`` adds its foreground and
         features to that.
     trust : float, optional
-        From 0 (redraw the outlines) to 1 (keep them). By default it follows how consistent each object's masks are.
+        From 0 (redraw the outlines) to 1 (keep them). By default the learned filter sets it for each pixel.
     kind : {"labels", "probabilities"}, optional
         Needed only for probabilities that are saved as 8-bit or 16-bit integers.
     window : int
@@ -181,9 +181,9 @@ def refine_stream(
     window : int
         The number of frames that are worked on together, 8 or more. The result lags by at most this many.
     model : str, folder or Model, optional
-        A model whose superpixels and features add to the evidence, as for `refine`.
+        A model whose boundaries and features add to the evidence, as for `refine`.
     trust : float, optional
-        From 0 (redraw the outlines) to 1 (keep them). By default it follows how consistent each object's masks are.
+        From 0 (redraw the outlines) to 1 (keep them). By default the learned filter sets it for each pixel.
     kind : {"labels", "probabilities"}, optional
         Needed only for probabilities that are saved as 8-bit or 16-bit integers.
     device : str

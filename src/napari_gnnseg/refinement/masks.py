@@ -17,7 +17,7 @@ _NOISE = 0.02
 class Masks:
     """A window of ``masks`` as labels, after any ``others`` from other tools have voted on the foreground."""
 
-    def __init__(self, masks: np.ndarray, others: Sequence[np.ndarray], kind: str | None) -> None:
+    def __init__(self, masks: np.ndarray, others: Sequence[np.ndarray], kind: str | None, device: torch.device) -> None:
         self._dtype = masks.dtype
         self._ids: np.ndarray | None = None
         self._probability = _probability(masks, kind, "masks")
@@ -25,14 +25,14 @@ class Masks:
         """Up to 1 for each pixel, or None if it is 1 everywhere."""
         self.noisy = False
         if self._probability is not None:
-            share = _denoised(self._probability)
+            share = _denoised(self._probability, device)
             self.noisy, self._probability = share is not self._probability, share
             self.labels = (share > 0.5).astype(np.int32)
         else:
             self.labels = self._numbered(masks)
             share = self.labels != 0
         if others:
-            share = _fuse([share, *(_share(other) for other in others)])
+            share = _fuse([share, *(_share(other) for other in others)], device)
             self.labels = _extend(self.labels, share)
             if self._probability is not None:
                 self._probability = share
@@ -99,14 +99,14 @@ def _shaded(masks: np.ndarray) -> bool:
     return bool(shades > 12 and 2 * shades > np.count_nonzero(counts))
 
 
-def _denoised(probability: np.ndarray) -> np.ndarray:
+def _denoised(probability: np.ndarray, device: torch.device) -> np.ndarray:
     rows = probability.reshape(-1, probability.shape[-1])
     rows = rows[:: rows.size // 100_000 + 1].astype(np.float32)
     if np.percentile(np.abs(rows - ndimage.median_filter(rows, (1, 3))), 75) < _NOISE:
         return probability
     # Within each plane only, for nothing is known of the motion yet.
-    planes = torch.from_numpy(probability.reshape(-1, *probability.shape[2:])).float().clamp(0.01, 0.99)
-    return spectral_vote(planes, alpha=0.1, kernel=(1, 5, 5), iterations=1).numpy().reshape(probability.shape)
+    planes = torch.from_numpy(probability.reshape(-1, *probability.shape[2:])).float().to(device).clamp(0.01, 0.99)
+    return spectral_vote(planes, alpha=0.1, kernel=(1, 5, 5), iterations=1).cpu().numpy().reshape(probability.shape)
 
 
 def _share(masks: np.ndarray) -> np.ndarray:
@@ -114,11 +114,11 @@ def _share(masks: np.ndarray) -> np.ndarray:
     return masks > 0 if probability is None else probability
 
 
-def _fuse(shares: Sequence[np.ndarray]) -> np.ndarray:
+def _fuse(shares: Sequence[np.ndarray], device: torch.device) -> np.ndarray:
     # The first tool breaks ties.
     weights = [2.1] + [2.0] * (len(shares) - 1)
     frames = (torch.from_numpy(np.stack(frame, dtype=np.float32))[None] for frame in zip(*shares, strict=True))
-    return np.concatenate([fuse_masks(frame, weights).numpy() for frame in frames])
+    return np.concatenate([fuse_masks(frame.to(device), weights).cpu().numpy() for frame in frames])
 
 
 def _extend(labels: np.ndarray, share: np.ndarray) -> np.ndarray:

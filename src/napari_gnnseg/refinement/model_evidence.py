@@ -1,64 +1,61 @@
-"""The evidence that a segmentation model gives on the outline of one object in a flat movie."""
+"""What a segmentation model sees in the crop of one object in a flat movie."""
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
-import cv2
 import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
 
+from graph_ops import Grid
+from napari_gnnseg.core.devices import fast_precision
 from napari_gnnseg.core.intensity.normalisation import movie_normalisation, to_rgb8
 from napari_gnnseg.models.decoder import DESCRIPTOR
-from napari_gnnseg.models.heads.pixel_net import STRIDE, run_pixel_stage
 from napari_gnnseg.models.model import Model
-from napari_gnnseg.refinement.appearance import local_fit
 from napari_gnnseg.refinement.object_crop import ObjectCrop
 from napari_gnnseg.segmentation.scale import at_model_scale, resize
-from napari_gnnseg.segmentation.superpixels import superpixels
-from napari_gnnseg.segmentation.upsample import upsample
 from napari_gnnseg.video.foreground import encoding_pool, foreground, input_shape
 from napari_gnnseg.video.motion import shots
 from napari_gnnseg.video.repeats import DistinctFrames
 
-# The number of principal components of the embedding, and their weight beside 8-bit colours.
-_COMPONENTS, _WEIGHT = 8, 100
-# The most grid pixels of the model per pixel of the movie.
-_FINEST = 0.75
-# The model's foreground counts in full where it overlaps the mask this well, and not at all below the first value.
-_AGREEMENT = 0.3, 0.6
+# The most grid nodes of the model per step of the crop, and in all.
+_FINEST, _NODES = 0.75, 12_000
+# The number of principal components that are kept of a movie model's features.
+_COMPONENTS = 16
+# The logit from which on a movie model's foreground counts in full.
 _SURE = 4
 
 
-def model_evidence(
-    model: Model, crop: ObjectCrop, images: np.ndarray, colours: np.ndarray, tick: Callable[[], None]
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the mask averaged over the model's superpixels, and a `local_fit` to its embedding and the colours."""
-    shape = crop.shape[1:]
-    zoom = min(math.sqrt(model.config.area / math.prod(shape)) / STRIDE, _FINEST * crop.step, 1)
-    grid = [max(round(side * zoom), 1) for side in shape]
-    snapped, found = np.empty_like(crop.mask), []
-    for image, mask, out in zip(images[:, 0], crop.mask, snapped, strict=True):
+class Features(NamedTuple):
+    """A model's view of a crop, at three sizes, each half the one before."""
+
+    cut: Tensor
+    """(2, T, Y, X): the probability of a boundary below each node, and to its right."""
+    embedding: Tensor
+    """(T, C, Y / 2, X / 2)"""
+    descriptors: Tensor
+    """(T, C, Y / 4, X / 4)"""
+
+
+def model_features(model: Model, images: np.ndarray, tick: Callable[[], None]) -> Features:
+    """Run the pixel stage of ``model`` on the 8-bit RGB ``images`` (T, Y, X, 3)."""
+    zoom = min(math.sqrt(_NODES / math.prod(images.shape[1:3])), _FINEST)
+    rows, columns = shape = tuple(4 * max(round(side * zoom / 4), 1) for side in images.shape[1:3])
+    grid, found = Grid(shape), []
+    for picture in images:
         tick()
-        evidence = run_pixel_stage(model, at_model_scale(image, grid, model.config))
-        labels = upsample(superpixels(evidence.cut)[0], image).ravel()
-        out.flat = (np.bincount(labels, mask.ravel()) / np.bincount(labels))[labels]
-        assert evidence.descriptors is not None
-        found.append(evidence.descriptors[: (grid[0] + 1) // 2, : (grid[1] + 1) // 2, :DESCRIPTOR].copy())
-    embedding = np.stack(found)
-    components = _leading_components(embedding.reshape(-1, DESCRIPTOR)[::17])
-    return snapped, _fit_to_features(embedding @ components, colours, crop)
-
-
-def _leading_components(samples: np.ndarray) -> np.ndarray:
-    return np.linalg.eigh(np.cov(samples.T))[1][:, -_COMPONENTS:].astype(np.float32)
-
-
-def _fit_to_features(described: np.ndarray, colours: np.ndarray, crop: ObjectCrop) -> np.ndarray:
-    """Return a `local_fit` to the ``colours`` and to features (T, Y', X', C) that cover the crop at any size."""
-    features = np.empty((len(colours), colours.shape[1] + _COMPONENTS, *crop.shape), np.float32)
-    for frame, own, out in zip(described, colours, features, strict=True):
-        resized = cv2.resize(frame, crop.shape[:0:-1]).transpose(2, 0, 1)
-        out[:-_COMPONENTS], out[-_COMPONENTS:, 0] = own, _WEIGHT * resized
-    return local_fit(features, crop.mask)
+        image = model.prepare(at_model_scale(picture, shape, model.config))
+        with fast_precision(model.device):
+            levels = model.encoder(image)
+            nodes, embedding = model.pixels(image, levels)
+            descriptors = model.pixels.describe(embedding, levels)[0, :, : rows // 2, : columns // 2].float()
+        down, across = grid.by_offset((-model.score_nodes(grid, nodes, shape)[-1]).sigmoid())
+        cut = torch.stack([F.pad(down, (0, 0, 0, 1)), F.pad(across, (0, 1))])
+        found.append((cut, descriptors[:DESCRIPTOR].clone(), F.avg_pool2d(descriptors, 2)))
+    cuts, embeddings, pooled = map(torch.stack, zip(*found, strict=True))
+    return Features(cuts.transpose(0, 1), embeddings, pooled)
 
 
 class VideoEvidence:
@@ -82,18 +79,24 @@ class VideoEvidence:
                 for shot in shots(distinct)
                 for frame in foreground(model, shot, pool, tick)
             ]
-        components = _leading_components(np.vstack([descriptors for *_, descriptors in found]))
-        maps = (np.dstack([moving / _SURE, (table @ components)[nodes]]) for moving, nodes, table in found)
-        self._maps = [one for one in maps for _ in range(1 + len(distinct.skipped()))]
+        samples = np.vstack([descriptors for *_, descriptors in found])
+        variances, axes = (x[..., -_COMPONENTS:] for x in np.linalg.eigh(np.cov(samples.T)))
+        # With a mean squared length of 1, like the features of the other model.
+        axes = (axes / np.sqrt(variances.sum() + 1e-6)).astype(np.float32)
+        projected = ((moving, nodes, (table - samples.mean(0)) @ axes) for moving, nodes, table in found)
+        self._frames = [one for one in projected for _ in range(1 + len(distinct.skipped()))]
 
-    def evidence_for(self, crop: ObjectCrop, colours: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Return the foreground in the crop from -1 to 1, its weight in each frame, and a fit to the features."""
-        whole = (cv2.resize(self._maps[t], self._shape[::-1])[None] for t in crop.frames)
-        maps = crop.gather(frame[box] for frame, (box, _) in zip(whole, crop.boxes, strict=True))
-        moving, mask = maps[..., 0].clip(-1, 1), crop.mask > 0.5
-        shared, either = (np.count_nonzero(x, axis=(1, 2, 3)) for x in ((moving > 0) & mask, (moving > 0) | mask))
-        # An object that stands still, or is one of a crowd, is not what the model marks.
-        iou = np.minimum(shared / np.maximum(either, 1) + 0.2, shared.sum() / max(either.sum(), 1))
-        weights = np.interp(iou, _AGREEMENT, (0, 1))
-        fitted = _fit_to_features(maps[:, 0, ..., 1:], colours, crop)
-        return moving, weights.astype(np.float32)[:, None, None, None], fitted
+    def within(self, crop: ObjectCrop) -> tuple[np.ndarray, np.ndarray]:
+        """Return the foreground in the crop (T, Y, X), from -1 to 1, and the features (T, C, Y / 2, X / 2)."""
+        frames = [self._frames[t] for t in crop.frames]
+        whole = (resize(moving / _SURE, self._shape)[None] for moving, *_ in frames)
+        moving = crop.gather(frame[box] for frame, (box, _) in zip(whole, crop.boxes, strict=True))
+        features = []
+        for (_, nodes, table), corner in zip(frames, crop.corners[:, 1:], strict=True):
+            spans = zip(corner, crop.shape[1:], self._shape, nodes.shape, strict=True)
+            places = (
+                ((start + crop.step * np.arange(1, steps, 2)) * count // size).clip(0, count - 1)
+                for start, steps, size, count in spans
+            )
+            features.append(table[nodes[np.ix_(*places)]])
+        return moving[:, 0].clip(-1, 1), np.moveaxis(np.stack(features), -1, 1)

@@ -50,7 +50,8 @@ class ObjectCrop:
         self.shape = tuple((-((low - high) // steps)).tolist())
         """(Z, Y, X), in steps."""
         self._extent = tuple((steps * self.shape).tolist())
-        corners = low + route
+        self.corners = corners = low + route
+        """(T, 3): where the box starts in each frame, which may be outside the image."""
         starts, stops = (np.clip(x, 0, self._space) for x in (corners, corners + self._extent))
         self.boxes = list(zip(_boxes(starts, stops), _boxes(starts - corners, stops - corners), strict=True))
         """Per frame, the part of the box that is in the image: in the image's coordinates, and in its own."""

@@ -57,7 +57,7 @@ def _refine_window(frames: list[Frame], wanted: slice, kind: str | None, refiner
     """Remove speckle, mend gross faults and redraw the outlines. Return the ``wanted`` frames."""
     refiner.tick()
     given, *others = map(np.stack, zip(*(frame.masks for frame in frames), strict=True))
-    masks = Masks(given, others, kind)
+    masks = Masks(given, others, kind, refiner.device)
     clean, noisy = despeckle(masks.labels)
     labels, certainty, movie = repair(clean, refiner.tick), masks.certainty, None
     if images := [frame.image for frame in frames if frame.image is not None]:

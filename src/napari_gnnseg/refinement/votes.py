@@ -1,7 +1,7 @@
 """The other frames' votes on each pixel, which follow the motion for as long as the colour stays the same."""
 
-import numpy as np
 import torch
+from torch import Tensor
 
 from graph_ops import Flow, warps_around
 
@@ -12,41 +12,42 @@ _ABSTENTION = 0.3
 
 
 class Motion:
-    """The motion within an object's crop, whose ``colours`` are (T, C, Z, Y, X).
+    """The motion within an object's crop, whose ``colours`` are (T, C, ...).
 
     Without a ``flow`` the pixels stand still, which is a fair guess because the crop follows its object.
     """
 
-    def __init__(self, colours: np.ndarray, in_image: np.ndarray, flow: Flow | None) -> None:
+    def __init__(self, colours: Tensor, in_image: Tensor, flow: Flow | None) -> None:
         count = len(colours)
         self._warps = None if flow is None else [warps_around(flow, t, 1) for t in range(count)]
         self._steps = [(t, t - 1) for t in range(1, count)], [(t, t + 1) for t in reversed(range(count - 1))]
-        here, there = np.array([*self._steps[0], *self._steps[1]]).T
-        change = np.empty((len(here), *colours.shape[2:]), np.float32)
-        for t, other, out in zip(here, there, change, strict=True):
-            np.square(self._pull(colours[other], t, other) - colours[t]).sum(0, out=out)
+        if flow is None:
+            change = colours.diff(dim=0).square_().sum(1)
+            change = torch.cat([change, change.flip(0)])
+        else:
+            steps = [*self._steps[0], *self._steps[1]]
+            change = torch.stack([(self._pull(colours[u], t, u) - colours[t]).square_().sum(0) for t, u in steps])
         # In a noisy movie, all colours change.
-        tolerance = max(_TOLERANCE**2, 2 * float(np.median(change.ravel()[:: change.size // 10_000 | 1])))
-        gates = np.exp(np.divide(change, np.float32(-2 * tolerance), out=change), out=change)
-        gates *= in_image[here]
-        self._gates = gates.reshape(2, count - 1, *gates.shape[1:])
+        tolerance = (2 * change.flatten()[:: change.numel() // 2000 | 1].median()).clamp(min=_TOLERANCE**2)
+        gates = change.div_(-2 * tolerance).clamp_(min=-20).exp_().unflatten(0, (2, count - 1))
+        gates[0] *= in_image[1:]
+        gates[1] *= in_image[:-1].flip(0)
+        self._gates = gates
 
-    def votes(self, signed: np.ndarray, memory: float) -> np.ndarray:
+    def votes(self, signed: Tensor, memory: float) -> Tensor:
         """Average the other frames' ``signed`` masks, with weights that fall by ``memory`` for each frame away.
 
         The result tends to 0 where few frames can be followed.
         """
-        own = np.full((len(signed), 2, *signed.shape[1:]), 1 - memory, np.float32)
-        own[:, 0] *= signed
-        total = np.zeros_like(own)
+        own = torch.stack([signed, torch.ones_like(signed)], 1).mul_(1 - memory)
+        total = torch.zeros_like(own)
+        owns, totals = own.unbind(), total.unbind()
         for steps, gates in zip(self._steps, self._gates, strict=True):
-            carried = np.zeros_like(own[0])
-            for (t, other), gate in zip(steps, gates, strict=True):
-                carried = self._pull(own[other] + memory * carried, t, other) * gate
-                total[t] += carried
+            carried = torch.zeros_like(owns[0])
+            for (t, other), gate in zip(steps, gates.unbind(), strict=True):
+                carried = self._pull(owns[other].add(carried, alpha=memory), t, other).mul_(gate)
+                totals[t].add_(carried)
         return total[:, 0] / (total[:, 1] + _ABSTENTION)
 
-    def _pull(self, fields: np.ndarray, t: int, other: int) -> np.ndarray:
-        if self._warps is None:
-            return fields
-        return self._warps[t][other].pull(torch.from_numpy(fields[:, 0])).numpy()[:, None]
+    def _pull(self, fields: Tensor, t: int, other: int) -> Tensor:
+        return fields if self._warps is None else self._warps[t][other].pull(fields)

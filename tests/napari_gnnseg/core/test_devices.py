@@ -12,6 +12,7 @@ import napari_gnnseg as gs
 from graph_ops import MPGNN, EdgeList, Grid
 from napari_gnnseg.cli import device_check, main
 from napari_gnnseg.models import model as models
+from napari_gnnseg.models import refiner
 from napari_gnnseg.models.model import Model
 from napari_gnnseg.plugin import samples
 from napari_gnnseg.training.recipes.settings import RECIPES
@@ -75,6 +76,7 @@ def elsewhere(monkeypatch):
     # A mode holds for one thread, and these tensors must not outlive it.
     monkeypatch.setattr("napari_gnnseg.plan.thread_count", lambda *_: 1)
     monkeypatch.setattr(models, "_shipped", models._shipped.__wrapped__)
+    monkeypatch.setattr("napari_gnnseg.refinement.boundaries.load_refiner", refiner.load_refiner.__wrapped__)
     with Elsewhere():
         yield
 
@@ -102,6 +104,18 @@ def test_the_stand_in_refuses_what_a_gpu_does(elsewhere):
 def test_every_part_agrees_with_the_cpu(elsewhere):
     found = {name: value >= least for name, value, least in device_check.agreement(META)}
     assert found == dict.fromkeys(["photo", "lifted", "nuclei", "cells", "refine", "spectral filter", "training"], True)
+
+
+def test_refine_filters_on_the_device_with_and_without_the_movie(elsewhere, moving_disc, photo, monkeypatch):
+    seen, vote = [], refiner.spectral_vote
+    monkeypatch.setattr(refiner, "spectral_vote", lambda x, *a, **k: seen.append(x.device) or vote(x, *a, **k))
+    truth = moving_disc(4, (90, 100), (45, 48), 34, 1)
+    noisy = (0.25 + 0.5 * truth + np.random.default_rng(0).normal(0, 0.25, truth.shape)).clip(0, 1)
+    for image in (None, np.where(truth[..., None], photo[:90, :100], 0)):
+        seen.clear()
+        refined = gs.refine(noisy, image=image, also=[noisy], device="meta", progress=False)
+        assert set(seen) == {META}
+        assert ((refined > 0.5) == truth).mean() > 0.98
 
 
 def test_the_models_with_frozen_encoders_and_their_training(elsewhere, photo, monkeypatch):
