@@ -139,7 +139,7 @@ def _parser() -> argparse.ArgumentParser:
     train("--sparse", action="store_true", help="treat label 0 as unknown, and not as background")
     train(
         "--recipe",
-        choices=[*models, "classifier", "linker", "outliner"],
+        choices=[*models, "classifier", "linker", "outliner", "refiner"],
         help="without --labels, the shipped model to train anew (default: photo)",
     )
     train("--channels", nargs="+", metavar="NAME", help="learn from only these channels, by name or index")

@@ -15,6 +15,7 @@ from napari_gnnseg.models.config import Config
 from napari_gnnseg.models.encoders.efficientnet import EfficientNetB0
 from napari_gnnseg.models.linker import Linker
 from napari_gnnseg.models.model import Model
+from napari_gnnseg.models.refiner import Refiner
 from napari_gnnseg.segmentation.corrections.outliner import Outliner
 from napari_gnnseg.training.crops import Crops
 from napari_gnnseg.training.loop import Run
@@ -34,11 +35,13 @@ from napari_gnnseg.training.recipes.movie_regions import train_movie_regions
 from napari_gnnseg.training.recipes.object_regions import make_graphs, train_object_regions
 from napari_gnnseg.training.recipes.outliner import read_parts, train_outliner
 from napari_gnnseg.training.recipes.photo_pixels import train_pixels
+from napari_gnnseg.training.recipes.refiner import train_refiner
+from napari_gnnseg.training.recipes.refiner_clips import find_sequences
 from napari_gnnseg.training.recipes.region_stage import microscopy_example, scene_example, train_regions
 from napari_gnnseg.training.recipes.track_clips import read_movies
 from napari_gnnseg.training.recipes.views import Views
 
-Trained = Model | Classifier | Linker | Outliner
+Trained = Model | Classifier | Linker | Outliner | Refiner
 
 
 @dataclass(frozen=True)
@@ -135,6 +138,15 @@ def train_on_clicks(recipe: Recipe, data: Path, work: Path, device: torch.device
     outliner = Outliner()
     train_outliner(outliner.to(device), parts, run, recipe.batch)
     return outliner
+
+
+def train_on_masks(recipe: Recipe, data: Path, work: Path, device: torch.device, run: Run) -> Refiner:
+    """Train the filters of `refine` on damaged masks of the sequences in ``DAVIS-train``, and of made-up cells."""
+    sequences = find_sequences(data)
+    _claim(recipe, work, sequences=[masks.name for _, masks in sequences])
+    refiner = Refiner()
+    train_refiner(refiner.to(device), sequences, recipe.cached_passes, run)
+    return refiner
 
 
 def train_on_membranes(recipe: Recipe, data: Path, work: Path, device: torch.device, run: Run) -> Model:

@@ -7,6 +7,7 @@ from napari_gnnseg.models.config import Config
 from napari_gnnseg.training.recipes.run import (
     Recipe,
     train_on_clicks,
+    train_on_masks,
     train_on_membranes,
     train_on_movies,
     train_on_objects,
@@ -78,6 +79,7 @@ RECIPES = {
     "classifier": Recipe(train_on_subjects, _OBJECTS, pixel_steps=3000, batch=96),
     "linker": Recipe(train_on_tracks, _OBJECTS, pixel_steps=4000),
     "outliner": Recipe(train_on_clicks, _OBJECTS, pixel_steps=3400),
+    "refiner": Recipe(train_on_masks, _OBJECTS, pixel_steps=3000, cached_passes=2),
     "membranes": Recipe(
         train_on_membranes,
         Config("small-cnn", head="maps", scale=1.0, diameter=40.0, pixel_rounds=0),
