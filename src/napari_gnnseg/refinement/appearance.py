@@ -11,6 +11,8 @@ _SAMPLE, _ROUNDS = 2048, 4
 # The reach of a local fit, in frames and in tiles.
 _FRAMES, _TILES = 4.0, 0.7
 _CERTAIN = 3.0
+# So many values are weighted at a time, to save memory.
+_BATCH = 1 << 19
 
 
 def cluster(features: Tensor, count: int) -> Tensor:
@@ -71,7 +73,9 @@ def linear_fit(features: Tensor, sides: Tensor, ridge: float) -> Tensor:
     """Score each pixel by a ridge regression of the mask on ``features`` (T, C, Y, X), of which one is constant."""
     points, weights = features.flatten(2), sides.flatten(2)
     weights = weights / (2 * weights.sum((1, 2), keepdim=True) + 1e-3)
-    gram = ((points * weights.sum(0)[:, None]) @ points.mT).sum(0)
+    count = _BATCH // points[0].numel() + 1
+    batches = zip(points.split(count), weights.sum(0)[:, None].split(count), strict=True)
+    gram = torch.cat([(some * weight) @ some.mT for some, weight in batches]).sum(0)
     moments = ((weights[1] - weights[0])[:, None] @ points.mT).sum(0)
     return (_solve(gram, moments.T, ridge).T @ points).view_as(sides[0]).clamp(-2, 2) / 2
 

@@ -44,6 +44,7 @@ class Scene:
             self._colours = (
                 self._read_photos(values) if self.large else _standardised(torch.from_numpy(values).to(device))
             )
+            del values
         self._still = Motion(self._colours, self.in_image, None)
         down, across = (self._colours.diff(dim=axis).square_().sum(1).sqrt_() for axis in (-2, -1))
         self._contrast = torch.stack([F.pad(down, (0, 0, 0, 1)), F.pad(across, (0, 1))])
@@ -101,6 +102,7 @@ class Scene:
         colours = colours / (colours.square().mean().sqrt() + 1)
         terms = torch.cat([colours, colours.abs(), torch.ones_like(colours[:, :1])], 1)
         yield linear_fit(terms, sides.flatten(2, 3), 0.01).view_as(signed)
+        del terms
         edges = _around(self._contrast)
         yield (edges / (4 * edges.mean() + 1)).tanh_()
         yield (colours[:, 0] / 4).tanh_().view_as(signed)

@@ -26,7 +26,9 @@ class Motion:
             change = torch.cat([change, change.flip(0)])
         else:
             steps = [*self._steps[0], *self._steps[1]]
-            change = torch.stack([(self._pull(colours[u], t, u) - colours[t]).square_().sum(0) for t, u in steps])
+            change = colours.new_empty(len(steps), *colours.shape[2:])
+            for index, (t, other) in enumerate(steps):
+                change[index] = self._pull(colours[other], t, other).sub_(colours[t]).square_().sum(0)
         # In a noisy movie, all colours change.
         tolerance = (2 * change.flatten()[:: change.numel() // 2000 | 1].median()).clamp(min=_TOLERANCE**2)
         gates = change.div_(-2 * tolerance).clamp_(min=-20).exp_().unflatten(0, (2, count - 1))

@@ -108,7 +108,8 @@ def _examples(
         moving = None
         if large and rng.random() < _WITH_FOREGROUND:
             moving = torch.from_numpy(_foreground(rng, scene, true_share[:, 0])).to(device)
-        evidence, summary = scene.evidence(*(torch.from_numpy(x).to(device) for x in (mask, other_share)), moving)
+        own, neighbours = (torch.from_numpy(x).to(device) for x in (mask, other_share))
+        evidence, summary = scene.evidence(own, neighbours, moving)
         shares = np.concatenate([right, mask - right, true_share - right, free - mask - true_share + right], 1)
         start = int(rng.integers(len(mask) - _KEPT_FRAMES + 1))
         kept = slice(start, start + _KEPT_FRAMES)
