@@ -121,7 +121,7 @@ def test_divisions_are_made_and_removed_and_the_tree_and_the_doubts_follow(
     frames = [draw_nuclei((48, 80), [(24, 40)] if t < 2 else [(24, 30), (24, 50)], 9, seed=t) for t in range(4)]
     image, truth = (np.stack(part) for part in zip(*frames, strict=True))
     truth[2:] += truth[2:] > 0
-    layer = proofread(image, truth, axis_labels=tuple("tyx"))
+    layer = proofread(image, truth, axis_labels=tuple("tyx"), metadata={"parents": {}})
     widget.lineage.native.click()
     tree = viewer.window.dock_widgets["Lineage tree (napari-gnnseg)"]
     qtbot.waitUntil(lambda: "3 tracks, 0 divisions" in tree.status.value)
