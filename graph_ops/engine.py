@@ -1,12 +1,15 @@
 """The one place that imports DGL."""
 
+import logging
 import os
 import threading
 import warnings
 from functools import cache
-from importlib.util import find_spec
 from types import ModuleType
 
+import torch
+
+log = logging.getLogger(__name__)
 _importing = threading.Lock()
 
 
@@ -17,16 +20,28 @@ def load_dgl() -> ModuleType | None:
     Returns
     -------
     module or None
-        The ``dgl`` module, or None where it is not installed. It has no wheel past Python 3.11.
+        The ``dgl`` module, or None where it is not installed or does not work. It has no wheel past Python 3.11.
     """
-    if find_spec("dgl") is None:
-        return None
     # Without this DGL prints a notice, and fails if it cannot write to the home folder.
     os.environ.setdefault("DGLBACKEND", "pytorch")
-    # DGL replaces the format of all warnings with its own.
     with _importing:
         format_warning = warnings.formatwarning
-        import dgl
+        try:
+            return _working_dgl()
+        except (Exception, SystemExit) as error:  # Its libraries fail in many ways, and some of its checks exit.
+            if not (isinstance(error, ModuleNotFoundError) and error.name == "dgl"):
+                cause = f"{type(error).__name__}: {error}".partition("\n")[0]
+                log.warning('DGL does not work (%s), so torch is used. "pip uninstall dgl" ends this notice.', cause)
+            return None
+        finally:
+            # DGL replaces the format of all warnings with its own.
+            warnings.formatwarning = format_warning
 
-        warnings.formatwarning = format_warning
+
+def _working_dgl() -> ModuleType:
+    """Import DGL and pass one message, which fails if it was built or set up for another library than this torch."""
+    import dgl
+
+    nodes = torch.arange(2, device="cpu")
+    dgl.ops.copy_u_sum(dgl.graph((nodes, nodes)), nodes.float())
     return dgl

@@ -31,7 +31,7 @@ def explicit_graph(u: Tensor, v: Tensor, num_nodes: int) -> Graph:
     Returns
     -------
     DGLGraph or EdgeList
-        An `EdgeList` only where DGL is not installed.
+        An `EdgeList` only where DGL is not installed or does not work.
     """
     dgl = load_dgl()
     if dgl is None:

@@ -96,4 +96,8 @@ def warps_around(flow: Flow, frame: int, radius: int) -> dict[int, Warp]:
 def _sample(fields: Tensor, positions: Tensor) -> Tensor:
     # grid_sample wants x first, and -1 and 1 at the outer edges.
     grid = (2 * positions.movedim(0, -1) + 1) / positions.new_tensor(fields.shape[1:]) - 1
-    return F.grid_sample(fields[None], grid.flip(-1)[None].to(fields), padding_mode="border", align_corners=False)[0]
+    padding = "border"
+    if fields.is_mps:
+        # MPS has no border padding before torch 2.13. Up to the outer edges, a reflection gives the same values.
+        grid, padding = grid.clamp(-1, 1), "reflection"
+    return F.grid_sample(fields[None], grid.flip(-1)[None].to(fields), padding_mode=padding, align_corners=False)[0]
