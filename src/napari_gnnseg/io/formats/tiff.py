@@ -215,9 +215,13 @@ def _stored(path: Path, series: TiffPageSeries, level: int) -> Stored:
 
 
 def _read_appended(path: Path, shape: tuple[int, ...], start: int) -> Iterator[np.ndarray]:
+    """Yield the frames from ``start`` on. The file is closed between them, because the next may never be asked for."""
     with TiffFile(path) as tiff:
         for part in images_in(tiff)[0][start:]:
-            yield part.asarray().reshape(shape)
+            tiff.filehandle.open()
+            frame = part.asarray().reshape(shape)
+            tiff.filehandle.close()
+            yield frame
 
 
 def _read_mapped(path: Path, dtype: np.dtype, offset: int, shape: tuple[int, ...], index: Any) -> np.ndarray:
@@ -225,12 +229,18 @@ def _read_mapped(path: Path, dtype: np.dtype, offset: int, shape: tuple[int, ...
 
 
 def _read_chunks(path: Path, number: int, level: int, index: Any) -> np.ndarray:
-    return _chunked(path, number, level, path.stat().st_mtime_ns)[index]
+    """Return a part of a compressed level. The file is closed afterwards, as Windows cannot replace an open one."""
+    status = path.stat()
+    array = _chunked(path, number, level, (status.st_mtime_ns, status.st_size))
+    try:
+        return array[index]
+    finally:
+        array.store.close()  # The next read opens the file again, even one that another thread has begun.
 
 
 @lru_cache(16)
-def _chunked(path: Path, number: int, level: int, version: int) -> Any:
-    """Open a level as a zarr array. ``version`` is the file's time of change, which keeps the cache fresh."""
+def _chunked(path: Path, number: int, level: int, version: tuple[int, int]) -> Any:
+    """Open a level as a zarr array. ``version`` changes with the file, which keeps the cache fresh."""
     import zarr
 
     return zarr.open(imread(path, series=number, level=level, aszarr=True), mode="r")

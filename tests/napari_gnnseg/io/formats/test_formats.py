@@ -1,9 +1,11 @@
 import json
 import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import h5py
 import numpy as np
+import psutil
 import pytest
 import tifffile
 import zarr
@@ -98,6 +100,19 @@ def test_a_large_tiff_is_read_part_by_part(tmp_path, monkeypatch, options):
     assert_array_equal(data[1, :, 40:70, ::3], IDS[1, :, 40:70, ::3])
     write_labels(tmp_path / "b.tif", ImageFile(data, "TZYX"))
     assert_array_equal(tifffile.imread(tmp_path / "b.tif"), IDS)
+
+
+@pytest.mark.parametrize("appended", [False, True])
+def test_a_large_compressed_tiff_is_open_only_while_it_is_read(tmp_path, monkeypatch, appended):
+    """Windows cannot replace or delete a file that is open."""
+    monkeypatch.setattr(tiff, "_SMALL", 1000)
+    planes, path = IDS.reshape(-1, 100, 120), tmp_path / "a.tif"
+    for part in planes if appended else [planes]:
+        tifffile.imwrite(path, part, compression="zlib", rowsperstrip=8, photometric="minisblack", append=appended)
+    data = open_image(path).data
+    with ThreadPoolExecutor(4) as pool:
+        assert_array_equal(list(pool.map(data.__getitem__, [0, 1, 2, 3, 4] * 4)), planes[[0, 1, 2, 3, 4] * 4])
+    assert str(path) not in [file.path for file in psutil.Process().open_files()]
 
 
 def test_imagej_s_interval_and_a_unit_for_each_axis(tmp_path):
