@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,7 +20,9 @@ from napari_gnnseg.io.source import Source
 from napari_gnnseg.models.catalog import finds_motion
 
 if TYPE_CHECKING:
+    from napari_gnnseg.io.outputs.destination import Destination
     from napari_gnnseg.models.model import Model
+    from napari_gnnseg.plan import Plan
     from napari_gnnseg.segmentation.graph import SegmentationGraph
 
 
@@ -90,7 +93,7 @@ def segment(
         Replace labels that gnnseg wrote at ``out``, or an unfinished run there that had other settings. Any other
         file is never replaced, and a copy is kept of labels that were edited since.
     device : str
-        ``"auto"`` takes CUDA, then MPS, then the CPU.
+        ``"auto"`` takes CUDA, then MPS, then the CPU. It also goes on with the CPU if the GPU is full.
     progress : bool or callable
         A callable gets ``(stage, done, total)``, and cancels the work by raising.
 
@@ -107,33 +110,42 @@ def segment(
     >>> gs.segment(skimage.data.coffee()).shape
     (400, 600)
     """
-    detail, maps = check_detail(detail), (boundaries, affinities, superpixels)
+    detail = check_detail(detail)
     source = Source(image, axes, spacing, series=series, channels=channels)
-    if out is not None:
+    if out is None:
+        check_memory(source.layout, "labels" if finds_motion(model) else "all", to_read=source.bytes_to_read)
+    else:
         from napari_gnnseg.io.outputs.destination import Destination
 
-        destination = Destination(out, source.layout, "uint32", overwrite, [image, *maps])
-        from napari_gnnseg.blockwise.executor import active_client
-        from napari_gnnseg.blockwise.run import segment_blockwise
-        from napari_gnnseg.plan import make_plan
+        destination = Destination(out, source.layout, "uint32", overwrite, [image, boundaries, affinities, superpixels])
+    from napari_gnnseg.core.devices import CpuFallback
+    from napari_gnnseg.plan import GivenMaps, make_plan
 
-        # A cluster's workers move the model to their own devices.
-        here = device if active_client() is None or finds_motion(model) else "cpu"
-        with reporting(progress) as report:
-            plan = make_plan(source, model, method, diameter, maps, here, offsets)
-            if not plan.can_split_frames:
-                advice = 'Only method "regions", with no map of yours, works block by block. Pass that'
-                check_memory(plan.source.layout, "nothing", advice)
-                plan.check_grid()
-            labels = segment_blockwise(plan, detail, device, destination, report, in_sequence=plan.needs_time)
-        # A TIFF holds the ids in 16 bits if they fit.
-        return labels if destination.path is None else as_dtype(labels, "uint32", destination.path)
-    check_memory(source.layout, "labels" if finds_motion(model) else "all", to_read=source.bytes_to_read)
-    from napari_gnnseg.plan import make_plan
-
+    maps = GivenMaps(boundaries, affinities, superpixels, offsets)
+    plan_on = partial(make_plan, source, model, method, diameter, maps)
     with reporting(progress) as report:
-        graph = make_plan(source, model, method, diameter, maps, device, offsets).graph(report)
+        if out is not None:
+            return CpuFallback(device).run(partial(_stream, plan_on, finds_motion(model), detail, destination, report))
+        graph = CpuFallback(device).run(lambda device: plan_on(device).graph(report))
     return graph.cut(detail=detail, progress=callable(progress) and progress)
+
+
+def _stream(
+    plan_on: Callable[[str], Plan], is_movie: bool, detail: float, out: Destination, report: Report, device: str
+) -> Any:
+    """Write the labels to ``out`` block by block, or frame by frame for a model that finds moving objects."""
+    from napari_gnnseg.blockwise.executor import active_client
+    from napari_gnnseg.blockwise.run import segment_blockwise
+
+    # A cluster's workers move the model to their own devices.
+    plan = plan_on(device if active_client() is None or is_movie else "cpu")
+    if not plan.can_split_frames:
+        advice = 'Only method "regions", with no map of yours, works block by block. Pass that'
+        check_memory(plan.source.layout, "nothing", advice)
+        plan.check_grid()
+    labels = segment_blockwise(plan, detail, device, out, report, in_sequence=plan.needs_time)
+    # A TIFF holds the ids in 16 bits if they fit.
+    return labels if out.path is None else as_dtype(labels, "uint32", out.path)
 
 
 def build_graph(
@@ -183,7 +195,7 @@ def build_graph(
         Another tool's labels, in the image's shape without ``C``, to be corrected. ``cut()`` then gives them back,
         with their ids and parents, and the model's graph lies under them.
     device : str
-        ``"auto"`` takes CUDA, then MPS, then the CPU.
+        ``"auto"`` takes CUDA, then MPS, then the CPU. It also goes on with the CPU if the GPU is full.
     progress : bool or callable
         A callable gets ``(stage, done, total)``, and cancels the work by raising.
     preview : callable, optional
@@ -209,15 +221,17 @@ def build_graph(
         STREAM.replace("Pass", "Call segment with"),
         to_read=source.bytes_to_read,
     )
-    from napari_gnnseg.plan import make_plan
+    from napari_gnnseg.core.devices import CpuFallback
+    from napari_gnnseg.plan import GivenMaps, make_plan
     from napari_gnnseg.segmentation.custom_maps.inputs import read_labels
     from napari_gnnseg.segmentation.saving.origin import Origin
 
     labels = file_of(labels, ids=True) or labels
     given = None if labels is None else read_labels(labels, "labels", source.layout.shape)
+    maps = GivenMaps(boundaries, affinities, superpixels, offsets)
+    plan_on = partial(make_plan, source, model, method, diameter, maps)
     with reporting(progress) as report:
-        plan = make_plan(source, model, method, diameter, (boundaries, affinities, superpixels), device, offsets)
-        graph = replace(plan, editable=True).graph(report, preview)
+        graph = CpuFallback(device).run(lambda device: replace(plan_on(device), editable=True).graph(report, preview))
     graph.origin = Origin.of(image, source)
     if given is not None:
         graph._take_labels(given, parents_of(labels) if "T" in source.axes else None)

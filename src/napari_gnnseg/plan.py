@@ -7,12 +7,12 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from napari_gnnseg.core.devices import resolve_device
+from napari_gnnseg.core.devices import CpuFallback, lacks_memory, resolve_device
 from napari_gnnseg.core.intensity.normalisation import normalise
 from napari_gnnseg.core.options import METHODS, check_positive
 from napari_gnnseg.core.progress import Preview, Report
@@ -32,6 +32,15 @@ log = logging.getLogger("napari_gnnseg.api")
 _MAX_THREADED_PIXELS, _BYTES_EACH = 1 << 22, 500_000_000
 FrameProblem = tuple[MulticutProblem, np.ndarray | None]
 """A frame's multicut problem, and its missing pixels if there are any."""
+
+
+class GivenMaps(NamedTuple):
+    """The maps of a call as the caller passed them, before `CustomMaps` checks them."""
+
+    boundaries: Any = None
+    affinities: Any = None
+    superpixels: Any = None
+    offsets: Any = None
 
 
 @dataclass(frozen=True)
@@ -148,18 +157,25 @@ class Plan:
 
 def choose_model(source: Source, device: str | torch.device) -> str:
     """Return the name of the shipped model that suits what the image shows. It is one choice for a whole stack."""
-    return _choose(source, Guesser(source.upright()), resolve_device(device))
+    guesser = Guesser(source.upright())
+    return CpuFallback(str(device)).run(lambda device: _choose(source, guesser, resolve_device(device)))
 
 
 def choose_batch_model(paths: Sequence[Path], open_source: Callable[[Path], Source], device: str) -> str:
     """Return the one model for a batch, from a few of its inputs. Blank and unreadable ones have no say."""
-    place, votes, has_volume = resolve_device(device), list[np.ndarray](), False
+    return CpuFallback(device).run(lambda device: _choose_for_batch(paths, open_source, resolve_device(device)))
+
+
+def _choose_for_batch(paths: Sequence[Path], open_source: Callable[[Path], Source], device: torch.device) -> str:
+    votes, has_volume = list[np.ndarray](), False
     for path in evenly_spaced(paths):
         try:
             source = open_source(path).upright()
-            own_votes = Guesser(source).votes(place)
-        except Exception:  # The batch reports the error when it comes to this input.
-            continue
+            own_votes = Guesser(source).votes(device)
+        except Exception as error:
+            if lacks_memory(error):
+                raise
+            continue  # The batch reports the error when it comes to this input.
         has_volume |= "Z" in source.layout.space
         if own_votes is not None:
             votes.append(own_votes)
@@ -173,22 +189,16 @@ def _choose(source: Source, guesser: Guesser, device: torch.device) -> str:
 
 
 def make_plan(
-    source: Source,
-    model: Any,
-    method: str | None,
-    diameter: float | None,
-    maps: tuple[Any, Any, Any],
-    device: str,
-    offsets: Any = None,
+    source: Source, model: Any, method: str | None, diameter: float | None, maps: GivenMaps, device: str
 ) -> Plan:
-    """Check the arguments of a call and load its model. ``maps`` are the boundaries, affinities and superpixels."""
+    """Check the arguments of a call and load its model."""
     place = resolve_device(device)
     network = None if model is None else ready_model(model, place)
     if method not in (None, *METHODS):
         raise ValueError(f"method is {method!r}. Pass one of {', '.join(METHODS)}.")
     if diameter is not None:
         diameter = check_positive("diameter", diameter)
-    given, by_pixels = CustomMaps(source.layout, *maps, offsets=offsets), method not in (None, "regions")
+    given, by_pixels = CustomMaps(source.layout, **maps._asdict()), method not in (None, "regions")
     needs_regions = given.has_superpixels or given.has_long_range
     if needs_regions and by_pixels:
         raise ValueError(f'method is {method!r}, which has no use for superpixels or long-range maps. Pass "regions".')

@@ -130,6 +130,7 @@ def test_auto_device(monkeypatch, cuda, mps, expected):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: cuda)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: int(cuda))
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
+    monkeypatch.setattr("napari_gnnseg.core.devices._works", lambda gpu: True)
     assert resolve_device("auto").type == expected
 
 

@@ -60,9 +60,13 @@ def _record(plan: Plan, detail: float, out: Destination) -> Record | None:
     named = plan.name in shipped_models() or (Path(plan.name).expanduser() / "config.json").is_file()
     options = {"axes": plan.source.layout.axes, "spacing": plan.source.spacing, "series": plan.source.series}
     settings = {"channels": plan.source.picked, "method": plan.method, "detail": detail, "diameter": plan.diameter}
-    offsets = {} if plan.given.offsets is None else {"offsets": plan.given.offsets}
-    record = out.record(inputs, plan.name if named else plan.network, options | settings | offsets)
+    record = out.record(inputs, plan.name if named else plan.network, options | settings | _offsets(plan))
     return record and with_default_model(record, plan.name)
+
+
+def _offsets(plan: Plan) -> dict[str, object]:
+    """Return the offsets of the caller's affinities as an entry of a record, which has none if there are none."""
+    return {} if plan.given.offsets is None else {"offsets": plan.given.offsets}
 
 
 def _job(plan: Plan, detail: float, device: str, folder: Path, levels: list[Any]) -> Job:
@@ -83,7 +87,7 @@ def _settings(plan: Plan, detail: float) -> dict[str, object]:
         **asdict(plan.source.layout),
         "spacing": plan.source.spacing,
         **({} if plan.source.picked is None else {"channels": plan.source.picked}),
-        **({} if plan.given.offsets is None else {"offsets": plan.given.offsets}),
+        **_offsets(plan),
         "model": plan.network and asdict(plan.network.config),
         "weights and maps": digest.hexdigest(),
         **{"method": plan.method, "diameter": plan.diameter, "detail": detail},

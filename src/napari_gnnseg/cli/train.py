@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import napari_gnnseg as gs
-from napari_gnnseg.core.devices import resolve_device
+from napari_gnnseg.core.devices import CpuFallback, resolve_device
 from napari_gnnseg.core.options import CELL_MODEL, MICROSCOPY_MODEL, PHOTO_MODEL, TRAINING_STEPS, check_positive
 from napari_gnnseg.core.progress import reporting
 from napari_gnnseg.io.image_file import ImageFile
@@ -100,7 +100,6 @@ def _from_recipe(
     plan = RECIPES[recipe]
     counts = ("pixel_steps", "cached_passes", "region_steps", "region_passes")
     scaled: dict[str, Any] = {name: math.ceil(budget * getattr(plan, name)) for name in counts}
+    plan = replace(plan, seed=seed, leave_out=leave_out, **scaled)
     with reporting(True) as report:
-        return train_recipe(
-            replace(plan, seed=seed, leave_out=leave_out, **scaled), data, work, resolve_device(device), report
-        )
+        return CpuFallback(device).run(lambda device: train_recipe(plan, data, work, resolve_device(device), report))

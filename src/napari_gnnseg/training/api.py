@@ -4,6 +4,7 @@ import hashlib
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from numbers import Integral
 from os import PathLike
 from pathlib import Path
@@ -14,7 +15,7 @@ import torch
 from scipy import ndimage
 from skimage.measure import label
 
-from napari_gnnseg.core.devices import resolve_device
+from napari_gnnseg.core.devices import CpuFallback, resolve_device
 from napari_gnnseg.core.intensity.normalisation import normalise
 from napari_gnnseg.core.memory import check_memory
 from napari_gnnseg.core.options import (
@@ -91,7 +92,8 @@ def train(
     checkpoint : folder, optional
         The run is saved there every minute. Called again with the same arguments, it resumes from there.
     device : str
-        Where to train, such as ``"cpu"`` or ``"cuda"``. ``"auto"`` takes CUDA, then MPS, then the CPU.
+        Where to train, such as ``"cpu"`` or ``"cuda"``. ``"auto"`` takes CUDA, then MPS, then the CPU. It also
+        goes on with the CPU if the GPU is full.
     progress : bool or callable
         Whether to show a progress bar, or a function of ``(stage, done, total)``. If it raises, training stops.
     on_loss : callable, optional
@@ -123,7 +125,8 @@ def train(
         raise ValueError(
             f"images has {len(images)} entries and labels {len(labels)}. Pass one array of labels per image."
         )
-    place = resolve_device(device)
+    resolve_device(device)  # A device that is not there is refused before the images are read.
+    fallback = CpuFallback(device)
     sources = [Source(image, axes, spacing, channels=channels) for image in images]
     for source in sources:
         check_memory(source.layout, advice="Label a crop")
@@ -135,9 +138,9 @@ def train(
     filled = not sparse and all(_only_walls(frame) for frame in labelled_frames)
     if base is None:
         source, truth = next(pair for pair in zip(sources, truths, strict=True) if pair[1].any())
-        base = _nearest_model(source, truth, place, sparse=sparse, filled=filled)
+        base = fallback.run(partial(_nearest_model, source, truth, sparse=sparse, filled=filled))
         log.info("Adapting %s", base)
-    network = ready_model(base, place)
+    network = ready_model(base, torch.device("cpu"))
     if network.config.needs_time:
         raise ValueError("base finds objects by their motion, which painted labels do not teach. Pass another model.")
     for source in sources:
@@ -153,15 +156,18 @@ def train(
     if folder is not None:
         settings = {"base": asdict(network.config), "steps": int(steps), "seed": int(seed), "sparse": bool(sparse)}
         claim(folder, settings | {"data": _digest(examples, network), "spacing": [one.spacing for one in examples]})
+
+    def adapt_on(run: Run, device: str) -> Model:
+        return adapt(ready_model(network, resolve_device(device)), examples, run, sparse=sparse, background=background)
+
     with reporting(progress) as report:
-        run = Run(steps, seed, folder, report, on_loss)
-        model = adapt(network, examples, run, sparse=sparse, background=background)
+        model = fallback.run(partial(adapt_on, Run(steps, seed, folder, report, on_loss)))
     for name, result in (model.config.validation or {}).items():
         log.info("%s: %s", name, result)
     return model
 
 
-def _nearest_model(source: Source, truth: np.ndarray, device: torch.device, *, sparse: bool, filled: bool) -> str:
+def _nearest_model(source: Source, truth: np.ndarray, device: str, *, sparse: bool, filled: bool) -> str:
     """Return the bundled model that finds the labelled objects best. The classifier settles a tie."""
     guess = choose_model(source, device)
     if guess == PHOTO_MODEL and (filled or sparse):
@@ -170,7 +176,7 @@ def _nearest_model(source: Source, truth: np.ndarray, device: torch.device, *, s
     names += [CELL_MODEL, PARTITION_MODEL] if filled or sparse else [CELL_MODEL]
 
     def merit(name: str) -> tuple[float, bool]:
-        model = ready_model(name, device)
+        model = ready_model(name, resolve_device(device))
         example = next(one for one in _examples(source, truth, sparse, model.config.channels) if one.diameter > 0)
         trial, zoom = Trial(example, example.labels), zoom_for(model, example.diameter)
         return score(model, trial, zoom, sparse=sparse, report=silent).overall, name == guess

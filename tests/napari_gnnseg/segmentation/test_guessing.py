@@ -27,7 +27,7 @@ def chosen(image, axes=None):
 
 
 def planned(image, axes=None):
-    return plan.make_plan(Source(image, axes, None), "nuclei", None, None, (None, None, None), "cpu")
+    return plan.make_plan(Source(image, axes, None), "nuclei", None, None, plan.GivenMaps(), "cpu")
 
 
 def counting(monkeypatch, name, *modules):
