@@ -1,9 +1,11 @@
 """Running a stage's tasks through Dask: on the active client, or else in threads here."""
 
 import hashlib
+import operator
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import nullcontext
@@ -16,7 +18,7 @@ import cloudpickle
 import dask
 
 from napari_gnnseg.blockwise.job import Job
-from napari_gnnseg.core.devices import resolve_device
+from napari_gnnseg.core.devices import CpuFallback, resolve_device
 from napari_gnnseg.core.progress import Report
 from napari_gnnseg.core.threads import Tick, pool_of, thread_count, using_cores, wait_for
 from napari_gnnseg.io.atomic import atomic
@@ -24,7 +26,7 @@ from napari_gnnseg.models.model import ready_model
 
 T = TypeVar("T")
 Task = Callable[[Job, Any, Tick], T]
-_POLL_SECONDS = 0.1
+_POLL_SECONDS = 0.02
 _BYTES_PER_THREAD = 1_400_000_000
 _loading = threading.Lock()
 
@@ -76,26 +78,24 @@ class Workers:
             return list(wait_for(answer, lambda: report(len(done))))
 
     def _on_cluster(self, task: Task[T], items: Sequence[Any], report: Callable[[int], None]) -> list[T]:
-        calls = [partial(_run_posted, self._posted, task, item) for item in items]
-        futures = self._client.compute([dask.delayed(call, name=task.__name__, pure=False)() for call in calls])
-        finished, failed, changed = list[Any](), list[Any](), threading.Event()
-
-        def record(future: Any) -> None:
-            (finished if future.status == "finished" else failed).append(future)
-            changed.set()
-
+        """Fetch each result as soon as it is there. Dask would compute those that a lost worker held again."""
+        distributed = sys.modules["distributed"]
+        calls = [partial(_run_posted, self._posted, self.job.device, task, item) for item in items]
+        futures = self._client.map(operator.call, calls, key=task.__name__, pure=False)
+        arrivals = distributed.as_completed(futures, loop=self._client.loop, with_results=True)
+        results: dict[str, T] = {}
         try:
-            for future in futures:
-                future.add_done_callback(record)
-            while len(finished) < len(futures):
-                changed.wait(_POLL_SECONDS)
-                changed.clear()
-                report(len(finished))
-                if failed:
-                    failed[0].result()  # Raises, unless the result was only lost with its worker.
-                    finished.append(failed.pop(0))
-            return self._client.gather(futures)
-        except sys.modules["distributed"].KilledWorker as error:
+            while len(results) < len(futures):
+                time.sleep(_POLL_SECONDS)
+                while arrivals.has_ready():
+                    future, result = next(arrivals)
+                    if future.cancelled():
+                        raise CancelledError(result)
+                    results[future.key] = result
+                    future.release()
+                report(len(results))
+            return [results[future.key] for future in futures]
+        except distributed.KilledWorker as error:
             raise OSError(
                 "One task ended several workers. Give each more memory, and run it again to resume."
             ) from error
@@ -103,7 +103,7 @@ class Workers:
             raise OSError(f"The Dask cluster gave up the work ({error}). Run it again to resume.") from error
         finally:
             if self._client.status == "running":
-                self._client.cancel(futures)
+                self._client.cancel([future for future in futures if future.key not in results])
 
 
 def _post(job: Job) -> tuple[Path, str]:
@@ -117,19 +117,24 @@ def _post(job: Job) -> tuple[Path, str]:
     return path, hashlib.sha256(content).hexdigest()
 
 
-def _run_posted(posted: tuple[Path, str], task: Task[T], item: Any) -> T:
-    with _loading:
-        job = _fetch(*posted)
+def _run_posted(posted: tuple[Path, str], device: str, task: Task[T], item: Any) -> T:
+    """Run a task on a worker. If its GPU is full, only this task goes to the CPU."""
+
+    def run_on(device: str) -> T:
+        with _loading:
+            job = _fetch(*posted, device)
+        return task(job, item, lambda: None)
+
     # Dask gives a task one core. A worker that was started without a nanny has not told torch, which would take all.
     with nullcontext() if "OMP_NUM_THREADS" in os.environ else using_cores(1):
-        return task(job, item, lambda: None)
+        return CpuFallback(device).run(run_on)
 
 
 @lru_cache(2)
-def _fetch(path: Path, digest: str) -> Job:
+def _fetch(path: Path, digest: str, device: str) -> Job:
     """Load the job once for each worker. The digest comes from the client, so no other pickle is ever loaded."""
     if not path.is_file() or hashlib.sha256(content := path.read_bytes()).hexdigest() != digest:
         raise ValueError(f"A Dask worker does not see {path.parent}. Pass an out on a file system that all share.")
     job = cloudpickle.loads(content)
-    network = job.plan.network and ready_model(job.plan.network, resolve_device(job.device))
+    network = job.plan.network and ready_model(job.plan.network, resolve_device(device))
     return replace(job, plan=replace(job.plan, network=network))

@@ -60,6 +60,8 @@ class Tiled:
 def infer_block(job: Job, item: tuple[Tiled, int], tick: Tick) -> None:
     """Run the pixel network on a block, and save its superpixels and its part of the region graph."""
     frame, number = item
+    if frame.path("regions", number).exists():  # A worker was lost just after it had finished this block.
+        return
     scale, block = frame.scale, frame.scale.blocks[number]
     rgb8, holes = frame.image.scaled(job.plan.source, [scale.stride * side for side in scale.grid], scale.pixels(block))
     _, labels, tables = summarise(*job.model.head.predict(scale.block_input(block, rgb8, tick)))

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tifffile
-from distributed import Client
+from distributed import Client, get_task_stream
 from numpy.testing import assert_array_equal
 
 import napari_gnnseg as gs
@@ -66,15 +66,17 @@ def test_a_worker_s_error_names_the_file(cluster, field, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["in.zarr"]
 
 
-def test_a_lost_worker_changes_nothing(cluster, field, tmp_path):
+def test_a_lost_worker_changes_nothing_and_its_finished_blocks_are_kept(cluster, field, tmp_path):
     image, (address, workers), seen = np.tile(field, (2, 2)), cluster, []
     expected = gs.segment(image, out=np.zeros(image.shape, np.uint32))
 
     def kill(stage, done, total):
-        if stage == "segment" and done >= 4 and not seen:
+        if stage == "segment" and done >= 12 and not seen:
             workers[0].kill()
-            seen.append(done / total)
+            seen.extend([done, total])
 
-    with Client(address):
+    with Client(address), get_task_stream() as stream:
         assert_array_equal(gs.segment(image, out=tmp_path / "a.zarr", progress=kill), expected)
-    assert seen[0] < 1
+    assert seen[0] < seen[1]
+    # A block or two may end between the last report and the loss, too late to be fetched.
+    assert seen[1] <= sum(str(task["key"]).startswith("infer_block") for task in stream.data) <= seen[1] + 2
