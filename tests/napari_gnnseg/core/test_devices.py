@@ -84,7 +84,8 @@ def elsewhere(monkeypatch):
     monkeypatch.setattr(devices, "_gpus", lambda: [META])
     monkeypatch.setattr(devices, "_fault_of", lambda gpu: None)
     monkeypatch.setattr("napari_gnnseg.segmentation.classify.load_classifier", load_classifier.__wrapped__)
-    monkeypatch.setattr(sys.modules["torch.optim.adam"], "_device_dtype_check_for_fused", lambda _: None)
+    for optimiser in ("torch.optim.adam", "torch.optim.adamw"):  # Which of them checks depends on torch's version.
+        monkeypatch.setattr(sys.modules[optimiser], "_device_dtype_check_for_fused", lambda _: None, raising=False)
     # A mode holds for one thread, and these tensors must not outlive it.
     monkeypatch.setattr("napari_gnnseg.plan.thread_count", lambda *_: 1)
     monkeypatch.setattr(models, "_shipped", models._shipped.__wrapped__)
