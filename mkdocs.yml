@@ -15,6 +15,7 @@ nav:
       - Files: files.md
       - Outputs and batches: batches.md
       - Large data and clusters: large.md
+      - Platforms and GPUs: devices.md
       - Models: models.md
       - Glossary: glossary.md
   - How well it works:
