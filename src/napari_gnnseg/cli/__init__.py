@@ -9,6 +9,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from napari_gnnseg.cli.start_up import shorten_start_up
 from napari_gnnseg.core.columns import PROPERTIES
 from napari_gnnseg.core.options import KINDS, METHODS, PROTOCOLS, WINDOW, shipped_models
 from napari_gnnseg.io.exports import EXPORTS
@@ -30,6 +31,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """
     options = vars(_parser().parse_args(arguments))
     command = options.pop("command")
+    if arguments is None:
+        shorten_start_up()
     logging.basicConfig(format="%(message)s")
     logging.getLogger("napari_gnnseg").setLevel(logging.INFO)
     try:

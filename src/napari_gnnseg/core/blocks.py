@@ -13,6 +13,7 @@ from napari_gnnseg.core.boxes import Box, grown, whole_box, within
 # encoder's strides as the whole image does. With half these halos, microscopy's objects change near a seam.
 SCENE, FLAT, VOLUME = (384, 48), (1024, 64), (256, 32)
 ALIGNMENT = 16
+_MOST_WIDENING = 2
 
 
 @dataclass(frozen=True)
@@ -69,9 +70,12 @@ def whole(shape: Sequence[int]) -> Block:
 def split(shape: Sequence[int], *, scene: bool = False, layered: bool = False) -> Tiling:
     """Divide a grid of ``shape`` into blocks of about equal size."""
     usual = FLAT if len(shape) == 2 else VOLUME
-    longest, halos = zip(
-        *([SCENE] * 2 if scene else [(16, 1), FLAT, FLAT] if layered else [usual] * len(shape)), strict=True
-    )
+    limits = [SCENE] * 2 if scene else [(16, 1), FLAT, FLAT] if layered else [usual] * len(shape)
+    if len(shape) == 3 and not layered and shape[0] < VOLUME[0]:
+        # A shallow stack has room for wider blocks, of which the halos are a smaller share.
+        widening = min(math.sqrt(VOLUME[0] / shape[0]), _MOST_WIDENING)
+        limits[1:] = [(int(widening * VOLUME[0]) // ALIGNMENT * ALIGNMENT, VOLUME[1])] * 2
+    longest, halos = zip(*limits, strict=True)
     sides = (math.ceil(n / math.ceil(n / side) / ALIGNMENT) * ALIGNMENT for n, side in zip(shape, longest, strict=True))
     return Tiling(tuple(shape), tuple(sides), halos)
 

@@ -15,7 +15,8 @@ from napari_gnnseg.core.memory import LIBRARIES, machine_memory
 T = TypeVar("T")
 Tick = Callable[[], None]
 """A task calls it often. It raises once the work has been cancelled."""
-_POLL_SECONDS, _MOST = 0.1, 16
+MOST_THREADS = 16
+_POLL_SECONDS = 0.1
 # Held while a thread count of the whole process is read or changed.
 _lock = threading.Lock()
 # The limits on BLAS that running calls have asked for, and each library's count from before the first of them.
@@ -26,20 +27,20 @@ _blas_before: list[tuple[Any, int]] = []
 def thread_count(tasks: int, bytes_each: int) -> int:
     """Return how many tasks can run at once, given the cores and the memory."""
     room = (machine_memory() * 9 // 10 - LIBRARIES) // bytes_each
-    return max(min(_torch_threads(), tasks, room, _MOST), 1)
+    return max(min(torch_threads(), tasks, room, MOST_THREADS), 1)
 
 
 @contextmanager
 def pool_of(threads: int) -> Iterator[tuple[ThreadPoolExecutor, Tick]]:
     """Provide threads that share torch's cores, and a tick for their tasks that raises once the block is left."""
-    share = max(_torch_threads() // threads, 1)
+    share = max(torch_threads() // threads, 1)
     stop = threading.Event()
 
     def tick() -> None:
         if stop.is_set():
             raise CancelledError
 
-    pool = ThreadPoolExecutor(threads, "gnnseg", _set_torch_threads, (share,))
+    pool = ThreadPoolExecutor(threads, "gnnseg", set_torch_threads, (share,))
     try:
         # numpy's idle threads spin, and would take a fifth of the cores' time.
         with _limiting_blas(share):
@@ -52,7 +53,7 @@ def pool_of(threads: int) -> Iterator[tuple[ThreadPoolExecutor, Tick]]:
 @contextmanager
 def helpers() -> Iterator[ThreadPoolExecutor]:
     """Provide two threads for a caller that keeps working too. Each of the three has half of torch's cores."""
-    cores = _torch_threads()
+    cores = torch_threads()
     with pool_of(min(cores, 2)) as (pool, _), using_cores(max(cores // 2, 1)):
         yield pool
 
@@ -67,21 +68,21 @@ def using_cores(share: int) -> Iterator[None]:
 @contextmanager
 def using_torch_cores(share: int) -> Iterator[None]:
     """Limit only the cores that torch uses in this thread, which takes next to no time."""
-    cores = _torch_threads()
+    cores = torch_threads()
     try:
-        _set_torch_threads(share)
+        set_torch_threads(share)
         yield
     finally:
-        _set_torch_threads(cores)
+        set_torch_threads(cores)
 
 
-def _torch_threads() -> int:
+def torch_threads() -> int:
     """Return the number of cores that torch uses in this thread."""
     with _lock:
         return torch.get_num_threads()
 
 
-def _set_torch_threads(count: int) -> None:
+def set_torch_threads(count: int) -> None:
     """Set the number of cores that torch uses in this thread, and keep the default that new threads start with."""
     with _lock:
         # A thread's first call takes on the default, and would undo a count that was set before it.

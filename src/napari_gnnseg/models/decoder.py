@@ -6,10 +6,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from napari_gnnseg.models.dropout import Dropout
-from napari_gnnseg.models.winograd import convolve
+from napari_gnnseg.models.layers import convolve, project, sum_at
 
 DESCRIPTOR = 32
 """Channels of the learned embedding, and of the principal components of each level of the encoder."""
@@ -47,28 +46,22 @@ class Decoder(nn.Module):
     def project(self, levels: Sequence[Tensor]) -> list[list[Tensor]]:
         """Project the encoder's levels to the decoder's widths, and group them by the depth at which they enter."""
         arriving: list[list[Tensor]] = [[] for _ in self.blocks]
-        for project, level, depth in zip(self.inputs, levels, self.depths, strict=True):
-            arriving[depth].append(project(level))
+        for projection, level, depth in zip(self.inputs, levels, self.depths, strict=True):
+            arriving[depth].append(projection(level))
         return arriving
 
     def merge(self, image: Tensor, arriving: list[list[Tensor]]) -> list[Tensor]:
         """Merge the projected levels from coarse to fine. Return the features at each depth, finest first."""
-        arriving[0].insert(0, self.colours(image))
+        arriving[0].insert(0, convolve(self.colours, image))
         found = []
         for depth in reversed(range(len(arriving))):
             x = self.blocks[depth](sum_at([side // self.stride >> depth for side in image.shape[2:]], arriving[depth]))
             if depth == len(arriving) - 1:
                 x = self.context(x)
             if depth:
-                arriving[depth - 1].append(self.narrow[depth - 1](x))
+                arriving[depth - 1].append(convolve(self.narrow[depth - 1], x))
             found.append(x)
         return found[::-1]
-
-
-def sum_at(size: Sequence[int], maps: Sequence[Tensor]) -> Tensor:
-    """Return the sum of ``maps``, each resized to ``size``."""
-    first, *rest = (x if list(x.shape[2:]) == list(size) else F.interpolate(x, size, mode="bilinear") for x in maps)
-    return sum(rest, first)
 
 
 class _Input(nn.Module):
@@ -91,7 +84,7 @@ class _Input(nn.Module):
         # Standardising the weights, not the much larger input, gives the same result.
         weight = self.dropout(self.project.weight.transpose(0, 1)[None, ..., 0])[0, ..., 0].T / self.spread
         bias = self.project.bias - (weight * self.mean).sum(1)
-        return F.conv2d(x, weight[..., None, None], bias)
+        return project(x, weight, bias)
 
     @torch.no_grad()
     def fit_moments(self, samples: Tensor) -> None:
@@ -117,9 +110,6 @@ class ConvBlock(nn.Module):
         self.first = nn.Conv2d(width, width, 3, padding=dilation, dilation=dilation)
         self.second = nn.Conv2d(width, width, 3, padding=1)
 
-    def forward(self, x: Tensor) -> Tensor:
-        return self.second(self.first(x.relu()).relu_()).add_(x)
-
-    def infer(self, x: Tensor) -> Tensor:
-        """Return the same as `forward` apart from rounding, and sooner on a CPU."""
-        return convolve(self.second, convolve(self.first, x, relu_before=True, relu_after=True), plus=x)
+    def forward(self, x: Tensor, *, relu_after: bool = False) -> Tensor:
+        hidden = convolve(self.first, x, relu_before=True, relu_after=True)
+        return convolve(self.second, hidden, plus=x, relu_after=relu_after)

@@ -6,6 +6,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -13,6 +14,7 @@ from torch import Tensor, nn
 from graph_ops import Graph
 from napari_gnnseg.core.devices import fast_precision
 from napari_gnnseg.core.options import shipped_models
+from napari_gnnseg.core.sharing import taking_turns, without_openmp
 from napari_gnnseg.models.catalog import ENCODERS, import_class
 from napari_gnnseg.models.config import HEADS, Config
 from napari_gnnseg.models.heads.base import Head
@@ -20,6 +22,9 @@ from napari_gnnseg.models.store import check_finite, fill_weights, find_folder, 
 
 ALIGNMENT = 32
 _IMAGENET_MEAN, _IMAGENET_SPREAD = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
+_STANDARDISED = (np.arange(256, dtype=np.float32)[:, None, None] - np.float32(_IMAGENET_MEAN)) / np.float32(
+    _IMAGENET_SPREAD
+)
 
 
 class Model(nn.Module):
@@ -79,7 +84,11 @@ class Model(nn.Module):
         images = images.reshape(-1, *images.shape[-3:])
         padding = [(0, -side % self.alignment) for side in images.shape[1:3]]
         # Mirrored, because repeating the last row makes streaks, and their start looks like a boundary.
-        x = torch.from_numpy(np.pad(images, [(0, 0), *padding, (0, 0)], mode="symmetric")).to(self.device).float()
+        padded = np.pad(images, [(0, 0), *padding, (0, 0)], mode="symmetric")
+        if self.device.type == "cpu" and padded.dtype == np.uint8:  # A table gives the same in one pass.
+            rows = cv2.LUT(padded.reshape(-1, *padded.shape[2:]), _STANDARDISED)
+            return torch.from_numpy(rows).view(padded.shape).permute(0, 3, 1, 2)
+        x = torch.from_numpy(padded).to(self.device).float()
         mean, spread = (x.new_tensor(one).repeat(x.shape[2]) for one in (_IMAGENET_MEAN, _IMAGENET_SPREAD))
         return x.flatten(2).sub_(mean).div_(spread).view(x.shape).permute(0, 3, 1, 2)
 
@@ -135,6 +144,11 @@ def load_model(name_or_folder: str | PathLike[str]) -> Model:
 
 def ready_model(model: str | PathLike[str] | Model, device: torch.device) -> Model:
     """Return ``model`` on ``device``, for inference. Shipped models load once, and a caller's is never changed."""
+    with taking_turns(device), without_openmp():
+        return _ready(model, device)
+
+
+def _ready(model: str | PathLike[str] | Model, device: torch.device) -> Model:
     if isinstance(model, Model):
         check_finite(model.state_dict(), "model")
         there = model.device == torch.empty(0, device=device).device

@@ -8,8 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from napari_gnnseg.core.devices import fast_precision
+from napari_gnnseg.core.devices import fast_precision, lacks_memory
 from napari_gnnseg.core.intensity.normalisation import to_rgb8
+from napari_gnnseg.core.sharing import spread, taking_turns
 from napari_gnnseg.io.source import MaskedImage
 from napari_gnnseg.models.model import Model
 from napari_gnnseg.segmentation.inference import Scale
@@ -42,10 +43,13 @@ def encode_in_batches(
 
 def _encode(model: Model, batch: Sequence[MaskedImage], grid: Sequence[int]) -> list[Encoded] | None:
     """Encode a batch of frames. Return None if it does not fit in the GPU's memory."""
-    images = [to_rgb8(*frame) for frame in batch]
+    images = spread(lambda frame: to_rgb8(*frame), batch)
+    scaled = np.stack(spread(lambda rgb8: at_model_scale(rgb8, grid, model.config), images))
     try:
-        with torch.inference_mode(), fast_precision(model.device):
-            levels = model.encoder(model.prepare(np.stack([at_model_scale(x, grid, model.config) for x in images])))
-    except torch.OutOfMemoryError:
+        with taking_turns(model.device), torch.inference_mode(), fast_precision(model.device):
+            levels = model.encoder(model.prepare(scaled))
+    except RuntimeError as error:
+        if not lacks_memory(error):
+            raise
         return None
     return [Encoded(rgb8, [level[n : n + 1] for level in levels]) for n, rgb8 in enumerate(images)]

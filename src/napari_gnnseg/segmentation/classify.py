@@ -12,7 +12,6 @@ import cv2
 import numpy as np
 import torch
 
-from napari_gnnseg.core.devices import fast_precision
 from napari_gnnseg.models.classifier import (
     BINS_PER_OCTAVE,
     SIZE_BINS,
@@ -23,6 +22,7 @@ from napari_gnnseg.models.classifier import (
     size_bin,
 )
 from napari_gnnseg.models.config import Config
+from napari_gnnseg.models.layers import inference
 from napari_gnnseg.segmentation.scale import resize
 
 PLANES = 12
@@ -94,9 +94,9 @@ def classify(rgb8: np.ndarray, spacing: Sequence[float], device: torch.device) -
 
 def _probabilities(views: Sequence[np.ndarray], device: torch.device) -> tuple[np.ndarray, np.ndarray]:
     """Return the probabilities of the subjects and of the size bins, for each view."""
-    with torch.inference_mode(), fast_precision(device):
+    with inference(device):
         subjects, sizes = load_classifier(device)(torch.from_numpy(np.stack(views)).to(device))
-    return subjects.softmax(1).cpu().numpy(), sizes.softmax(1).cpu().numpy()
+        return subjects.softmax(1).cpu().numpy(), sizes.softmax(1).cpu().numpy()
 
 
 def _diameter_of_most(planes: np.ndarray, large: float, device: torch.device) -> float:

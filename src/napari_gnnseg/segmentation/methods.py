@@ -9,11 +9,12 @@ from scipy import ndimage
 
 from graph_ops import EdgeList, Grid, geodesic_lift, grid_graph
 from napari_gnnseg.core.blocks import Block
+from napari_gnnseg.core.sharing import taking_turns, together
 from napari_gnnseg.models.heads.base import Head
 from napari_gnnseg.models.heads.predictions import FOREGROUND_LEVEL, PixelPredictions
 from napari_gnnseg.models.model import Model
 from napari_gnnseg.models.region_net import Regions
-from napari_gnnseg.segmentation.painters import GridPainter, SmoothPainter, painter
+from napari_gnnseg.segmentation.painters import GridPainter, Painter, SmoothPainter, painter
 from napari_gnnseg.segmentation.problem import Edges, MulticutProblem
 from napari_gnnseg.segmentation.superpixels import block_superpixels
 from napari_gnnseg.segmentation.upsample import upsample
@@ -21,6 +22,8 @@ from napari_gnnseg.segmentation.upsample import upsample
 _MAX_NODES = {"pixels": 1 << 22, "lifted": 1 << 20}
 LIFTING_RADIUS = 3
 _OFF_CREST = 0.05
+# In a region graph with more nodes, each step of the network is long enough for torch's own threads.
+_MANY_NODES = 1 << 15
 _CPU = torch.device("cpu")
 
 
@@ -38,17 +41,24 @@ def by_regions(
 
     A grid node is ``thickness`` times as deep as it is wide.
     """
-    base, lifted, values = score_regions(model, regions)
+    shape = rgb8.shape[:-1]
+
+    def make_painter() -> Painter:
+        if not model.config.takes_volumes or superpixels.shape == shape:
+            return painter(upsample(superpixels, rgb8))
+        return SmoothPainter(superpixels, shape)
+
+    score = partial(score_regions, model, regions)
+    is_large = len(regions.sizes) > _MANY_NODES
+    (base, lifted, values), paint = (score(), make_painter()) if is_large else together(score, make_painter)
     sizes = thickness * regions.sizes.numpy() if model.config.background else None
-    rest, shape = (sizes, superpixels.ndim, values, None, model.head.are_objects), rgb8.shape[:-1]
-    if not model.config.takes_volumes or superpixels.shape == shape:
-        return MulticutProblem(base, lifted, painter(upsample(superpixels, rgb8)), *rest)
-    return MulticutProblem(base, lifted, SmoothPainter(superpixels, shape), *rest)
+    return MulticutProblem(base, lifted, paint, sizes, superpixels.ndim, values, None, model.head.are_objects)
 
 
 def score_regions(model: Model, regions: Regions) -> tuple[Edges, Edges, np.ndarray]:
     """Return the scored base edges and lifted edges of a region graph, and the head's value for each node."""
-    features, probability, values = model.head.score_regions(regions)
+    with taking_turns(model.device):
+        features, probability, values = model.head.score_regions(regions)
     u, v = features.pairs
     base, lifted = (
         Edges(EdgeList(u[part], v[part], len(values)), probability[part], features.weights[part])
@@ -93,10 +103,11 @@ def by_pixels(
         probability[torch.ne(*(torch.from_numpy(inside.ravel())[end] for end in graph.edges()))] = 1
     lifted = None
     if lift:
-        far, chance = geodesic_lift(
-            graph if device == _CPU else Grid(grid), probability.to(device), radius=lift, tick=partial(step, 0, 1)
-        )
-        lifted = Edges(far, chance.cpu())
+        with taking_turns(device):
+            far, chance = geodesic_lift(
+                graph if device == _CPU else Grid(grid), probability.to(device), radius=lift, tick=partial(step, 0, 1)
+            )
+            lifted = Edges(far, chance.cpu())
     paint = GridPainter(grid, inside, rgb8, smooth)
     return MulticutProblem(
         Edges(graph, probability), lifted, paint, None if inside is None else inside.ravel(), len(grid)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import NamedTuple
 
 import cv2
@@ -14,6 +14,7 @@ from scipy import sparse
 from graph_ops import EdgeValues, contacts, merge_edges
 from napari_gnnseg.core.blocks import Block, Tiling
 from napari_gnnseg.core.boxes import shape_of
+from napari_gnnseg.core.sharing import together
 from napari_gnnseg.models.heads.predictions import PixelPredictions
 from napari_gnnseg.models.region_net import Regions
 from napari_gnnseg.segmentation.superpixels import BACKGROUND, block_superpixels, shifted
@@ -53,17 +54,22 @@ def summarise(block: Block, predictions: PixelPredictions) -> BlockRegions:
     inner = block.inner
     labels, seeds, cut = block_superpixels(predictions, inner)
     count = int(labels.max()) + 1
-    moments = _moments(labels.reshape(-1, *labels.shape[-2:]), count)
+    along = _edge_values(predictions._replace(cut=cut), inner)
+    descriptors, (pairs, touching), moments, *sums = together(
+        partial(_sum_descriptors, predictions, inner, labels, count),
+        partial(contacts, labels, along),
+        partial(_moments, labels.reshape(-1, *labels.shape[-2:]), count),
+        *(partial(_sum_over, labels, [x[inner]], count) for x in predictions.appearance),
+        partial(_sum_over, labels, cut[:, *inner], count),
+    )
     places = moments[:, -labels.ndim :] + moments[:, :1] * [span.start for span in block.core]
-    sums = [_sum_over(labels, [x[inner]], count) for x in predictions.appearance]
-    sums.append(_sum_over(labels, cut[:, *inner], count))
     tables = {
         "seeds": (seeds + [span.start for span in block.outer]) @ _PLACE_VALUES[labels.ndim],
         "sums": np.column_stack([moments[:, 0], places, *sums]),
-        "descriptors": _sum_descriptors(predictions, inner, labels, count),
+        "descriptors": descriptors,
+        "pairs": pairs,
+        "contacts": touching,
     }
-    along = _edge_values(predictions._replace(cut=cut), inner)
-    tables["pairs"], tables["contacts"] = contacts(labels, along)
     for axis, (core, outer) in enumerate(zip(block.core, block.outer, strict=True)):
         tables[f"first{axis}"], tables[f"last{axis}"] = labels.take(0, axis), labels.take(-1, axis)
         if core.stop < outer.stop:
@@ -83,15 +89,29 @@ def _sum_descriptors(
         np.arange(span.start, span.stop) // step
         for span, step in zip(inner, predictions.descriptor_strides, strict=True)
     ]
-    rows = np.ravel_multi_index(np.ix_(*places[-2:]), descriptors.shape[-3:-1])
     tables = descriptors.reshape(-1, math.prod(descriptors.shape[-3:-1]), descriptors.shape[-1])
+    firsts = places[-2] * descriptors.shape[-2]
     sums = np.zeros((count, descriptors.shape[-1]), np.float32)
     # Plane by plane, because the indices of a whole block would take more memory than its maps.
-    for plane, z in zip(labels.reshape(-1, *rows.shape), places[0] if labels.ndim == 3 else [0], strict=True):
-        inside = plane != BACKGROUND
-        ones = np.ones(np.count_nonzero(inside), np.float32)
-        sums += sparse.csr_array((ones, (plane[inside], rows[inside])), shape=(count, tables.shape[1])) @ tables[z]
+    for plane, z in zip(labels.reshape(-1, *labels.shape[-2:]), places[0] if labels.ndim == 3 else [0], strict=True):
+        lengths, owners, rows = _runs(np.ascontiguousarray(plane), firsts, places[-1])
+        sums += sparse.csr_array((lengths, (owners, rows)), shape=(count, tables.shape[1])) @ tables[z]
     return sums
+
+
+@numba.njit(cache=True, nogil=True)
+def _runs(labels: np.ndarray, firsts: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the length, label and descriptor of each run of nodes that have the same label and descriptor."""
+    lengths, (owners, rows) = np.empty(labels.size, np.float32), np.empty((2, labels.size), np.int32)
+    count = 0
+    for y, x in np.ndindex(labels.shape):
+        label, row = labels[y, x], firsts[y] + columns[x]
+        if count and owners[count - 1] == label and rows[count - 1] == row:
+            lengths[count - 1] += 1
+        elif label != BACKGROUND:
+            lengths[count], owners[count], rows[count] = 1, label, row
+            count += 1
+    return lengths[:count], owners[:count], rows[:count]
 
 
 def _edge_values(predictions: PixelPredictions, inner: tuple[slice, ...]) -> EdgeValues:
@@ -219,6 +239,13 @@ def _sum_over(labels: np.ndarray, maps: Iterable[np.ndarray], count: int) -> np.
 @numba.njit(cache=True, nogil=True)
 def _add_by_label(labels: np.ndarray, values: np.ndarray, sums: np.ndarray) -> None:
     """Add ``values`` to their labels' ``sums``, as ``bincount`` would but without its 64-bit copies."""
-    for at in range(len(labels)):
-        if labels[at] >= 0:
-            sums[labels[at]] += values[at]
+    at = 0
+    while at < len(labels):
+        # Within a run of one label, the sum stays in a register.
+        label = labels[at]
+        total = sums[label] if label >= 0 else 0.0
+        while at < len(labels) and labels[at] == label:
+            total += values[at]
+            at += 1
+        if label >= 0:
+            sums[label] = total

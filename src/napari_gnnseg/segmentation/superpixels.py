@@ -11,6 +11,7 @@ from graph_ops import contacts
 from napari_gnnseg.core import boxes
 from napari_gnnseg.core.boxes import Box, grown, shape_of, within
 from napari_gnnseg.models.heads.predictions import FLOOD_MARGIN, FOREGROUND_LEVEL, PixelPredictions
+from napari_gnnseg.segmentation.watershed import watershed
 
 BACKGROUND = -1
 _SEED_SIGMA = 0.8
@@ -38,7 +39,9 @@ def superpixels(cut: np.ndarray, spacing: np.ndarray | None = None) -> tuple[np.
         squares = np.ravel_multi_index((*at // spacing[*at], spacing[*at]), (*seeds.shape, spacing.max() + 1))
         seeds[:] = False
         seeds[*at[:, np.unique(squares, return_index=True)[1]]] = True
-    return _flood(-ridges, seeds, None)
+    markers, places = _markers(seeds)
+    labels = bic.segmentation.watershed_from_affinities(-ridges, np.eye(len(cut), dtype=int).tolist(), markers)
+    return labels.astype(np.int32) - 1, places
 
 
 def block_superpixels(predictions: PixelPredictions, core: Box) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -115,16 +118,15 @@ def _around_peaks(cut: np.ndarray, depth: np.ndarray, inside: np.ndarray | None)
     for axis, plane in enumerate(affinities):
         first, second = ((slice(None),) * axis + (part,) for part in (slice(-1), slice(1, None)))
         plane[first] += (level[first] + level[second]) / 2
-    return _flood(affinities, peaks if inside is None else peaks & inside, inside)
+    markers, places = _markers(peaks if inside is None else peaks & inside)
+    return watershed(affinities, markers, inside) - 1, places
 
 
-def _flood(affinities: np.ndarray, seeds: np.ndarray, inside: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-    """Return the labels of a seeded watershed, and the place of each one's first seed."""
-    offsets = np.eye(len(affinities), dtype=int).tolist()
+def _markers(seeds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Number the connected patches of ``seeds`` from 1, and return the place of each one's first node too."""
     markers, at = bic.segmentation.label(seeds, connectivity=1), np.flatnonzero(seeds)
     first = at[np.unique(markers.ravel()[at], return_index=True)[1]]
-    labels = bic.segmentation.watershed_from_affinities(affinities, offsets, markers, mask=inside).astype(np.int32) - 1
-    return labels, np.column_stack(np.unravel_index(first, seeds.shape))
+    return markers, np.column_stack(np.unravel_index(first, seeds.shape))
 
 
 def _smooth(x: np.ndarray) -> np.ndarray:

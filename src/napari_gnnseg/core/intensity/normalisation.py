@@ -67,9 +67,11 @@ class Normalisation:
     def _stretch(self, image: np.ndarray) -> np.ndarray:
         gain = 255 / np.where(self.white > self.black, self.white - self.black, np.inf)
         is_rgb = np.array_equal(self.hues, np.eye(3))
-        if image.dtype == np.uint8 and is_rgb:  # By a table, which is many times as fast.
+        is_grey = np.array_equal(self.hues, np.ones((1, 3)))
+        if image.dtype == np.uint8 and (is_rgb or is_grey):  # By a table, which is many times as fast.
             table = ((np.arange(256)[:, None] - self.black) * gain).clip(0, 255) + _HALF
-            return cv2.LUT(image, table.astype(np.uint8)[None])
+            stretched = cv2.LUT(image, table.astype(np.uint8)[None])
+            return cv2.cvtColor(stretched, cv2.COLOR_GRAY2RGB) if is_grey else stretched
 
         used = np.flatnonzero(self.hues.any(1))
         rgb8 = np.empty((*image.shape[:2], 3), np.uint8)

@@ -8,6 +8,8 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from napari_gnnseg.models.layers import convolve, convolve_depthwise, silu_
+
 _PRETRAINED = ("timm/efficientnet_b0.ra_in1k", "1b5383e5f79cc0f7fc067e372f8f26a5fa73f26a")
 # Each stage's channels, kernel size, stride, expansion and number of blocks.
 _STAGES = (
@@ -26,6 +28,7 @@ class EfficientNetB0(nn.Module):
 
     channels = (16, 24, 40, 112, 320)
     strides = (2, 4, 8, 16, 32)
+    suits_kernels = True
 
     def __init__(self) -> None:
         super().__init__()
@@ -39,7 +42,7 @@ class EfficientNetB0(nn.Module):
             inputs = outputs
 
     def forward(self, x: Tensor) -> list[Tensor]:
-        x = F.silu(self.stem(x), inplace=True)
+        x = silu_(convolve(self.stem, x))
         levels = []
         for stage in self.stages:
             x = stage(x)
@@ -69,11 +72,10 @@ class _Block(nn.Module):
         self.skip = stride == 1 and inputs == outputs
 
     def forward(self, x: Tensor) -> Tensor:
-        y = x if self.expand is None else F.silu(self.expand(x), inplace=True)
-        y = F.silu(self.depthwise(y), inplace=True)
+        y = x if self.expand is None else silu_(convolve(self.expand, x))
+        y = silu_(convolve_depthwise(self.depthwise, y))
         gate = self.excite(F.silu(self.squeeze(F.adaptive_avg_pool2d(y, 1).flatten(1)))).sigmoid()
-        y = self.project(y * gate[..., None, None])
-        return y.add_(x) if self.skip else y
+        return convolve(self.project, y * gate[..., None, None], plus=x if self.skip else None)
 
     def load_pretrained(self, state: dict[str, Tensor], prefix: str) -> None:
         if self.expand is None:

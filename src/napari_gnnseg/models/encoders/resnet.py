@@ -4,13 +4,14 @@ Its plain convolutions suit a CPU, and `convolve` speeds them up. Nothing in it 
 gives the same features as the whole. Batch normalisation is folded into the convolutions.
 """
 
+from functools import partial
+
 from safetensors.torch import load_file
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from napari_gnnseg.models.encoders.efficientnet import fold_batch_norm
+from napari_gnnseg.models.layers import convolve, max_pool, uses_kernels
 from napari_gnnseg.models.strips import run_in_strips
-from napari_gnnseg.models.winograd import convolve
 
 _PRETRAINED = ("timm/resnet18.tv_in1k", "bbd144b3e5565108aad885f145491d11bc6ce807")
 
@@ -30,8 +31,10 @@ class ResNet18(nn.Module):
         )
 
     def forward(self, x: Tensor) -> list[Tensor]:
-        levels = [run_in_strips(lambda image: self.stem(image).relu_(), [x])]
-        x = run_in_strips(lambda level: F.max_pool2d(level, 3, 2, 1), levels)
+        stem = partial(convolve, self.stem, relu_after=True)
+        # torch makes large temporaries here, and the kernels none.
+        levels = [stem(x) if uses_kernels() else run_in_strips(stem, [x])]
+        x = max_pool(*levels) if uses_kernels() else run_in_strips(max_pool, levels)
         for stage in self.stages:
             x = stage(x)
             levels.append(x)
@@ -61,7 +64,8 @@ class _Block(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         hidden = convolve(self.first, x, relu_after=True)
-        return convolve(self.second, hidden, plus=x if self.shortcut is None else self.shortcut(x), relu_after=True)
+        shortcut = x if self.shortcut is None else convolve(self.shortcut, x)
+        return convolve(self.second, hidden, plus=shortcut, relu_after=True)
 
     def load_pretrained(self, state: dict[str, Tensor], prefix: str) -> None:
         fold_batch_norm(self.first, state, f"{prefix}.conv1", f"{prefix}.bn1")

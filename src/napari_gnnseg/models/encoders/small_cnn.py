@@ -1,10 +1,12 @@
 """The small encoder of `membranes`."""
 
 from itertools import pairwise
+from typing import Any
 
 from torch import Tensor, nn
 
 from napari_gnnseg.models.decoder import ConvBlock
+from napari_gnnseg.models.layers import convolve
 
 
 class SmallCNN(nn.Module):
@@ -15,10 +17,10 @@ class SmallCNN(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.stages = nn.ModuleList(
+        self.stages: Any = nn.ModuleList(
             nn.Sequential(nn.Conv2d(thin, wide, 4, 2, 1), ConvBlock(wide))
             for thin, wide in pairwise((3, *self.channels))
         )
 
     def forward(self, x: Tensor) -> list[Tensor]:
-        return [x := stage(x) for stage in self.stages]
+        return [x := block(convolve(halve, x)) for halve, block in self.stages]

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from napari_gnnseg.core.blocks import halves
+from napari_gnnseg.core.devices import lacks_memory
 
 
 def run_in_halves(
@@ -30,7 +31,9 @@ def run_in_halves(
     """
     try:
         return run(images)
-    except torch.OutOfMemoryError as error:
+    except RuntimeError as error:
+        if not lacks_memory(error):
+            raise
         grid = [side // stride for side in images.shape[1:3]]
         axis, tiles = (0, None) if len(images) > 1 else halves(grid, halo, error)
 

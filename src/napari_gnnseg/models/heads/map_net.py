@@ -4,18 +4,20 @@ The grid has one node per pixel, because nuclei can be a few pixels wide. A volu
 convolution scores the grid's edges, and message passing starts only on the region graph.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
-from napari_gnnseg.core.blocks import Block, Tiling, split
+from napari_gnnseg.core.blocks import FLAT, Block, Tiling, split
 from napari_gnnseg.core.boxes import Box, grown, within
+from napari_gnnseg.core.sharing import spread
 from napari_gnnseg.models.decoder import Decoder
 from napari_gnnseg.models.heads.base import BlockInput, Head, RegionScores
-from napari_gnnseg.models.heads.orthoplanes import average_views, is_layered, run_in_batches
+from napari_gnnseg.models.heads.halving import run_in_halves
+from napari_gnnseg.models.heads.orthoplanes import average_views, is_layered
 from napari_gnnseg.models.heads.predictions import FLOOD_MARGIN, PixelPredictions
+from napari_gnnseg.models.layers import convolve, inference
 from napari_gnnseg.models.region_net import RegionNet, Regions
 
 DOWN, ACROSS, FOREGROUND, DEPTH, SIZE = range(5)
@@ -34,7 +36,12 @@ class MapNet(Decoder):
 
     def forward(self, image: Tensor, levels: Sequence[Tensor]) -> Tensor:
         """Return the maps, as (N, 5, H, W)."""
-        return self.head(self.decode(image, levels)[0].relu_())
+        return convolve(self.head, self.decode(image, levels)[0].relu_())
+
+
+def probabilities(maps: Tensor) -> list[Tensor]:
+    """Turn the first four of the ``maps`` (N, C, Y, X) from logits into probabilities, in place, and return them."""
+    return spread(Tensor.sigmoid_, maps[:, :SIZE].unbind(1))
 
 
 class MapHead(Head):
@@ -61,12 +68,11 @@ class MapHead(Head):
     def predict_box(self, given: BlockInput, wanted: Box) -> PixelPredictions:
         """Return the predictions for the ``wanted`` box of ``given.rgb8``."""
 
-        def draw(planes: np.ndarray, normal: int) -> Iterator[tuple[slice, Tensor]]:
-            for batch, (maps,) in run_in_batches(self.draw, planes, self.model.device):
-                given.tick()
-                yield batch, maps[:, :SIZE].sigmoid()
+        def draw(planes: np.ndarray, normal: int, batch: slice) -> Sequence[Tensor]:
+            (maps,) = run_in_halves(self.draw, planes, stride=1, halo=FLAT[1], strides=(1,))
+            return probabilities(maps)
 
-        cut, (inside, depth) = average_views(draw, SIZE, given.rgb8, given.anisotropy, wanted)
+        cut, (inside, depth) = average_views(draw, SIZE, given, wanted, self.model.device)
         rgb8, layered = given.rgb8[wanted], is_layered(given.anisotropy)
         brightness = rgb8[..., 0].astype(np.float32)
         brightness += rgb8[..., 1]
@@ -78,10 +84,10 @@ class MapHead(Head):
         appearance = [brightness, kind, depth, kind if foreground is None else foreground]
         return PixelPredictions(cut, appearance, None, depth, foreground, layered)
 
-    @torch.no_grad()
     def draw(self, planes: np.ndarray) -> list[Tensor]:
         """Return the pixel network's outputs for a batch of planes, on the CPU."""
-        return [self.model.draw_maps(planes).cpu()]
+        with inference(self.model.device):
+            return [self.model.draw_maps(planes).cpu()]
 
     def score_regions(self, regions: Regions) -> RegionScores:
         """Give each node its mean probability of being foreground as its value."""

@@ -6,21 +6,23 @@ decoder's features. It scores the edges, and gives each node a vote on whether i
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from graph_ops import MPGNN, explicit_graph
+from napari_gnnseg.core.blocks import FLAT
 from napari_gnnseg.core.boxes import Box, shape_of
-from napari_gnnseg.core.devices import fast_precision
-from napari_gnnseg.models.decoder import Decoder, sum_at
+from napari_gnnseg.models.decoder import Decoder
 from napari_gnnseg.models.dropout import Dropout
 from napari_gnnseg.models.heads.base import BlockInput, RegionScores
-from napari_gnnseg.models.heads.map_net import DEPTH, FOREGROUND, SIZE, UNIT_DIAMETER, MapHead
-from napari_gnnseg.models.heads.orthoplanes import average_views, is_layered, is_stretched, run_in_batches
+from napari_gnnseg.models.heads.halving import run_in_halves
+from napari_gnnseg.models.heads.map_net import DEPTH, FOREGROUND, SIZE, UNIT_DIAMETER, MapHead, probabilities
+from napari_gnnseg.models.heads.orthoplanes import average_views, is_layered, is_stretched
 from napari_gnnseg.models.heads.predictions import PixelPredictions
+from napari_gnnseg.models.layers import convolve, inference, sum_at
 from napari_gnnseg.models.region_net import RegionFeatures, Regions, region_features
 from napari_gnnseg.models.strips import run_in_strips
 
@@ -52,20 +54,21 @@ class ObjectNet(Decoder):
         arriving = self.project(levels)
         # These are the steps of `merge`, arranged for speed: the two finest depths are large, and run in strips.
         for depth in reversed(range(2, len(arriving))):
-            x = self.blocks[depth].infer(sum_at([side >> depth for side in image.shape[2:]], arriving[depth]))
+            x = self.blocks[depth](sum_at([side >> depth for side in image.shape[2:]], arriving[depth]))
             if depth == len(arriving) - 1:
-                x = self.context.infer(x)
-            arriving[depth - 1].append(self.narrow[depth - 1](x))
+                x = self.context(x)
+            arriving[depth - 1].append(convolve(self.narrow[depth - 1], x))
         first, *others = arriving[1]
         first = sum_at([side // 2 for side in image.shape[2:]], [first])
         arriving[0].append(run_in_strips(self._at_half_size, [first, *others]))
-        return run_in_strips(self._at_full_size, [image, *arriving[0]]), arriving[1][-1]
+        return run_in_strips(self._at_full_size, [image, *arriving[0]], planar=True), arriving[1][-1]
 
     def _at_half_size(self, *maps: Tensor) -> Tensor:
-        return self.narrow[0](self.blocks[1](sum_at(maps[0].shape[2:], maps)))
+        return convolve(self.narrow[0], self.blocks[1](sum_at(maps[0].shape[2:], maps)))
 
     def _at_full_size(self, image: Tensor, *maps: Tensor) -> Tensor:
-        return self.head(self.blocks[0](sum_at(image.shape[2:], [self.colours(image), *maps])).relu_())
+        x = sum_at(image.shape[2:], [convolve(self.colours, image), *maps])
+        return convolve(self.head, self.blocks[0](x, relu_after=True))
 
 
 class ObjectGraphNet(nn.Module):
@@ -119,19 +122,17 @@ class ObjectHead(MapHead):
         width = self.model.config.decoder_channels[1]
         descriptors = np.empty((*shape_of((*wanted[:-2], *coarse[-2:])), width), np.float32)
 
-        def draw(planes: np.ndarray, normal: int) -> Iterator[tuple[slice, Tensor]]:
-            batches = run_in_batches(self.draw, planes, self.model.device, (1, _DESCRIPTOR_STRIDE))
-            for batch, (maps, features) in batches:
-                given.tick()
-                if normal == 0:
-                    own = features[:, :, coarse[-2], coarse[-1]].permute(0, 2, 3, 1)
-                    descriptors.reshape(-1, *own.shape[1:])[batch] = own.numpy()
-                to_centre = _in_three_axes(maps[:, TO_CENTRE], normal, given.anisotropy)
+        def draw(planes: np.ndarray, normal: int, batch: slice) -> list[Tensor | None]:
+            maps, features = run_in_halves(self.draw, planes, stride=1, halo=FLAT[1], strides=(1, _DESCRIPTOR_STRIDE))
+            if normal == 0:
+                own = features[:, :, coarse[-2], coarse[-1]].permute(0, 2, 3, 1)
+                descriptors.reshape(-1, *own.shape[1:])[batch] = own.numpy()
+            if has_three_views:
                 # Only two of the three views see each component.
-                to_centre *= 1.5 if has_three_views else 1
-                yield batch, torch.cat([maps[:, :SIZE].sigmoid(), maps[:, SIZE : SIZE + 1], to_centre], dim=1)
+                maps[:, TO_CENTRE] *= 1.5
+            return [*probabilities(maps), maps[:, SIZE], *_in_three_axes(maps[:, TO_CENTRE], normal, given.anisotropy)]
 
-        cut, others = average_views(draw, SIZE + 4, given.rgb8, given.anisotropy, wanted)
+        cut, others = average_views(draw, SIZE + 4, given, wanted, self.model.device)
         inside, depth = others[FOREGROUND - 2], others[DEPTH - 2]
         thickness = min(given.anisotropy, _THICKEST) if len(wanted) == 3 else 0
         return PixelPredictions(
@@ -144,13 +145,11 @@ class ObjectHead(MapHead):
             descriptor_strides=(1, _DESCRIPTOR_STRIDE, _DESCRIPTOR_STRIDE)[-len(wanted) :],
         )
 
-    @torch.no_grad()
     def draw(self, planes: np.ndarray) -> list[Tensor]:
-        image = self.model.prepare(planes)
-        with fast_precision(self.model.device):
+        with inference(self.model.device):
+            image = self.model.prepare(planes)
             maps, features = self.model.pixels.with_descriptors(image, self.model.encoder(image))
-        maps = maps[..., : planes.shape[1], : planes.shape[2]]
-        return [maps.to("cpu", torch.float32, memory_format=torch.contiguous_format), features.float().cpu()]
+            return [maps[..., : planes.shape[1], : planes.shape[2]].float().cpu(), features.float().cpu()]
 
     def region_features(self, regions: Regions) -> RegionFeatures:
         """Add to the usual features how each superpixel, and each two, fit the objects that they predict."""
@@ -203,14 +202,14 @@ class ObjectHead(MapHead):
         return logits > math.log(_LEAST_CHANCE[ndim] / (1 - _LEAST_CHANCE[ndim]))
 
 
-def _in_three_axes(to_centre: Tensor, normal: int, anisotropy: float) -> Tensor:
-    """Turn the offsets (N, 2, rows, columns) within planes into offsets along Z, Y and X, in widths of a pixel."""
+def _in_three_axes(to_centre: Tensor, normal: int, anisotropy: float) -> list[Tensor | None]:
+    """Turn offsets (N, 2, rows, columns) in planes into those along Z, Y and X, in pixels. The normal's is None."""
     rows, columns = to_centre.unbind(1)
     if normal > 0:
         rows = rows * (anisotropy / 2 if is_stretched(anisotropy) else anisotropy)
-    components = [rows, columns]
-    components.insert(normal, torch.zeros_like(rows))
-    return torch.stack(components, dim=1)
+    components: list[Tensor | None] = [rows, columns]
+    components.insert(normal, None)
+    return components
 
 
 def _log(ratio: Tensor) -> Tensor:

@@ -1,22 +1,26 @@
 """Running a 2D network on a volume, as planes in up to three directions."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from napari_gnnseg.core.blocks import FLAT
 from napari_gnnseg.core.boxes import Box, shape_of
-from napari_gnnseg.models.heads.halving import run_in_halves
+from napari_gnnseg.core.sharing import spread
+from napari_gnnseg.core.threads import Tick
+from napari_gnnseg.models.heads.base import BlockInput
 
 MAX_ANISOTROPY = 2.5
 """The network still understands a section across the planes that is squashed by this factor."""
 _STRETCHED = 2.0
 _LEAST_PLANES = 6
 _NODES_AT_ONCE = {"cpu": 1 << 17}
+# All cores share a larger plane, because one for each core would take too much memory.
+_LARGEST_FOR_ONE_CORE = 1 << 18
+Draw = Callable[[np.ndarray, int, slice], Sequence[Tensor | None]]
 
 
 def anisotropy(grid: Sequence[int], steps: Sequence[float]) -> float:
@@ -36,39 +40,25 @@ def is_layered(anisotropy: float | Tensor) -> Any:
     return anisotropy > 1.8 * MAX_ANISOTROPY
 
 
-def run_in_batches(
-    run: Callable[[np.ndarray], list[Tensor]], planes: np.ndarray, device: torch.device, strides: Sequence[int] = (1,)
-) -> Iterator[tuple[slice, list[Tensor]]]:
-    """Yield the slice of each batch of ``planes``, and its maps. ``run`` and ``strides`` are as in `run_in_halves`."""
-    size = max(_NODES_AT_ONCE.get(device.type, 1 << 22) // planes[0, ..., 0].size, 1)
-    for start in range(0, len(planes), size):
-        batch = slice(start, start + size)
-        yield batch, run_in_halves(run, planes[batch], stride=1, halo=FLAT[1], strides=strides)
-
-
 def average_views(
-    draw: Callable[[np.ndarray, int], Iterable[tuple[slice, Tensor]]],
-    count: int,
-    rgb8: np.ndarray,
-    anisotropy: float,
-    wanted: Box,
+    draw: Draw, count: int, given: BlockInput, wanted: Box, device: torch.device
 ) -> tuple[np.ndarray, np.ndarray]:
     """Average a network's maps over the directions in which an image or a volume can be cut into planes.
 
     Parameters
     ----------
     draw : callable
-        Takes planes (N, rows, columns, 3) and their normal's axis, which is 0 for the image's own planes. Yields
-        each batch's slice and maps (n, count, rows, columns). The first two maps are the probabilities of a cut
-        before the next row and before the next column.
+        Takes a batch of planes (N, rows, columns, 3), their normal's axis, which is 0 for the image's own planes, and
+        the batch's slice of all those planes. Returns the maps, each as (N, rows, columns), or None if it is zero.
+        The first two are the probabilities of a cut before the next row and before the next column.
     count : int
         The number of maps.
-    rgb8 : array
+    given : BlockInput
         The image or the volume.
-    anisotropy : float
-        The result of `anisotropy`.
     wanted : Box
-        The part of ``rgb8`` for which the maps are returned.
+        The part of it for which the maps are returned.
+    device : torch.device
+        Where ``draw`` runs its network.
 
     Returns
     -------
@@ -77,25 +67,66 @@ def average_views(
     others : array
         The other maps, as (count - 2, *shape).
     """
-    volume, box = rgb8.reshape(-1, *rgb8.shape[-3:]), (slice(0, 1), *wanted)[-3:]
-    normals = range(3 if len(wanted) == 3 and not is_layered(anisotropy) else 1)
+    volume, box = given.rgb8.reshape(-1, *given.rgb8.shape[-3:]), (slice(0, 1), *wanted)[-3:]
+    normals = range(3 if len(wanted) == 3 and not is_layered(given.anisotropy) else 1)
     # The cuts along Z, Y and X, and then the other maps.
-    sums = torch.from_numpy(np.zeros((count + 1, *shape_of(box)), np.float32))
-    for normal in normals:
+    sums = np.zeros((count + 1, *shape_of(box)), np.float32)
+
+    def add_view(normal: int) -> None:
         rows, columns = (axis for axis in range(3) if axis != normal)
-        stretched = normal > 0 and is_stretched(anisotropy)
-        slab = volume[(slice(None),) * normal + (box[normal],)]
-        for planes, maps in draw(np.moveaxis(_doubled(slab) if stretched else slab, normal, 0), normal):
-            if stretched:
-                maps[:, 0, ::2].add_(maps[:, 0, 1::2]).clamp_(max=1)
-                maps = maps[:, :, ::2]
-            for index, total in enumerate((rows, columns, *range(3, count + 1))):
-                sums[total].movedim(normal, 0)[planes] += maps[:, index, box[rows], box[columns]]
+        stretched = normal > 0 and is_stretched(given.anisotropy)
+        # The sections across such a stack are over twice as close as its planes, so every second one is enough.
+        step = 2 if stretched else 1
+        slab = volume[(slice(None),) * normal + (slice(box[normal].start, box[normal].stop, step),)]
+        planes = np.moveaxis(_doubled(slab) if stretched else slab, normal, 0)
+        totals = [np.moveaxis(sums[index], normal, 0) for index in (rows, columns, *range(3, count + 1))]
+        drawn = totals if step == 1 else [np.zeros_like(total[::step]) for total in totals]
+
+        def add_batch(batch: slice) -> None:
+            def add_map(index: int) -> None:
+                if (one := maps[index]) is not None:
+                    found = _undoubled(one.numpy(), is_cut=index == 0) if stretched else one.numpy()
+                    drawn[index][batch] += found[:, box[rows], box[columns]]
+
+            maps = draw(planes[batch], normal, batch)
+            spread(add_map, range(count))
+
+        _in_batches(add_batch, planes, device, given.tick)
+        if step == 2:
+            spread(lambda index: _add_interpolated(drawn[index], totals[index]), range(count))
+
+    for normal in normals:
+        add_view(normal)
     if len(normals) > 1:
         sums[:3] /= 2
         sums[3:] /= 3
-    found = sums.numpy().reshape(-1, *shape_of(wanted))
+    found = sums.reshape(-1, *shape_of(wanted))
     return found[3 - len(wanted) : 3], found[3:]
+
+
+def _in_batches(work: Callable[[slice], None], planes: np.ndarray, device: torch.device, tick: Tick) -> None:
+    """Call ``work`` with the slice of each batch of ``planes``. On a CPU, each core takes batches of its own."""
+    size = max(_NODES_AT_ONCE.get(device.type, 1 << 22) // planes[0, ..., 0].size, 1)
+    batches = [slice(start, start + size) for start in range(0, len(planes), size)]
+    if device.type == "cpu" and planes[0, ..., 0].size <= _LARGEST_FOR_ONE_CORE:
+        spread(work, batches, tick)
+        return
+    for batch in batches:
+        tick()
+        work(batch)
+
+
+def _add_interpolated(even: np.ndarray, total: np.ndarray) -> None:
+    """Add the ``even`` planes to those of ``total``, and the mean of each two to the plane between them."""
+    total[::2] += even
+    total[1:-1:2] += (even[:-1] + even[1:]) / 2
+    if len(total) % 2 == 0:
+        total[-1] += even[-1]
+
+
+def _undoubled(maps: np.ndarray, *, is_cut: bool) -> np.ndarray:
+    """Drop the rows that `_doubled` has added. A cut between two true rows may lie on either side of the added one."""
+    return np.minimum(maps[:, ::2] + maps[:, 1::2], 1) if is_cut else maps[:, ::2]
 
 
 def _doubled(volume: np.ndarray) -> np.ndarray:

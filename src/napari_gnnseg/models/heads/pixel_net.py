@@ -1,5 +1,6 @@
 """The head for photographs, in which an MPGNN scores the edges of the pixel grid."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -11,16 +12,20 @@ from torch.nn import functional as F
 
 from graph_ops import MPGNN, Graph, Grid, Scores, grid_graph
 from napari_gnnseg.core.blocks import SCENE, Block, Tiling, split
+from napari_gnnseg.core.boxes import shape_of
 from napari_gnnseg.core.devices import fast_precision
+from napari_gnnseg.core.sharing import spread, taking_turns, without_openmp
 from napari_gnnseg.models.config import HEADS
-from napari_gnnseg.models.decoder import DESCRIPTOR, Decoder, sum_at
+from napari_gnnseg.models.decoder import DESCRIPTOR, Decoder
 from napari_gnnseg.models.heads.base import BlockInput, Head, Networks
 from napari_gnnseg.models.heads.halving import run_in_halves
 from napari_gnnseg.models.heads.predictions import PixelPredictions
+from napari_gnnseg.models.layers import convolve, inference, sum_at
 from napari_gnnseg.models.region_net import RegionNet
 
 STRIDE = HEADS["gnn"].stride
 """A node of the pixel grid covers this many pixels per axis at the model's scale."""
+_ROWS_PER_HALO = 20
 
 
 class Decoded(NamedTuple):
@@ -47,12 +52,16 @@ class PixelNet(Decoder):
 
     def embedding(self, coarse: Sequence[Tensor]) -> Tensor:
         """Return the embedding, from the decoder's coarse levels."""
-        return sum_at(coarse[0].shape[2:], [embed(x) for embed, x in zip(self.embed, coarse, strict=True)][::-1])
+        return sum_at(
+            coarse[0].shape[2:], [convolve(embed, x) for embed, x in zip(self.embed, coarse, strict=True)][::-1]
+        )
 
     def pca_features(self, levels: Sequence[Tensor], size: Sequence[int]) -> list[Tensor]:
         """Return the principal components of the encoder's coarse levels, resized to ``size``."""
         pairs = zip(self.inputs, levels, strict=True)
-        return [sum_at(size, [project.sketch(level)]) for project, level in pairs if project.sketch is not None]
+        return [
+            sum_at(size, [convolve(project.sketch, level)]) for project, level in pairs if project.sketch is not None
+        ]
 
     def describe(self, embedding: Tensor, levels: Sequence[Tensor]) -> Tensor:
         """Return the unit embedding and the PCA features, as (1, descriptors * DESCRIPTOR, H / 4, W / 4)."""
@@ -114,16 +123,38 @@ def run_pixel_stage(
 ) -> PixelPredictions:
     """Score the graph that ``graph_of`` makes of an image's grid. The encoder runs unless ``levels`` are given."""
     shape = tuple(side // STRIDE for side in rgb8.shape[:2])
-    with torch.inference_mode():
+    with taking_turns(model.device), torch.inference_mode():
         image = model.prepare(rgb8)
-        with fast_precision(model.device):
-            levels = model.encoder(image) if levels is None else levels
+        if levels is None:
+            # An encoder that is built of torch's own layers needs torch's threads.
+            with (inference if getattr(model.encoder, "suits_kernels", False) else fast_precision)(model.device):
+                levels = model.encoder(image)
+        with inference(model.device):
             features, embedding = model.pixels(image, levels)
             descriptors = model.pixels.describe(embedding, levels)
-        cut = cut_planes(model, graph_of(shape), features, shape)
-        described = descriptors[0].permute(1, 2, 0).float().cpu().numpy()
+        with without_openmp():
+            cut = _cut_in_strips(model, graph_of, features, shape)
+            described = descriptors[0].permute(1, 2, 0).float().cpu().numpy()
     colours = cv2.cvtColor(cv2.resize(rgb8, shape[::-1], interpolation=cv2.INTER_AREA), cv2.COLOR_RGB2Lab)
     return PixelPredictions(cut, colour_maps(colours), described)
+
+
+def _cut_in_strips(
+    model: Networks, graph_of: Callable[[tuple[int, ...]], Graph], features: Tensor, shape: tuple[int, ...]
+) -> np.ndarray:
+    """Return the `cut_planes` of a grid. On a CPU, the cores take strips of it, which also stay in their caches."""
+    if model.device.type != "cpu":
+        return cut_planes(model, graph_of(shape), features, shape)
+    # A round carries a message one node further, and an edge needs the node at its far end too.
+    halo = model.config.pixel_rounds + 1
+    rows = math.ceil(shape[0] / max(shape[0] // (_ROWS_PER_HALO * halo), 1))
+
+    @torch.inference_mode()
+    def score(strip: Block) -> np.ndarray:
+        own = shape_of(strip.outer)
+        return cut_planes(model, graph_of(own), features[:, :, strip.outer[0]], own)[:, *strip.inner]
+
+    return np.concatenate(spread(score, Tiling(shape, (rows, shape[1]), (halo, 0))), axis=1)
 
 
 def cut_planes(model: Networks, graph: Graph, features: Tensor, shape: tuple[int, ...]) -> np.ndarray:
