@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
 from functools import partial
-from itertools import accumulate, count
+from itertools import accumulate, count, pairwise, starmap
 from typing import Any, Self
 
 import numpy as np
@@ -17,10 +17,11 @@ from napari_gnnseg.io.source import Source
 from napari_gnnseg.models.model import Model
 from napari_gnnseg.segmentation.corrections.workbench import Workbench
 from napari_gnnseg.segmentation.graph import FrameTick, SegmentationGraph, prior_at, with_distinct_ids
-from napari_gnnseg.segmentation.problem import MulticutProblem, picture_of
+from napari_gnnseg.segmentation.problem import MulticutProblem
 from napari_gnnseg.segmentation.saving.archive import Expect
-from napari_gnnseg.segmentation.saving.problems import map_of
+from napari_gnnseg.segmentation.saving.jpeg import Jpeg, jpegs_of
 from napari_gnnseg.segmentation.scale import resize
+from napari_gnnseg.video.adding import MovieFinder
 from napari_gnnseg.video.foreground import encoding_pool, foreground, input_shape
 from napari_gnnseg.video.frame_record import FrameRecord, Packed, frame_records
 from napari_gnnseg.video.motion import shots
@@ -41,7 +42,7 @@ class MovieGraph(SegmentationGraph):
         spacing: Sequence[float],
         shots: Sequence[list[FrameRecord]],
         missing: Sequence[Packed | None],
-        pictures: Sequence[Packed | None],
+        pictures: Sequence[Jpeg],
         prior: float,
         model: str,
     ) -> None:
@@ -64,9 +65,8 @@ class MovieGraph(SegmentationGraph):
         return Frames((len(ids), *shape), np.uint32, read), max(int(own.max(initial=0)) for own in ids)
 
     def _frame(self, index: int) -> tuple[MulticutProblem, np.ndarray | None]:
-        problem, picture = self._records[index].scored(self._layout.space_shape), self._pictures[index]
         missing = self._missing[index]
-        return replace(problem, picture=picture() if picture else None), missing() if missing else None
+        return self._records[index].scored(self._layout.space_shape), missing() if missing else None
 
     def _fill(self, outs: Sequence[np.ndarray], prior: float, tick: FrameTick) -> Parents:
         ids = self._ids(prior, tick)
@@ -78,7 +78,9 @@ class MovieGraph(SegmentationGraph):
 
     def _workbench(self, detail: float) -> Workbench:
         follow = partial(follow_split_by_flow, self._records)
-        return replace(super()._workbench(detail), follow_split=follow, cuts_tracks=True)
+        spans = list(starmap(range, pairwise(accumulate(map(len, self._shots), initial=0))))
+        finder = MovieFinder(self._pictures, spans, self._layout.space_shape)
+        return replace(super()._workbench(detail), follow_split=follow, cuts_tracks=True, finder=finder)
 
     def _frame_tree(self, index: int) -> dict[str, Any]:
         record, missing, picture = self._records[index], self._missing[index], self._pictures[index]
@@ -86,7 +88,7 @@ class MovieGraph(SegmentationGraph):
             **record_tree(record),
             "begins_shot": any(record is shot[0] for shot in self._shots),
             "missing": missing and missing(),
-            "picture": picture and picture(),
+            "picture": picture.data,
         }
 
     @classmethod
@@ -97,7 +99,7 @@ class MovieGraph(SegmentationGraph):
             shots[-1].append(record_of(tree, shots[-1][-1] if shots[-1] else None))
         height, width = layout.space_shape
         missing = [_packed(Expect("b", (height, width)).or_none(tree["missing"])) for tree in trees]
-        pictures = [_packed(map_of(tree["picture"], 2, channels=(1, 3))) for tree in trees]
+        pictures = jpegs_of([tree["picture"] for tree in trees], (height, width))
         return cls(layout, spacing, shots, missing, pictures, prior, model)
 
     def _ids(self, prior: float, tick: FrameTick) -> list[np.ndarray]:
@@ -124,7 +126,7 @@ def movie_graph(
     *,
     editable: bool = False,
 ) -> MovieGraph:
-    """Run a model for movies over every shot of ``source``. An ``editable`` graph keeps a small copy of each frame."""
+    """Run a model for movies over every shot of ``source``. An ``editable`` graph keeps a JPEG of each frame."""
     layout = source.layout
     if "T" not in layout.axes or "Z" in layout.space:
         raise ValueError(
@@ -133,8 +135,8 @@ def movie_graph(
         )
     size = input_shape(layout.space_shape, model.config, source.spacing, diameter)
     missing: list[Packed | None] = []
-    pictures: list[Packed | None] = []
-    small = np.minimum(np.array(size) // 2, layout.space_shape).tolist()
+    pictures: list[Jpeg] = []
+    small = np.minimum(size, layout.space_shape).tolist()
 
     def tick() -> None:
         report("segment", max(len(missing) - 1, 0), layout.count)
@@ -142,7 +144,8 @@ def movie_graph(
     def images(frames: range) -> Iterator[np.ndarray]:
         for image, missing_pixels in source.rgb8_frames(frames):
             missing.append(_packed(missing_pixels))
-            pictures.append(Packed(picture_of(resize(image, small))) if editable else None)
+            if editable:
+                pictures.append(Jpeg.of(resize(image, small)))
             tick()
             yield resize(image, size)
 

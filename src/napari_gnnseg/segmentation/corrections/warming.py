@@ -17,7 +17,8 @@ def warm_up(bench: Workbench) -> None:
         evidence.problem.partition(evidence.prior, None)
     evidence, shape = bench.evidence_of(0), canvas.layout.space_shape
     corners = np.array([[0] * len(shape), np.minimum(shape, 4) - 1])
-    Search(evidence, canvas.frames[0], corners[:1]).flat([8 * bench.spacing[-1]])
+    if bench.finder is None:
+        Search(evidence, canvas.frames[0], corners[:1]).flat([8 * bench.spacing[-1]])
     piece = Piece.of(corners)
     if piece.size > 1:
         seeds = piece.mask.cumsum().reshape(piece.mask.shape) * piece.mask

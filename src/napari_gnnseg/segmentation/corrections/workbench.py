@@ -1,6 +1,6 @@
 """What an action works on: the labels, and the graph under them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from napari_gnnseg.segmentation.corrections.canvas import Canvas
 from napari_gnnseg.segmentation.corrections.following import EvidenceOf
+from napari_gnnseg.segmentation.corrections.pieces import Piece
 
 
 class SplitFollower(Protocol):
@@ -16,6 +17,19 @@ class SplitFollower(Protocol):
     def __call__(
         self, canvas: Canvas, evidence_of: EvidenceOf, label: int, parts: Sequence[int], t: int, way: int
     ) -> None: ...
+
+
+class ObjectFinder(Protocol):
+    """Outlines and follows objects in place of the outliner, which knows only cells."""
+
+    def outline(self, t: int, line: np.ndarray) -> Piece:
+        """Return the object under the pixels ``line`` of the frame ``t``. It may be empty."""
+
+    def follow(self, piece: Piece, t: int, way: int, *, is_whole: bool) -> Iterator[tuple[int, Piece]]:
+        """Yield the frames beyond ``t`` that show the object ``piece``, with its pixels there.
+
+        Unless it ``is_whole``, more of it may come into view.
+        """
 
 
 @dataclass
@@ -28,6 +42,7 @@ class Workbench:
     follow_split: SplitFollower
     cuts_tracks: bool
     """Whether one multicut made the tracks, so that a join in one frame holds in all."""
+    finder: ObjectFinder | None = None
     strict: bool = False
     """Whether earlier joins must hold even at the cost of dividing superpixels, and every stroke needs an object."""
     joins: list[np.ndarray] = field(default_factory=list)
