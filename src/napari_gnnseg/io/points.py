@@ -122,7 +122,10 @@ def read_table(path: Path) -> Any:
             rows = list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
         except UnicodeError:
             raise ValueError('it is not in UTF-8. Save it as "CSV UTF-8".') from None
-        table = pd.DataFrame(rows, index=range(skipped + 2, skipped + 2 + len(rows)), dtype=object).fillna("")
+        width = max(map(len, rows), default=0)
+        for row in rows:
+            row.extend([""] * (width - len(row)))
+        table = pd.DataFrame(rows, index=range(skipped + 2, skipped + 2 + len(rows)), dtype=object)
         return _typed(_named(table, [name.strip() for name in header]), delimiter).reset_index(drop=True)
 
 
