@@ -1,6 +1,7 @@
 import gc
 import os
 import sys
+from functools import partial
 
 import napari
 import numpy as np
@@ -16,6 +17,13 @@ def cache(tmp_path_factory, monkeypatch):
     """Keeps the copies of unsaved work out of the user's own cache folder."""
     monkeypatch.setenv("GNNSEG_CACHE", str(folder := tmp_path_factory.mktemp("cache")))
     return folder
+
+
+@pytest.fixture
+def qtbot(qtbot):
+    """Waits long enough for a busy machine that has still to compile the loops. A passing test loses no time by it."""
+    qtbot.waitUntil = partial(qtbot.waitUntil, timeout=180_000)
+    return qtbot
 
 
 @pytest.fixture(scope="module")
@@ -45,11 +53,28 @@ def run(viewer, widget, qtbot):
     def run():
         assert widget.run.enabled, widget.reading.value
         widget.run.native.click()
-        qtbot.waitUntil(lambda: widget.run.enabled, timeout=120_000)
+        qtbot.waitUntil(lambda: widget.run.enabled)
         qtbot.wait(10)
+        # A slow run shows its first frames in a layer, which goes a moment after the result has come.
+        qtbot.waitUntil(lambda: all(layer.metadata.get("gnnseg_tool") != "progress" for layer in viewer.layers))
         return viewer.layers[-1]
 
     return run
+
+
+@pytest.fixture
+def drawn(viewer, qtbot):
+    """Waits until the window is laid out and its canvas is drawn. Only then do the layers know what is in view."""
+
+    def drawn():
+        canvas, sizes = viewer.window._qt_viewer.canvas.native, []
+        while len(sizes) < 3 or len(set(sizes[-3:])) > 1:
+            with qtbot.waitSignal(canvas.frameSwapped, timeout=60_000):
+                canvas.update()
+            qtbot.wait(10)
+            sizes.append((canvas.width(), canvas.height()))
+
+    return drawn
 
 
 @pytest.fixture
@@ -76,7 +101,7 @@ def settle(widget, qtbot):
     def settle():
         for _ in range(2):
             qtbot.wait(30)
-            qtbot.waitUntil(lambda: not widget.result.busy, timeout=30_000)
+            qtbot.waitUntil(lambda: not widget.result.busy)
 
     return settle
 
@@ -95,19 +120,23 @@ def nuclei(viewer, run, draw_nuclei):
 def draw(viewer, qtbot):
     """Clicks with the real mouse at one point of the selected layer, or drags it through several in one plane."""
 
+    def on_canvas(world):
+        """It is asked anew for each event, because a slow machine may still be laying out the window."""
+        origin, unit = (np.array(viewer.canvas_to_world(at)[-2:]) for at in ((0, 0), (1, 1)))
+        y, x = np.round((world[-2:] - origin) / (unit - origin)).astype(int)
+        return QPoint(x, y)
+
     def draw(*points):
         layer, canvas = viewer.layers.selection.active, viewer.window._qt_viewer.canvas.native
         worlds = np.array([layer.data_to_world(at) for at in points])
         viewer.dims.point = worlds[0]
         qtbot.wait(1)
-        origin, unit = (np.array(viewer.canvas_to_world(at)[-2:]) for at in ((0, 0), (1, 1)))
-        first, *later = (QPoint(x, y) for y, x in np.round((worlds[:, -2:] - origin) / (unit - origin)).astype(int))
-        qtbot.mousePress(canvas, Qt.MouseButton.LeftButton, pos=first)
-        for point in later:
+        qtbot.mousePress(canvas, Qt.MouseButton.LeftButton, pos=on_canvas(worlds[0]))
+        for world in worlds[1:]:
             qtbot.wait(20)  # napari drops moves that follow one another faster.
-            qtbot.mouseMove(canvas, point)
-        qtbot.wait(20 * bool(later))
-        qtbot.mouseRelease(canvas, Qt.MouseButton.LeftButton, pos=[first, *later][-1])
+            qtbot.mouseMove(canvas, on_canvas(world))
+        qtbot.wait(20 * (len(worlds) > 1))
+        qtbot.mouseRelease(canvas, Qt.MouseButton.LeftButton, pos=on_canvas(worlds[-1]))
 
     return draw
 

@@ -110,7 +110,7 @@ def test_napari_need_not_ask_how_to_open_a_photograph(viewer, name):
 
 @pytest.mark.parametrize(("plugin", "name"), [("napari", "a.jpg"), ("napari-gnnseg", "a.png")])
 def test_the_widget_agrees_with_python_on_a_turned_picture(
-    viewer, widget, run, qtbot, console, photo, tmp_path, plugin, name
+    viewer, widget, run, qtbot, drawn, console, photo, tmp_path, plugin, name
 ):
     exif = Image.Exif()
     exif[274] = 6
@@ -119,9 +119,9 @@ def test_the_widget_agrees_with_python_on_a_turned_picture(
     expected = gs.segment(path)
     assert not np.array_equal(gs.segment(layer.data), expected)
     viewer.scene.camera.zoom /= 2
-    qtbot.wait(300)
+    drawn()
     widget.preview.native.click()
-    qtbot.waitUntil(lambda: len(viewer.layers) == 2, timeout=60_000)
+    qtbot.waitUntil(lambda: len(viewer.layers) == 2)
     preview = viewer.layers[1]
     assert_array_equal(preview.data, gs.segment(path, **preview.metadata["gnnseg"]))
     assert_array_equal(preview.data, console(preview.metadata["gnnseg_call"]))

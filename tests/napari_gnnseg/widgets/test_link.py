@@ -43,7 +43,7 @@ def test_labels_and_points_are_linked_and_exported(viewer, widget, run, console,
     def export(typed, kind):
         monkeypatch.setattr(QFileDialog, "getSaveFileName", lambda *_: (str(tmp_path / typed), kind))
         widget.export.native.click()
-        qtbot.waitUntil(lambda: widget.run.enabled, timeout=30_000)
+        qtbot.waitUntil(lambda: widget.run.enabled)
         assert widget.status.value.startswith("Exported"), widget.status.value
 
     export("a", "GEFF (*.geff)")

@@ -121,13 +121,13 @@ def test_a_key_goes_to_the_least_certain_boundary(viewer, widget, run, press, qt
     assert viewer.layers.selection.active is layer
 
 
-def test_a_preview_covers_the_view_only_and_run_replaces_it(viewer, widget, run, qtbot, console, draw_nuclei):
+def test_a_preview_covers_the_view_only_and_run_replaces_it(viewer, widget, run, qtbot, drawn, console, draw_nuclei):
     stack = np.stack([draw_nuclei((200, 200), [(100, 100), (20, 20)], 8, seed=t)[0] for t in range(3)])
     image = viewer.add_image(stack, axis_labels=("t", "y", "x"), scale=(1, 2, 2))
     viewer.scene.camera.center, viewer.scene.camera.zoom = (0, 200, 200), 5
-    qtbot.wait(300)
+    drawn()
     widget.preview.native.click()
-    qtbot.waitUntil(lambda: widget.run.enabled, timeout=60_000)
+    qtbot.waitUntil(lambda: widget.run.enabled)
     preview = viewer.layers[-1]
     assert (len(preview.data), preview.data.max()) == (1, 1)
     assert_allclose(
@@ -149,7 +149,7 @@ def test_frames_appear_during_the_run_and_go_on_cancel(viewer, widget, qtbot, mo
     monkeypatch.setattr(plan, "normalise", slowly)
     viewer.open_sample("napari-gnnseg", "time_lapse")
     widget.run.native.click()
-    qtbot.waitUntil(lambda: len(viewer.layers) == 2, timeout=60_000)
+    qtbot.waitUntil(lambda: len(viewer.layers) == 2)
     assert viewer.layers[1].data[0].any()
     assert not viewer.layers[1].data[-1].any()
     widget.cancel.native.click()
@@ -162,7 +162,7 @@ def test_one_run_gives_tracks_a_table_and_the_graph(viewer, widget, run, qtbot, 
     for box in widget.also.values():
         box.value = True
     run()
-    qtbot.waitUntil(lambda: len(viewer.layers) == 4, timeout=20_000)
+    qtbot.waitUntil(lambda: len(viewer.layers) == 4)
     _, labels, tracks, affinities = viewer.layers
     assert "no edges" in widget.hint.value
     assert (len(tracks.graph), labels.data.max()) == (6, 22)
@@ -179,7 +179,7 @@ def test_the_graphs_edges_lie_on_the_image(viewer, widget, run, qtbot, photo):
     image = viewer.add_image(photo, scale=(2, 3), translate=(40, 9))
     widget.also["Graph edges"].value = True
     run()
-    qtbot.waitUntil(lambda: len(viewer.layers) == 3, timeout=20_000)
+    qtbot.waitUntil(lambda: len(viewer.layers) == 3)
     assert_allclose(viewer.layers[-1].extent.world, image.extent.world, atol=15)
 
 
@@ -202,7 +202,7 @@ def test_teaching_from_corrections_gives_a_model_to_use_and_to_save(
     teach.steps.value = 6
     for corrected in (False, True):
         teach.run.native.click()
-        qtbot.waitUntil(lambda: teach.run.enabled, timeout=120_000)
+        qtbot.waitUntil(lambda: teach.run.enabled)
         assert ("no corrections" in teach.status.value) != corrected
         if not corrected:
             widget.join.native.click()
@@ -221,7 +221,7 @@ def test_a_download_is_announced_and_the_device_named(widget, qtbot, monkeypatch
     assert "download" not in widget.about.value
     widget.model.value = "video"
     assert "downloads 245 MB" in widget.about.value
-    qtbot.waitUntil(lambda: "if there is one" not in widget.about.value, timeout=60_000)
+    qtbot.waitUntil(lambda: "if there is one" not in widget.about.value)
 
 
 def test_removing_a_result_or_closing_the_viewer_in_mid_cut_is_harmless(viewer, widget, nuclei, run, qtbot):
@@ -231,7 +231,7 @@ def test_removing_a_result_or_closing_the_viewer_in_mid_cut_is_harmless(viewer, 
     assert run().data.max() == 3
     widget.run.native.click()
     viewer.close()
-    qtbot.waitUntil(lambda: all(thread.name != "gnnseg" for thread in threading.enumerate()), timeout=60_000)
+    qtbot.waitUntil(lambda: all(thread.name != "gnnseg" for thread in threading.enumerate()))
 
 
 @pytest.mark.parametrize("name", ["Segment", "Refine masks", "Teach"])
@@ -264,16 +264,23 @@ def test_a_files_split_channels_are_all_used_and_the_command_agrees(
     assert_array_equal(console(layer.metadata["gnnseg_call"]), layer.data)
 
 
-def test_clearing_the_layers_between_runs_leaves_the_canvas_drawing_and_frees_them(viewer, run, qtbot, draw_nuclei):
+def test_clearing_the_layers_between_runs_leaves_the_canvas_drawing_and_frees_them(
+    viewer, run, qtbot, drawn, draw_nuclei
+):
     gc.unfreeze()  # The fixtures froze it.
     arrays = []
     for _ in range(3):
         viewer.layers.clear()
         viewer.add_image(draw_nuclei((96, 96), CENTRES, 12)[0])
         for _ in range(2):
-            qtbot.wait(100)
+            drawn()
             arrays.append(weakref.ref(run().data))
     assert np.ptp(viewer.screenshot(flash=False)[..., :3], axis=2).max() > 30
-    gc.collect()
-    assert gc.get_freeze_count() == 0
-    assert [array() is None for array in arrays] == [True] * 5 + [False]
+
+    def only_the_last_is_left():
+        gc.collect()
+        assert gc.get_freeze_count() == 0
+        assert [array() is None for array in arrays] == [True] * 5 + [False]
+
+    # A replaced layer's controls and a timer hold it until Qt deletes them, a few turns of the event loop later.
+    qtbot.waitUntil(only_the_last_is_left, timeout=20_000)

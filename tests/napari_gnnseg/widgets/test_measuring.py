@@ -19,7 +19,7 @@ def movie():
 def press_run(widget, qtbot):
     assert widget.run.enabled, widget.reading.value
     widget.run.native.click()
-    qtbot.waitUntil(lambda: widget.run.enabled, timeout=30_000)
+    qtbot.waitUntil(lambda: widget.run.enabled)
     assert "Failed" not in widget.status.value
 
 

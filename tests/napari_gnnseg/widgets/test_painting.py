@@ -91,7 +91,7 @@ def test_the_table_follows_painting_reopens_and_goes_with_its_layer(viewer, widg
     docks, name = viewer.window.dock_widgets, f"{nuclei.name} table"
     for _ in range(2):
         widget.also["Table"].value = True
-        qtbot.waitUntil(lambda: name in docks, timeout=20_000)
+        qtbot.waitUntil(lambda: name in docks)
         viewer.window.remove_dock_widget(docks[name])
         widget.also["Table"].value = False
     widget.also["Table"].value = True
@@ -105,7 +105,7 @@ def test_a_reopened_widget_takes_up_the_result(viewer, widget, scene, qtbot):
     viewer.window.remove_dock_widget(widget.native)
     again, count = viewer.window.add_plugin_dock_widget("napari-gnnseg", "Segment")[1], len(np.unique(scene.data))
     again.detail.value = 0.8
-    qtbot.waitUntil(lambda: "0.80" in again.status.value, timeout=20_000)
+    qtbot.waitUntil(lambda: "0.80" in again.status.value)
     assert len(np.unique(scene.data)) > count
 
 

@@ -110,7 +110,7 @@ def test_unsaved_work_is_offered_only_once_its_window_has_let_go(viewer, widget,
     qtbot.waitUntil(lambda: widget.offer.box.visible)
     assert "a raw objects: 1 step" in widget.offer.work.current_choice
     widget.offer.recover.native.click()
-    qtbot.waitUntil(lambda: "Recovered" in widget.status.value and not widget.offer.box.visible, timeout=60_000)
+    qtbot.waitUntil(lambda: "Recovered" in widget.status.value and not widget.offer.box.visible)
     assert_array_equal(widget.result.layer.data, corrected)
     assert [layer.name for layer in widget.result.request.layers] == ["a raw"]
     assert "not saved" in widget.status.value
@@ -127,7 +127,7 @@ def test_any_labels_are_proofread_from_the_menu_and_stay_as_they_are(viewer, cho
     original = viewer.add_labels(theirs.copy(), name="cellpose")
     choose(viewer.window.layers_menu, "Segment", "Proofread labels")
     (widget,) = viewer.window.dock_widgets.values()
-    qtbot.waitUntil(lambda: len(viewer.layers) == 4, timeout=60_000)
+    qtbot.waitUntil(lambda: len(viewer.layers) == 4)
     layer = widget.result.layer
     assert (layer.name, widget.image.value, widget.detail.enabled) == ("cellpose proofread", viewer.layers[0], False)
     assert_array_equal(layer.data, theirs)
@@ -137,7 +137,7 @@ def test_any_labels_are_proofread_from_the_menu_and_stay_as_they_are(viewer, cho
     assert tuple(original.scale) == tuple(layer.scale) == (0.5, 0.5)
 
 
-def test_a_part_of_huge_labels_is_written_back(viewer, widget, qtbot, picture, tmp_path, monkeypatch):
+def test_a_part_of_huge_labels_is_written_back(viewer, widget, qtbot, drawn, picture, tmp_path, monkeypatch):
     image, truth = np.tile(picture[0], (2, 3)), np.tile(picture[1], (2, 3))
     truth += (truth > 0) * 3 * np.arange(6).reshape(2, 3).repeat(96, 0).repeat(96, 1)
     truth[truth == 3] = 0
@@ -148,15 +148,15 @@ def test_a_part_of_huge_labels_is_written_back(viewer, widget, qtbot, picture, t
     for data in (stored, [da.from_array(truth), da.from_array(truth[::2, ::2])]):
         theirs = viewer.add_labels(data)
         viewer.scene.camera.center, viewer.scene.camera.zoom = (50, 40), max(viewer.canvas.size) / 100
-        qtbot.wait(200)
+        drawn()
         widget.proofread.native.click()
-        qtbot.waitUntil(lambda: widget.write_back.visible, timeout=60_000)
+        qtbot.waitUntil(lambda: widget.write_back.visible)
         corner = [span.start for span in widget.result.request.box]
         assert widget.result.graph.shape[1] < 96
         widget.result.apply("add", [np.subtract(C, corner)])
         widget.result.apply("drop", [np.subtract(A, corner)])
         widget.write_back.native.click()
-        qtbot.waitUntil(lambda theirs=theirs: theirs.visible, timeout=60_000)
+        qtbot.waitUntil(lambda theirs=theirs: theirs.visible)
         now = np.asarray(theirs.data[0] if theirs.multiscale else zarr.open_array(tmp_path / "labels.zarr"))
         assert now[C] == 19
         assert_array_equal(now * (now != 19), truth * (truth != 1))
@@ -164,7 +164,7 @@ def test_a_part_of_huge_labels_is_written_back(viewer, widget, qtbot, picture, t
     assert_array_equal(theirs.data[1], now[::2, ::2])
 
 
-def test_a_division_in_a_part_of_a_movie_is_written_back_beside_the_others(viewer, widget, qtbot, draw_nuclei):
+def test_a_division_in_a_part_of_a_movie_is_written_back_beside_the_others(viewer, widget, qtbot, drawn, draw_nuclei):
     mothers, daughters = [(32, 32), (32, 160)], [(32, 22), (32, 42), (32, 150), (32, 170)]
     frames = [draw_nuclei((64, 192), mothers, 11)] * 2 + [draw_nuclei((64, 192), daughters, 8)] * 2
     image, truth = map(np.array, zip(*frames, strict=True))
@@ -176,16 +176,16 @@ def test_a_division_in_a_part_of_a_movie_is_written_back_beside_the_others(viewe
     viewer.scene.camera.center, viewer.scene.camera.zoom = (32, 32), max(viewer.canvas.size) / 80
 
     def correct(kind, strokes):
-        qtbot.wait(100)
+        drawn()
         widget.proofread.native.click()
-        qtbot.waitUntil(lambda: widget.write_back.visible, timeout=60_000)
+        qtbot.waitUntil(lambda: widget.write_back.visible)
         corner = [span.start for span in widget.result.request.box]
         assert widget.result.apply(kind, list(np.subtract(strokes, corner))).applied
         theirs.name = kind
         assert f"labels=viewer.layers['{kind}']" in widget.result.call()
         viewer.dims.set_current_step(0, 2 if kind == "drop" else 3)  # The hidden layer is left with no slice.
         widget.write_back.native.click()
-        qtbot.waitUntil(lambda: widget.run.enabled, timeout=60_000)
+        qtbot.waitUntil(lambda: widget.run.enabled)
         assert "Written back" in widget.status.value
 
     correct("drop", [(2, 32, 22)])
@@ -207,7 +207,7 @@ def test_a_calibrated_result_in_the_other_panels_and_files(viewer, widget, run, 
 
     measure = viewer.window.add_plugin_dock_widget("napari-gnnseg", "Measure")[1]
     measure.run.native.click()
-    qtbot.waitUntil(lambda: "Measured 3" in measure.status.value, timeout=30_000)
+    qtbot.waitUntil(lambda: "Measured 3" in measure.status.value)
     layer.refresh()
     assert "Measured 3" in measure.status.value
     widget.result.apply("drop", [A])

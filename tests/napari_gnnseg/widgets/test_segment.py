@@ -17,17 +17,17 @@ def widget(viewer):
 
 
 @pytest.mark.parametrize("place", ["Plugins", "Layers"])
-def test_from_the_menus_to_objects_on_the_screen(viewer, qtbot, choose, place):
+def test_from_the_menus_to_objects_on_the_screen(viewer, qtbot, drawn, choose, place):
     choose(viewer.window.file_menu, "Open Sample", "GNN Segmentation", "Coffee")
     if place == "Plugins":
         choose(viewer.window.plugins_menu, "GNN Segmentation", "Segment")
     else:
         choose(viewer.window.layers_menu, "Segment", "Segment")
     (widget,) = viewer.window.dock_widgets.values()
-    qtbot.wait(200)
+    drawn()
     before = viewer.screenshot(flash=False)
     widget.run.native.click()
-    qtbot.waitUntil(lambda: len(viewer.layers) == 2, timeout=120_000)
+    qtbot.waitUntil(lambda: len(viewer.layers) == 2)
     image, labels = viewer.layers
     assert_array_equal(labels.data, gs.segment(image.data))
     assert f"{labels.data.max()} objects by photo" in widget.status.value
@@ -148,12 +148,12 @@ def stalled(viewer, widget, photo, qtbot):
 
     viewer.add_image(Slow(), rgb=True)
     widget.run.native.click()
-    qtbot.waitUntil(entered.is_set, timeout=60_000)
+    qtbot.waitUntil(entered.is_set)
     assert not widget.run.enabled
 
     def finish():
         release.set()
-        qtbot.waitUntil(lambda: all(thread.name != "gnnseg" for thread in threading.enumerate()), timeout=60_000)
+        qtbot.waitUntil(lambda: all(thread.name != "gnnseg" for thread in threading.enumerate()))
         qtbot.wait(20)
 
     yield finish
@@ -202,7 +202,7 @@ def test_labels_stream_to_disk_and_are_shown_from_there(viewer, widget, qtbot, p
     viewer.add_image(photo, scale=(2, 2), units=("nm", "nm"))
     widget.out.value = tmp_path / "labels.zarr"
     widget.run.native.click()
-    qtbot.waitUntil(lambda: len(viewer.layers) == 2, timeout=60_000)
+    qtbot.waitUntil(lambda: len(viewer.layers) == 2)
     assert not isinstance(viewer.layers[1].data, np.ndarray)
     assert_array_equal(viewer.layers[1].data, gs.segment(photo))
     (opened,) = viewer.open(tmp_path / "labels.zarr", plugin="napari-gnnseg")

@@ -36,7 +36,7 @@ def test_teach_pairs_each_image_with_its_labels_and_the_model_runs_on_a_folder(
 
     def taught():
         teach.run.native.click()
-        qtbot.waitUntil(lambda: teach.run.enabled, timeout=60_000)
+        qtbot.waitUntil(lambda: teach.run.enabled)
         return {layers[0].name: labels for layers, labels in zip(*calls[-1], strict=True)}
 
     found = taught()
@@ -62,7 +62,7 @@ def test_teach_pairs_each_image_with_its_labels_and_the_model_runs_on_a_folder(
 
     monkeypatch.setattr(QFileDialog, "getExistingDirectory", lambda *_: str(folder))
     widget.run_folder.native.click()
-    qtbot.waitUntil(lambda: widget.run.enabled, timeout=180_000)
+    qtbot.waitUntil(lambda: widget.run.enabled)
     assert "2 done" in widget.status.value
     (out,) = folder.glob("labels-taught-on-2-images-*")
     assert_array_equal(tifffile.imread(out / "a.tif"), gs.segment(pairs[0][0], model=tmp_path / "mine"))

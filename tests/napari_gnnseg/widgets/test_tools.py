@@ -28,7 +28,7 @@ def proofread(viewer, widget, qtbot):
         viewer.add_labels(labels, **options)
         widget.model.value = "nuclei"
         widget.proofread.native.click()
-        qtbot.waitUntil(lambda: widget.run.enabled, timeout=120_000)
+        qtbot.waitUntil(lambda: widget.run.enabled)
         return widget.result.layer
 
     return proofread
@@ -126,7 +126,7 @@ def test_divisions_are_made_and_removed_and_the_tree_and_the_doubts_follow(
     tree = viewer.window.dock_widgets["Lineage tree (napari-gnnseg)"]
     qtbot.waitUntil(lambda: "3 tracks, 0 divisions" in tree.status.value)
     press(Key.Key_U)
-    qtbot.waitUntil(lambda: ADVICE["link"] in widget.hint.value, timeout=30_000)
+    qtbot.waitUntil(lambda: ADVICE["link"] in widget.hint.value)
     assert (viewer.dims.point[0], layer.selected_label in (2, 3)) == (2, True)
     press(Key.Key_Y)
     draw((2, 24, 30), (2, 24, 50))
@@ -160,7 +160,7 @@ def test_a_run_replaces_only_an_uncorrected_result_and_one_table_and_count_follo
     for _ in range(2):
         newest = run()
     assert list(viewer.layers) == [image, corrected, newest]
-    qtbot.waitUntil(lambda: [one.title.value for one in tables()] == [f"{newest.name}: 3 objects"], timeout=20_000)
+    qtbot.waitUntil(lambda: [one.title.value for one in tables()] == [f"{newest.name}: 3 objects"])
     headers = [tables()[0].rows.headerData(column, Qt.Orientation.Horizontal) for column in range(4)]
     assert headers == ["label", "y (µm)", "x (µm)", "area (µm²)"]
     other = viewer.add_image(np.eye(50))

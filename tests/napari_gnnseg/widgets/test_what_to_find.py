@@ -28,7 +28,7 @@ def guessed(widget, qtbot):
     """Waits for the guess, and returns it."""
 
     def guessed():
-        qtbot.waitUntil(lambda: "guess" in widget.about.value, timeout=120_000)
+        qtbot.waitUntil(lambda: "guess" in widget.about.value)
         return widget.model.value
 
     return guessed
@@ -80,7 +80,7 @@ def test_a_late_guess_leaves_the_pick_which_stays_with_its_image(viewer, widget,
 
     monkeypatch.setattr("napari_gnnseg.plan.choose_model", slowly)
     first = viewer.add_image(stains[0])
-    qtbot.waitUntil(lambda: bool(threads), timeout=60_000)
+    qtbot.waitUntil(lambda: bool(threads))
     assert threads[0] is not threading.main_thread()
     widget.model.value = "membranes"
     release.set()
@@ -118,19 +118,19 @@ def test_a_run_before_the_guess_equals_one_after_it(viewer, widget, run, guessed
     assert_array_equal(late.data, gs.segment(stains[2]))
 
 
-def test_a_preview_takes_the_model_of_the_whole_image(viewer, widget, qtbot, monkeypatch, photo):
+def test_a_preview_takes_the_model_of_the_whole_image(viewer, widget, qtbot, drawn, monkeypatch, photo):
     def by_size(source, _):
         return "membranes" if source.layout.space_shape == photo.shape[:2] else "nuclei"
 
     monkeypatch.setattr("napari_gnnseg.plan.choose_model", by_size)
     viewer.add_image(photo)
     viewer.scene.camera.zoom *= 3
-    qtbot.wait(300)
+    drawn()
     widget.axes.value = "XYC"  # This drops the guess, so the preview has to make it.
     assert widget.model.value == "automatic"
     widget.axes.value = "YXC"
     widget.preview.native.click()
-    qtbot.waitUntil(lambda: len(viewer.layers) == 2, timeout=60_000)
+    qtbot.waitUntil(lambda: len(viewer.layers) == 2)
     assert viewer.layers[1].data.size < photo[..., 0].size / 2
     assert viewer.layers[1].metadata["gnnseg"]["model"] == "membranes"
 
@@ -186,7 +186,7 @@ def test_teach_starts_from_the_results_model_and_channels(viewer, widget, run, q
 
     def teach_once():
         teach.run.native.click()
-        qtbot.waitUntil(lambda: "That is all" in teach.status.value, timeout=60_000)
+        qtbot.waitUntil(lambda: "That is all" in teach.status.value)
         return calls[-1]
 
     monkeypatch.setattr(gs, "train", train)
