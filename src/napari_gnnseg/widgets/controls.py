@@ -22,7 +22,7 @@ from qtpy.QtWidgets import (
 
 PLUGIN = "napari-gnnseg"
 _ROW_WIDTH, _MOST_ROWS, _SPACING = 220, 4, 4
-_LEAST_SCROLLING_SIZE = 340, 280
+_LEAST_SCROLLING_SIZE = 350, 280
 
 
 class _WhenShown(QObject):
@@ -100,14 +100,14 @@ def aligned(*fields: widgets.Widget) -> widgets.Container:
 
 def _widen_labels(form: QWidget) -> None:
     labels = form.findChildren(QLabel)
-    width = max(label.sizeHint().width() for label in labels)
+    width = max((label.sizeHint().width() for label in labels), default=0)
     for label in labels:
         label.setMinimumWidth(width)
 
 
 def folded(title: str, *fields: widgets.Widget) -> widgets.Container:
     """Return a button that shows and hides ``fields`` below it."""
-    form = group(*fields, labels=True)
+    form = aligned(*fields)
 
     def toggle() -> None:
         form.visible = form.native.isHidden()

@@ -26,7 +26,7 @@ class Build:
         if request.view is not None:
             request.keep_scale()
         more: dict[str, Any] = {"preview": self._store} if self._read is None else {"labels": self._read()}
-        graph: Any = gs.build_graph(request.image(), progress=report, **more, **request.options)
+        graph: Any = gs.build_graph(request.image(), progress=report, **more, **request.arguments())
         if request.path is not None:  # A snapshot of a layer does not know its file.
             graph.origin = replace(graph.origin, path=str(request.path.absolute()))
         session = graph.edit(detail=self._detail, progress=report)

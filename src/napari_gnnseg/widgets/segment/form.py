@@ -10,23 +10,25 @@ from qtpy.QtWidgets import QFileDialog
 from napari_gnnseg.core.layout import Layout
 from napari_gnnseg.core.memory import check_memory
 from napari_gnnseg.core.options import METHODS
-from napari_gnnseg.models.catalog import finds_motion, head_of
+from napari_gnnseg.models.catalog import config_of, finds_motion, head_of
 from napari_gnnseg.widgets.controls import button, folded
 from napari_gnnseg.widgets.image_choice import ImageChooser
-from napari_gnnseg.widgets.model_choice import AUTOMATIC, chosen_model, offer_model
-from napari_gnnseg.widgets.segment.request import Request
+from napari_gnnseg.widgets.model_choice import AUTOMATIC, chosen_model, model_summary, offer_model
+from napari_gnnseg.widgets.segment.map_choice import MapChooser
+from napari_gnnseg.widgets.segment.request import Request, without_channels
 from napari_gnnseg.widgets.segment.what_to_find import WhatToFind
 
 
 class Form:
     """The Find field and the fields under Advanced.
 
-    ``say`` shows a message to the user, and ``changed`` is called when Find has a new value.
+    ``say`` shows a message to the user, and ``changed`` is called when Find or the map has a new value.
     """
 
     def __init__(self, chooser: ImageChooser, say: Callable[[str], None], changed: Callable[[], None]) -> None:
-        self._chooser, self._say = chooser, say
-        self.find = WhatToFind(chooser, self.request, changed)
+        self._chooser, self._say, self._changed = chooser, say, changed
+        self.maps = MapChooser(chooser, self._on_map)
+        self.find = WhatToFind(chooser, self.request, changed, has_map=lambda: self.maps.kind is not None)
         self.model = self.find.field
         self.method = widgets.ComboBox(
             label="Method",
@@ -53,29 +55,49 @@ class Form:
         self.only_view = widgets.CheckBox(
             text="Proofread only the view", tooltip="This happens anyway if the image is too large for memory."
         )
-        fields = self.method, self.diameter, self.device, self.out, self.only_view, self.open_model
+        fields = self.method, self.diameter, self.device, self.out, *self.maps.fields, self.only_view, self.open_model
         self.advanced = folded("Advanced", *fields)
 
     def request(self, view: tuple[slice, ...] | None = None) -> Request:
         """Return what the form asks for now, for the whole image or for a ``view`` of it."""
+        shape, axes = self._chooser.check()
         options = {
-            "axes": self._chooser.check()[1],
+            "axes": axes,
             "channels": self._chooser.channel_indices(),
             "model": chosen_model(self.model),
             "method": self.method.value,
             "diameter": self.diameter.value or None,
             "device": self.device.value,
         }
-        return Request(self._chooser.layers(), self._chooser.level.value, options, view)
+        own_map = self.maps.own_map(_layout(shape, axes), view and without_channels(view, axes))
+        return Request(self._chooser.layers(), self._chooser.level.value, options, view, own_map)
+
+    def follow_image(self) -> None:
+        """Show the map and the model that belong to the chosen image."""
+        self.maps.follow_image()
+        self.find.follow_image()
+
+    def summary(self, automatic_device: str | None) -> str:
+        """Say what a run would use, and where."""
+        summary = model_summary(self.model.value, "cpu" if self.device.value == "cpu" else automatic_device)
+        if self.maps.kind is None:
+            return f"What to find is a guess. {summary}" if self.find.is_guess else summary
+        uses, model = f"Cuts the {self.maps.kind} in {self.maps.layers()[0].name}.", chosen_model(self.model)
+        if model is not None and head_of(model) is not None and config_of(model).get("background"):
+            return f"{uses} The model only marks the background. {summary}"
+        return f"{uses} To leave out a background, choose nuclei or cells under Find."
 
     def check_input(self) -> tuple[tuple[int, ...], str]:
-        """Return the image's shape and axes, or raise a ValueError if the model cannot take it."""
+        """Return the image's shape and axes, or raise a ValueError if the model or the map does not suit it."""
         shape, axes = self._chooser.check()
         volume = "Z" in axes and shape[axes.index("Z")] > 1
+        own_map = self.maps.own_map(_layout(shape, axes))
         if (model := chosen_model(self.model)) is None:
             return shape, axes
         if (head := head_of(model)) is None:
             raise ValueError("The model's folder cannot be read. Choose another model.")
+        if head.needs_time and own_map is not None:
+            raise ValueError(f"This model takes no map. Choose another under Find, or no {own_map.kind}.")
         if head.needs_time and ("T" not in axes or volume):
             raise ValueError("This model finds what moves in a flat movie, so the axes need a T and no Z.")
         if volume and not head.takes_volumes:
@@ -88,7 +110,7 @@ class Form:
         if (path := self.destination()) is not None and (path.suffix.lower() != ".zarr" or path.exists()):
             raise ValueError("Under Advanced, set Stream to a new name that ends in .zarr, or clear it.")
         if path is None:
-            layout = Layout(tuple(n for n, a in zip(shape, axes, strict=True) if a != "C"), axes.replace("C", ""))
+            layout = _layout(shape, axes)
             check_memory(
                 layout, "labels" if finds_motion(chosen_model(self.model)) else "all", "Set Stream to under Advanced"
             )
@@ -98,9 +120,18 @@ class Form:
         """Return the path under Stream to, or None if it is empty."""
         return Path(name).expanduser() if (name := self.out.line_edit.value.strip()) else None
 
+    def _on_map(self) -> None:
+        self.find.follow_image()
+        self._changed()
+
     def _open_model(self) -> None:
         if folder := QFileDialog.getExistingDirectory(self.open_model.native, "A model's folder"):
             if (Path(folder) / "config.json").is_file():
                 offer_model(Path(folder), Path(folder).name)
             else:
                 self._say(f"{folder} has no config.json, so it is not a model's folder.")
+
+
+def _layout(shape: tuple[int, ...], axes: str) -> Layout:
+    """Return the layout of an image's labels."""
+    return Layout(without_channels(shape, axes), axes.replace("C", ""))

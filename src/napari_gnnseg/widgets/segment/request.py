@@ -23,6 +23,7 @@ from napari_gnnseg.widgets.geometry import placed_like
 from napari_gnnseg.widgets.layer_files import index_in_file
 from napari_gnnseg.widgets.outlines import FILLED_OPACITY
 from napari_gnnseg.widgets.recorded_calls import Code, box_code, layer_code, python_call
+from napari_gnnseg.widgets.segment.own_map import OwnMap
 
 # A preview takes this many more planes to each side of the shown one, and as many frames if its model needs time.
 _CONTEXT = 8
@@ -31,13 +32,19 @@ _CONTEXT = 8
 class Request:
     """The layers to segment, at one ``level`` of their pyramid, with the ``options`` of `build_graph`.
 
-    With a ``view``, it is a preview of only that part.
+    With a ``view``, it is a preview of only that part. With an ``own_map``, that is cut in place of a model's.
     """
 
     def __init__(
-        self, layers: Sequence[Any], level: int, options: dict[str, Any], view: tuple[slice, ...] | None = None
+        self,
+        layers: Sequence[Any],
+        level: int,
+        options: dict[str, Any],
+        view: tuple[slice, ...] | None = None,
+        own_map: OwnMap | None = None,
     ) -> None:
         self.layers, self.level, self.options, self.view = layers, level, options, view
+        self.own_map = own_map
         self.axes: str = options["axes"]
         self._snapshots = [snapshot(layer, level) for layer in layers]
         options["spacing"] = layer_spacing(self._snapshots[0], self.axes)
@@ -45,7 +52,20 @@ class Request:
             options["diameter"] *= options["spacing"][-1]
         shape = self._snapshots[0].data.shape
         sizes = [len(range(n)[span]) for n, span in zip(shape, view or [slice(None)] * len(shape), strict=True)]
-        self.shape = tuple(size for size, letter in zip(sizes, self.axes, strict=True) if letter != "C")
+        self.shape = without_channels(sizes, self.axes)
+
+    @property
+    def sources(self) -> list[Any]:
+        """All layers that a run reads: those of the image and of the map."""
+        return [*self.layers, *(() if self.own_map is None else self.own_map.layers)]
+
+    def arguments(self) -> dict[str, Any]:
+        """Return the keyword arguments of `build_graph`: the options, and the map."""
+        return self.options | ({} if self.own_map is None else self.own_map.arguments)
+
+    def arguments_code(self) -> dict[str, Any]:
+        """Return the `arguments` as they are written in napari's console."""
+        return self.options | ({} if self.own_map is None else self.own_map.code())
 
     def image(self) -> list[Any]:
         """Return the first argument of `build_graph`. A preview reads pixels here, so call it off the GUI thread."""
@@ -74,11 +94,13 @@ class Request:
     @property
     def box(self) -> Box | None:
         """The ``view`` without its axis for the channels."""
-        return self.view and tuple(span for span, letter in zip(self.view, self.axes, strict=True) if letter != "C")
+        return self.view and without_channels(self.view, self.axes)
 
     def command_options(self, detail: float) -> dict[str, Any]:
         """Return the command's options for all such files, or raise a ValueError if none give these labels."""
         path, axes = self.layers[0].source.path, self.axes
+        if self.own_map is not None:
+            raise ValueError("the command is for a whole folder, and a map belongs to one image. Use Copy Python.")
         if self.level or any(layer.source.path != path for layer in self.layers):
             raise ValueError("the command takes one file for each image, at its finest level. Use Copy Python.")
         series = self.layers[0].metadata.get("series")
@@ -130,8 +152,8 @@ class Request:
 
     def record(self, detail: float, **more: Any) -> dict[str, Any]:
         """Return a result's metadata: its options, and the call of `segment` that gives it."""
-        options = self.options | {"detail": detail}
-        return {"gnnseg": options, "gnnseg_call": str(python_call("gs.segment", self.code(), **options, **more))}
+        call = python_call("gs.segment", self.code(), **self.arguments_code(), detail=detail, **more)
+        return {"gnnseg": self.arguments() | {"detail": detail}, "gnnseg_call": str(call)}
 
     def noted(self, notes: Notes) -> Notes:
         """Return ``notes`` with all that is needed to find the image again."""
@@ -160,7 +182,8 @@ class Request:
         from napari_gnnseg.io.registry import open_image
 
         self.settle_model()
-        gs.segment(self.image(), **self.options, detail=detail, out=path, overwrite=not path.exists(), progress=report)
+        options = self.arguments() | {"detail": detail}
+        gs.segment(self.image(), **options, out=path, overwrite=not path.exists(), progress=report)
         file = open_image(path, ids=True)
         chunks = tuple(2048 if letter in "YX" else 1 for letter in self.axes.replace("C", ""))
         return [dask.array.from_array(one, name=False, chunks=chunks) for one in (file.data, *file.coarser)]
@@ -174,15 +197,23 @@ class Request:
 
     def settle_model(self) -> None:
         """Fill in the guess if the run began before the widget had it, so that the recorded calls name a model."""
-        self.options["model"] = self.options["model"] or self.guess_model()
+        if self.options["model"] is None and self.own_map is None:
+            self.options["model"] = self.guess_model()
 
     def keep_scale(self) -> None:
         """Set the diameter, so that a model which resizes whole scenes sees a preview at the whole's scale."""
+        if self.own_map is not None:
+            return
         config: Any = config_of(self.options["model"])
         if self.options["diameter"] is None and config.get("scale", "scene") == "scene":
             steps = dict(zip([a for a in self.axes if a in "ZYX"], self.options["spacing"], strict=True))
             area = math.prod(self._snapshots[0].data.shape[self.axes.index(a)] * steps[a] for a in "YX")
             self.options["diameter"] = round(config["diameter"] * math.sqrt(area / config["area"]), 6)
+
+
+def without_channels(per_axis: Sequence[Any], axes: str) -> tuple[Any, ...]:
+    """Return an image's sizes or slices, less that of its axis for the channels."""
+    return tuple(one for one, letter in zip(per_axis, axes, strict=True) if letter != "C")
 
 
 def _by_name(indices: list[int], file: ImageFile | None, axes: str) -> list[Any]:

@@ -143,7 +143,7 @@ class Result:
     def attach(self, request: Request, *, is_built_here: bool) -> None:
         """Say which image the labels belong to, and whether the graph was built from it in this window."""
         self.request, self._is_built_here = request, is_built_here
-        for layer in request.layers:
+        for layer in request.sources:
             layer.events.name.connect(self.record)
         self.record()
 
@@ -231,7 +231,7 @@ class Result:
         given = None if self.notes.proofread is None else layer_code(self.notes.proofread)
         if given is not None and self.request.view:
             given = Code(f"{given}.data{box_code(self.request.box)}")
-        return python_call("gs.build_graph", self.request.code(), **self.request.options, labels=given)
+        return python_call("gs.build_graph", self.request.code(), **self.request.arguments_code(), labels=given)
 
     def call(self) -> str | None:
         """Return the line of Python that gives the layer's array, or None if the work must be saved for that."""
@@ -249,7 +249,7 @@ class Result:
     def record(self, _: object = None) -> None:
         """Write the options, the call, the corrections and the parents into the layer's metadata."""
         metadata, request = self.layer.metadata, self.request
-        options = {"axes": self.graph.axes} if request is None else request.options
+        options = {"axes": self.graph.axes} if request is None else request.arguments()
         metadata["gnnseg"] = options | {"detail": self.session.detail}
         metadata["gnnseg_call"], metadata["gnnseg_corrections"] = self.call(), self.session.corrections
         if "T" in self.graph.axes:

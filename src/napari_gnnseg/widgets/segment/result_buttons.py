@@ -73,7 +73,8 @@ class ResultButtons:
         try:
             if (request := result.request) is None:
                 raise ValueError("open the image first.")
-            model = request.options["model"]
+            if (model := request.options["model"]) is None and request.own_map is None:
+                raise ValueError("this work was made with a map or a model that is not here. Use Copy Python.")
             if is_temporary(model) and not save_model(self.copy_command.native, model, title):
                 raise ValueError("the taught model is gone when napari closes. Save it first.")
             self._copy(folder_command(request.path, request.command_options(result.session.detail)))

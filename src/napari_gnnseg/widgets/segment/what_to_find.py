@@ -20,11 +20,18 @@ class WhatToFind:
     """Shows the model that the user picked for the chosen image, or else the classifier's guess.
 
     The field reads "automatic" until the guess has come. ``request`` reads the form, and ``changed`` is called when
-    the field has a new value.
+    the field has a new value. Nothing is guessed while the form ``has_map``, because a map needs no model.
     """
 
-    def __init__(self, chooser: ImageChooser, request: Callable[[], Request], changed: Callable[[], None]) -> None:
-        self._chooser, self._request, self._changed = chooser, request, changed
+    def __init__(
+        self,
+        chooser: ImageChooser,
+        request: Callable[[], Request],
+        changed: Callable[[], None],
+        *,
+        has_map: Callable[[], bool],
+    ) -> None:
+        self._chooser, self._request, self._changed, self._has_map = chooser, request, changed, has_map
         self.field = model_field(
             "Find",
             "It is guessed from what the image shows, unless you choose.\n"
@@ -77,7 +84,9 @@ class WhatToFind:
         self._job.cancel()
 
     def _input(self) -> object:
-        """Return a value that differs whenever the guess may, or None if there is no image to guess from."""
+        """Return a value that differs whenever the guess may, or None if there is nothing to guess."""
+        if self._has_map():
+            return None
         try:
             axes = self._chooser.check()[1]
         except ValueError:

@@ -27,7 +27,7 @@ from napari_gnnseg.widgets.controls import (
 )
 from napari_gnnseg.widgets.image_choice import ImageChooser
 from napari_gnnseg.widgets.job import BackgroundJob
-from napari_gnnseg.widgets.model_choice import automatic_device, model_name, model_summary, own_models
+from napari_gnnseg.widgets.model_choice import automatic_device, model_name, own_models
 from napari_gnnseg.widgets.segment.building import Build
 from napari_gnnseg.widgets.segment.correction_panel import CorrectionPanel
 from napari_gnnseg.widgets.segment.folder_run import output_folder, segment_folder, suffix_in
@@ -58,6 +58,7 @@ class SegmentWidget(Runner):
         self._form = form = Form(chooser, self._report, self._refresh)
         self.model, self.method, self.diameter = form.model, form.method, form.diameter
         self.device, self.out, self.only_view = form.device, form.out, form.only_view
+        self.boundaries, self.affinities, self.offsets = form.maps.fields
         self._given = LabelsChooser(viewer, chooser, form)
         self._panel = panel = CorrectionPanel(viewer, lambda: self._results.current)
         self.join, self.split, self.add, self.drop, self.keep, self.divide = panel.tools.values()
@@ -167,13 +168,13 @@ class SegmentWidget(Runner):
         super()._refresh()
         try:
             self._form.check_input()
-            self.preview.enabled = self.run_folder.enabled = not self._job.running
+            self.preview.enabled = not self._job.running
+            self.run_folder.enabled = not self._job.running and self._form.maps.kind is None
         except ValueError:
             self.preview.enabled = self.run_folder.enabled = False
         self.proofread.visible = bool(self.given.choices)
         self.proofread.enabled = self.offer.recover.enabled = not self._job.running
-        summary = model_summary(self.model.value, "cpu" if self.device.value == "cpu" else self._device)
-        self.about.value = f"What to find is a guess. {summary}" if self._form.find.is_guess else summary
+        self.about.value = self._form.summary(self._device)
         result = None if self._results.current is None else self.result
         self._tools.visible = result is not None
         self._buttons.refresh(result)
@@ -233,7 +234,7 @@ class SegmentWidget(Runner):
             how = f"by {model_name(found[0].graph.model)}" if given is None else f"of {given.name} opened"
             return f"{self.result.count_text()} {how}"
 
-        self._launch("Running…", [*request.layers, given], build.work, show, meanwhile=build.show_frames)
+        self._launch("Running…", [*request.sources, given], build.work, show, meanwhile=build.show_frames)
 
     def _add(self, request: Request, session: Any, labels: np.ndarray, given: Any) -> None:
         """Show a new result in place of those that it replaces. The layer ``given`` for proofreading is only hidden."""
@@ -262,7 +263,7 @@ class SegmentWidget(Runner):
             layer.editable = False
             return f"Written to {path.name}"
 
-        self._launch("Running…", list(request.layers), partial(request.stream_to_disk, path, detail), show)
+        self._launch("Running…", request.sources, partial(request.stream_to_disk, path, detail), show)
 
     def _run_folder(self) -> None:
         request, detail = self._form.request(), self.detail.value
@@ -333,7 +334,7 @@ class SegmentWidget(Runner):
     # What happens in the viewer
 
     def _on_image(self) -> None:
-        self._form.find.follow_image()
+        self._form.follow_image()
         before, self._image = self._image, self.image.value
         if self._image is not before and self._image is not None and not self._results.is_arranging:
             self._results.switch_to(self._results.of_image(self._image))
@@ -352,7 +353,7 @@ class SegmentWidget(Runner):
             return
         if self._results.current is not None:
             self._results.current.pointer.put_down()
-        if isinstance(layer, napari.layers.Image):
+        if isinstance(layer, napari.layers.Image) and layer not in self._form.maps.layers():
             self._chooser.follow(layer)
         elif isinstance(layer, napari.layers.Labels):
             self._given.choose(layer)
