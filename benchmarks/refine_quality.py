@@ -18,7 +18,7 @@ from napari_gnnseg.core.options import WEIGHTS
 from napari_gnnseg.metrics.masks import jaccard
 from napari_gnnseg.models.refiner import load_refiner
 from napari_gnnseg.refinement import boundaries, stream
-from napari_gnnseg.refinement.model_evidence import VideoEvidence
+from napari_gnnseg.refinement.model_evidence import moving_foreground
 
 METHODS = ["pdb", "lvo", "fseg", "onavos", "osvoss", "premvos"]
 INPUTS = [*METHODS, "truth", "corrupted"]
@@ -82,20 +82,20 @@ def score(options, sequence):
     unfiltered.large.iterations = unfiltered.small.iterations = 0
 
     def watched(model, frames, tick):
-        """What the model sees in a window does not depend on the masks."""
+        """What the model sees in a window does not depend on the masks, so all methods share it."""
         if (key := frames[:, ::9, ::9].tobytes()) not in seen:
-            seen[key] = VideoEvidence(model, frames, tick)
+            seen[key] = moving_foreground(model, frames, tick)
         return seen[key]
 
     def refine(masks, filters=refiner, **more):
-        stream.VideoEvidence, boundaries.load_refiner = watched, lambda _: filters
+        stream.moving_foreground, boundaries.load_refiner = watched, lambda _: filters
         return gs.refine(masks, device="cpu", progress=False, **more)
 
     clean = {
         "input": lambda masks: masks,
         "movie": partial(refine, image=movie),
         "no-iteration": partial(refine, image=movie, filters=unfiltered),
-        "video": partial(refine, image=movie, model="video"),
+        "video": partial(refine, image=movie, model=options.model),
         "alone": refine,
         "plain": lambda masks: published_filter(fuse_masks(torch.from_numpy(masks)[:, None]), flow),
     }
@@ -119,6 +119,7 @@ if __name__ == "__main__":
     parser.add_argument("--tuning", action="store_true", help="only the sequences that settings are chosen on")
     parser.add_argument("--frames", type=int, help="only the first so many frames of each sequence")
     parser.add_argument("--refiner", type=Path, default=WEIGHTS / "refiner", help="the folder of the learned filter")
+    parser.add_argument("--model", default="video", help="the name or folder of the model for the way called video")
     parser.add_argument("--workers", type=int, default=2)
     options = parser.parse_args()
     names = TUNING if options.tuning else sorted(x.name for x in (options.data / "JPEGImages/480p").iterdir())

@@ -1,7 +1,7 @@
 """The public functions that clean masks."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, islice
 from numbers import Integral
@@ -9,10 +9,11 @@ from os import PathLike
 from typing import Any
 
 import numpy as np
+import torch
 
 from napari_gnnseg.core.arrays import numbers
 from napari_gnnseg.core.axes import axes_of_image, check_mask_axes, with_channels
-from napari_gnnseg.core.devices import resolve_device
+from napari_gnnseg.core.devices import CpuFallback, resolve_device
 from napari_gnnseg.core.layout import Layout
 from napari_gnnseg.core.options import KINDS, MAX_RESULT, WINDOW, check_trust
 from napari_gnnseg.core.progress import Report, reporting
@@ -57,8 +58,8 @@ def refine(
         Other tools' masks of the same clip. They vote on what is foreground; the ids are those of ``masks``.
     model : str, folder or Model, optional
         A model whose boundaries and features add to the evidence on large objects in a flat movie. The default
-        is the bundled ``"photo"`` for a colour movie, and none for others. ``"video"`` adds its foreground and
-        features to that.
+        is the bundled ``"photo"`` for a colour movie, and none for others. ``"video"`` adds its foreground to
+        that.
     trust : float, optional
         From 0 (redraw the outlines) to 1 (keep them). By default the learned filter sets it for each pixel.
     kind : {"labels", "probabilities"}, optional
@@ -70,7 +71,7 @@ def refine(
     overwrite : bool
         Replace a file at ``out``.
     device : str
-        ``"auto"`` takes CUDA, then MPS, then the CPU.
+        ``"auto"`` takes CUDA, then MPS, then the CPU. It goes on with the CPU if the GPU is full.
     progress : bool or callable
         A callable gets ``(stage, done, total)``, and cancels the work by raising.
 
@@ -180,14 +181,8 @@ def refine_stream(
         Other tools' masks of the same frames. They vote on what is foreground.
     window : int
         The number of frames that are worked on together, 8 or more. The result lags by at most this many.
-    model : str, folder or Model, optional
-        A model whose boundaries and features add to the evidence, as for `refine`.
-    trust : float, optional
-        From 0 (redraw the outlines) to 1 (keep them). By default the learned filter sets it for each pixel.
-    kind : {"labels", "probabilities"}, optional
-        Needed only for probabilities that are saved as 8-bit or 16-bit integers.
-    device : str
-        ``"auto"`` takes CUDA, then MPS, then the CPU.
+    model, trust, kind, device
+        As for `refine`.
     progress : bool or callable
         A callable gets ``(stage, done, 0)``, since the total is unknown, and cancels the work by raising.
 
@@ -235,11 +230,15 @@ def _settings(window: int, trust: float | None, kind: str | None, model: Any, de
         raise ValueError(f"window is {window!r}. Pass a whole number, {LEAST_WINDOW} or more.")
     if kind not in (None, *KINDS):
         raise ValueError(f"kind is {kind!r}. Pass one of {', '.join(KINDS)}.")
-    place = resolve_device(device)
-    network = None if model is None else ready_model(model, place)
+    fallback = CpuFallback(device)
+
+    def on_device(work: Callable[[torch.device], Any]) -> Any:
+        return fallback.run(lambda name: work(resolve_device(name)))
+
+    network = on_device(lambda place: None if model is None else ready_model(model, place))
     if network is not None and not network.config.has_descriptors:
         raise ValueError("model has no features to add. Pass a model for photographs or movies, or leave it out.")
-    return Settings(int(window), None if trust is None else check_trust(trust), kind, network, place)
+    return Settings(int(window), None if trust is None else check_trust(trust), kind, network, on_device)
 
 
 def _check_size(pixels: int) -> None:

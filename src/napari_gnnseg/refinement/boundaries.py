@@ -3,14 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import numpy as np
 import torch
+from torch import Tensor
 
 from napari_gnnseg.models.model import Model
-from napari_gnnseg.models.refiner import load_refiner
+from napari_gnnseg.models.refiner import Verdict, load_refiner
 from napari_gnnseg.refinement.components import find_groups
 from napari_gnnseg.refinement.evidence import Scene, cast_doubt
-from napari_gnnseg.refinement.model_evidence import VideoEvidence
 from napari_gnnseg.refinement.object_crop import ObjectCrop
 
 
@@ -20,82 +19,62 @@ class BoundaryRefiner:
 
     trust: float | None
     """The weight of a frame's own mask, against evidence from -1 to 1. None leaves it to the learned filter."""
-    model: Model | None
-    device: torch.device
     tick: Callable[[], None]
-    video_evidence: Callable[[], VideoEvidence] | None = None
+    movie: Tensor | None = None
+    """(T, Z, Y, X, C)"""
+    model: Model | None = None
+    foreground: Callable[[], Tensor] | None = None
     """Runs a model for movies on the window. It is slow, and only large objects need it."""
 
-    def __call__(
-        self, labels: np.ndarray, certainty: np.ndarray | None, movie: np.ndarray | None, *, noisy: bool
-    ) -> np.ndarray:
-        """Return new ``labels``. ``certainty`` scales the trust in each pixel, and ``movie`` is (T, Z, Y, X, C)."""
-        if self.trust == 1:
-            return labels
-        groups = find_groups(labels)
-        redrawn, best = labels.copy(), np.zeros(labels.shape, np.float16)
+    def __call__(self, labels: Tensor, certainty: Tensor | None, *, noisy: bool) -> Tensor:
+        """Return new ``labels``. ``certainty`` scales the trust in each pixel."""
+        groups, redrawn = find_groups(labels), labels.clone()
+        flat = redrawn.view(-1)
         for members in groups.members():
             self.tick()
             crop = ObjectCrop(groups, members)
             if len(crop.frames) < 3 or crop.mask.all():
                 continue
-            if movie is None and self.trust is None and not noisy and not _shakes(crop.mask):
+            if self.movie is None and self.trust is None and not noisy and not _shakes(crop.mask):
                 continue
-            evidence, trust, large = self._judge(crop, labels, movie)
-            for index in np.flatnonzero(crop.present).tolist():
-                own = crop.own(index)
-                weight = crop.spread(trust[index], index) if self.trust is None else np.float32(self.trust)
-                weight = weight if certainty is None else weight * crop.view(certainty, index)
-                score = crop.spread(evidence[index], index) + np.where(own, weight, -weight)
-                if np.array_equal(score > 0, own):
-                    continue
-                if (lost := own & (score <= 0)).any():
-                    if not large:
-                        # This evidence is too coarse to overrule most of a piece.
-                        pieces = np.unique(crop.view(groups.pieces.numbers, index)[own], return_inverse=True)[1]
-                        sizes = np.bincount(pieces)
-                        doomed = (2 * np.bincount(pieces, lost[own]) > sizes) & (sizes > 4 * noisy)
-                        score[own] = np.where(doomed[pieces], 1, score[own])
-                    score[crop.at_contacts(labels, index)] = 1
-                _claim(crop.view(redrawn, index), crop.view(best, index), own, score, crop.id_at(index))
+            verdict = self._judge(crop, labels)
+            for part in crop.parts():
+                trust = part.spread(verdict.trust) if self.trust is None else self.trust
+                trust = trust if certainty is None else trust * part.cut(certainty)
+                evidence = part.spread(verdict.evidence)
+                lost = part.own & (evidence <= -trust)
+                flat[part.places(lost & ~part.at_contacts(labels, lost))[0]] = 0
+                present = part.own.flatten(1).any(1).view(-1, 1, 1, 1)
+                places, ids = part.places(present & ~part.own & (evidence > trust))
+                flat[places] = flat[places].where(flat[places] > 0, ids.to(flat.dtype))
         return redrawn
 
-    def _judge(
-        self, crop: ObjectCrop, labels: np.ndarray, movie: np.ndarray | None
-    ) -> tuple[np.ndarray, np.ndarray, bool]:
-        """Return the learned filter's evidence and trust, and whether the object counts as large."""
-        filters, moving, more = load_refiner(self.device), None, None
-        taken = crop.gather(crop.view(labels, index) != 0 for index in range(len(crop.frames)))
-        with torch.no_grad():
-            scene = Scene(crop, movie, self.device)
-            if scene.large and self.video_evidence is not None:
-                foreground, more = self.video_evidence().within(crop)
-                moving = torch.from_numpy(foreground).to(self.device)
-            if scene.large and self.model is not None:
-                scene.add_model(self.model, self.tick, more)
-            mask, others = (torch.from_numpy(x).to(self.device) for x in (crop.mask, taken - crop.mask))
-            channels, summary = scene.evidence(mask, others, moving)
-            large = scene.large
-            if self.trust is not None and large:
-                cast_doubt(summary, self.trust)
-            del scene  # Its memory is free again before the filter takes its own.
-            verdict = (filters.large if large else filters.small)(channels, summary)
-        return verdict.evidence.cpu().numpy(), verdict.trust.cpu().numpy(), large
+    @torch.no_grad()
+    def _judge(self, crop: ObjectCrop, labels: Tensor) -> Verdict:
+        """Return the learned filter's verdict on each step of the crop."""
+        filters, moving = load_refiner(labels.device), None
+        scene = Scene(crop, self.movie, self.model, self.tick)
+        if (large := scene.large) and self.foreground is not None:
+            foreground = self.foreground()
+            moving = crop.gather(lambda part: part.cut(foreground))[:, 0]
+        others = crop.gather(lambda part: (part.cut(labels) > 0) & ~part.own)
+        channels, summary = scene.evidence(crop.mask, others, moving)
+        if self.trust is not None and large:
+            cast_doubt(summary, self.trust)
+        del scene  # Its memory is free again before the filter takes its own.
+        return (filters.large if large else filters.small)(channels, summary)
 
 
-def _shakes(mask: np.ndarray) -> bool:
+def _shakes(mask: Tensor) -> bool:
     """Whether the outline flickers. One that really changes differs about twice as much after two frames."""
     inside = mask > 0.5
-    one, two = (np.median(np.count_nonzero(inside[lag:] != inside[:-lag], axis=(1, 2, 3))) for lag in (1, 2))
-    outline = sum(np.count_nonzero(np.diff(inside, axis=axis)) for axis in (1, 2, 3)) / len(mask)
-    areas = np.count_nonzero(inside, axis=(1, 2, 3))
+    one, two = (_areas(inside[lag:] ^ inside[:-lag]).quantile(0.5) for lag in (1, 2))
+    outline = sum(inside.diff(dim=axis).count_nonzero() for axis in (1, 2, 3)) / len(mask)
+    areas = _areas(inside)
     # Not a beat, which changes the area, nor a motion so fast that one frame is as unlike as two.
-    slight = one < 0.25 * np.median(areas) and np.median(np.abs(np.diff(areas))) < 0.6 * one
+    slight = one < 0.25 * areas.quantile(0.5) and areas.diff().abs().quantile(0.5) < 0.6 * one
     return bool(slight and two < 1.15 * one and one > 0.6 * outline)
 
 
-def _claim(labels: np.ndarray, best: np.ndarray, own: np.ndarray, score: np.ndarray, label: int) -> None:
-    """Give up the ``own`` pixels that score below 0, and take the free ones that no object has scored higher."""
-    labels[own & (score <= 0)] = 0
-    taken = ~own & (score > best) & ((labels == 0) | (best > 0))
-    labels[taken], best[taken] = label, score[taken]
+def _areas(masks: Tensor) -> Tensor:
+    return masks.sum((1, 2, 3), dtype=torch.int32).cpu().float()

@@ -6,36 +6,21 @@ numbers them anew in each.
 
 from dataclasses import dataclass
 
-import cv2
-import numba
 import numpy as np
+import torch
 from scipy import sparse
 from scipy.spatial import KDTree
-from skimage.measure import label
+from torch import Tensor
+
+from napari_gnnseg.refinement.pixels import Pieces, connect, find_pieces
 
 MAX_GAP = 2
 """An object may be missing from this many frames in a row."""
 _LEAST_FRAMES = 3
+# Two pieces are of a like size if their areas differ by less than this factor.
 _AREA_RATIO = 3
 # The share of clear matches between frames that must change their id for ids to count as arbitrary.
 _RENUMBERED = 0.1
-# A piece is beside one of the largest few of its frame if it is within this share of that one's length.
-_HOSTS, _BESIDE = 8, 0.05
-
-
-@dataclass(frozen=True)
-class Pieces:
-    """The connected pieces of every frame. Row 0 of each table stands for the background."""
-
-    numbers: np.ndarray
-    """(T, Z, Y, X): each pixel's piece."""
-    frame: np.ndarray
-    id: np.ndarray
-    area: np.ndarray
-    centre: np.ndarray
-    start: np.ndarray
-    stop: np.ndarray
-    """With ``start``, the bounding box."""
 
 
 @dataclass(frozen=True)
@@ -45,44 +30,33 @@ class Groups:
     pieces: Pieces
     group: np.ndarray
     """Each piece's object. 0 is the background, and any piece that is part of no lasting object."""
+    objects: Tensor
+    """The same table on the device."""
     speck: np.ndarray
     """The pieces to delete."""
-    passing: np.ndarray
-    """The pieces that have a partner both before and after them."""
 
     def members(self) -> list[np.ndarray]:
         """Return each object's pieces, in the order of time."""
         order = np.argsort(self.group, kind="stable")
         return np.split(order, np.flatnonzero(np.diff(self.group[order])) + 1)[1:]
 
-    def beside_their_object(self) -> np.ndarray:
-        """Find the specks close to a lasting piece of their id. They may be parts of a partly hidden object."""
-        pieces, beside = self.pieces, np.zeros_like(self.speck)
-        for t in np.unique(pieces.frame[self.speck]):
-            specks, hosts = (np.flatnonzero((pieces.frame == t) & kind) for kind in (self.speck, self.group > 0))
-            for host in hosts[np.argsort(-pieces.area[hosts])[:_HOSTS]]:
-                start, stop = pieces.start[host], pieces.stop[host]
-                gap = np.maximum(start - pieces.stop[specks], pieces.start[specks] - stop).max(1)
-                beside[specks] |= (gap < _BESIDE * (stop - start).max()) & (pieces.id[specks] == pieces.id[host])
-        return beside
 
-
-def find_groups(labels: np.ndarray) -> Groups:
+def find_groups(labels: Tensor) -> Groups:
     """Link the connected pieces of ``labels`` through time, and tell lasting objects from specks."""
-    pieces = _find_pieces(labels)
+    pieces = find_pieces(labels)
     links = _Links(pieces)
     for lag in range(1, MAX_GAP + 2):
         links.by_overlap(lag)
         links.by_distance(lag)
     group, frames = links.groups()
-    lasting = frames >= min(_LEAST_FRAMES, len(labels))
+    lasting = (frames >= min(_LEAST_FRAMES, len(labels))) & (group > 0)
     # An object may be on its way in or out when the clip starts or ends.
     at_end = (pieces.frame == 0) | (pieces.frame == len(labels) - 1)
     at_border = ((pieces.start == 0) | (pieces.stop == labels.shape[1:]))[:, 1:].any(1)
     cut_short = np.isin(group, group[at_end & (at_border | (frames > 1))])
-    lasting[0] = False
     speck = ~lasting & ~cut_short & ~_stands_alone(pieces, lasting)
-    return Groups(pieces, np.where(lasting, group + 1, 0), speck, links.forward & links.backward)
+    group *= lasting
+    return Groups(pieces, group, torch.from_numpy(group).int().to(labels.device), speck)
 
 
 def _stands_alone(pieces: Pieces, lasting: np.ndarray) -> np.ndarray:
@@ -106,9 +80,7 @@ class _Links:
     def by_overlap(self, lag: int) -> None:
         """Link pieces that are mostly the same pixels, whatever their ids, and then any of one id that overlap."""
         pieces, count = self._pieces, len(self._pieces.id)
-        first, second, runs = _overlaps(pieces.numbers, lag)
-        table = sparse.coo_array((runs, (first, second)), shape=(count, count))
-        table.sum_duplicates()
+        table = _overlaps(pieces, lag)
         (u, v), shared = table.coords, table.data
         free = ~self.forward[u] & ~self.backward[v]
         same = pieces.id[u] == pieces.id[v]
@@ -148,9 +120,7 @@ class _Links:
 
     def groups(self) -> tuple[np.ndarray, np.ndarray]:
         """Return each piece's group, and the number of frames in which that group occurs."""
-        u, v = np.hstack(self._pairs)
-        graph = sparse.coo_array((np.ones(len(u), bool), (u, v)), shape=(len(self.forward),) * 2)
-        group = sparse.csgraph.connected_components(graph, directed=False)[1].astype(int)
+        group = connect(*torch.from_numpy(np.hstack(self._pairs)), len(self.forward)).numpy()
         length = len(self._pieces.numbers)
         return group, np.bincount(np.unique(group * length + self._pieces.frame) // length)[group]
 
@@ -159,48 +129,13 @@ class _Links:
         self.forward[u] = self.backward[v] = True
 
 
-def _find_pieces(labels: np.ndarray) -> Pieces:
-    numbers, count = np.zeros(labels.shape, np.int32), 0
-    for frame, out in zip(labels, numbers, strict=True):
-        if len(frame) == 1 and not ((frame != frame.max()) & (frame != 0)).any():  # OpenCV is faster, but only binary.
-            more, found = cv2.connectedComponents((frame[0] != 0).view(np.uint8))
-            more -= 1
-        else:
-            found, more = label(frame, return_num=True)
-        np.add(found, count, out=out, where=frame != 0, casting="unsafe")
-        count += more
-    return Pieces(numbers, *_measure(numbers, labels, count + 1))
-
-
-# These two are compiled, because `core.labels` takes twice as long on a window of many small objects.
-@numba.njit(cache=True, nogil=True)
-def _measure(numbers: np.ndarray, labels: np.ndarray, count: int) -> tuple[np.ndarray, ...]:
-    frame, ids, area = np.zeros(count, np.int64), np.zeros(count, labels.dtype), np.zeros(count, np.int64)
-    centre, start, stop = np.zeros((count, 3)), np.full((count, 3), 1 << 40), np.zeros((count, 3), np.int64)
-    for t, z, y in np.ndindex(numbers.shape[:3]):
-        for x in range(numbers.shape[3]):
-            piece = numbers[t, z, y, x]
-            if piece:
-                frame[piece], ids[piece] = t, labels[t, z, y, x]
-                area[piece] += 1
-                for axis, at in enumerate((z, y, x)):
-                    centre[piece, axis] += at
-                    start[piece, axis] = min(start[piece, axis], at)
-                    stop[piece, axis] = max(stop[piece, axis], at + 1)
-    return frame, ids, area, centre / np.maximum(area, 1).reshape(-1, 1), start, stop
-
-
-@numba.njit(cache=True, nogil=True)
-def _overlaps(numbers: np.ndarray, lag: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return both pieces and the length of each run that is in one piece and, ``lag`` frames later, in another."""
-    flat, step = numbers.ravel(), lag * numbers[0].size
-    first, second, runs = [0], [0], [0]
-    for at in range(len(flat) - step):
-        u, v = flat[at], flat[at + step]
-        if u and v:
-            if u != first[-1] or v != second[-1]:
-                first.append(int(u))
-                second.append(int(v))
-                runs.append(0)
-            runs[-1] += 1
-    return np.array(first)[1:], np.array(second)[1:], np.array(runs)[1:]
+def _overlaps(pieces: Pieces, lag: int) -> sparse.coo_array:
+    """Count the pixels that each piece shares with each piece ``lag`` frames later."""
+    flat, step = pieces.numbers.flatten(), lag * pieces.numbers[0].numel()
+    # From one of these places to the next, neither frame changes its piece.
+    places = torch.cat([pieces.starts, pieces.starts - step]).clamp_(0, max(len(flat) - step, 0)).sort().values
+    lengths = places.diff()
+    places, lengths = places[:-1][lengths > 0], lengths[lengths > 0]
+    found = torch.stack([flat[places], flat[places + step], lengths.int()])
+    u, v, shared = found[:, (found > 0).all(0)].long().cpu().numpy()
+    return sparse.csr_array((shared, (u, v)), shape=(len(pieces.id),) * 2).tocoo()

@@ -1,6 +1,7 @@
 """The channels of evidence on each pixel of an object's crop, which the learned filter weighs."""
 
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 
 import cv2
@@ -15,9 +16,9 @@ from napari_gnnseg.core.intensity.normalisation import to_rgb8
 from napari_gnnseg.models.model import Model
 from napari_gnnseg.models.refiner import ALL_CHANNELS, BASIC_CHANNELS
 from napari_gnnseg.refinement.appearance import cluster, linear_fit, local_fit, motion_fit, rescale, snap
-from napari_gnnseg.refinement.model_evidence import Features, model_features
+from napari_gnnseg.refinement.model_evidence import model_features
 from napari_gnnseg.refinement.object_crop import ObjectCrop
-from napari_gnnseg.refinement.votes import Motion
+from napari_gnnseg.refinement.votes import votes
 
 # The trained weights depend on all the constants here. Whoever changes one must train the filter again.
 # Objects shorter than this many pixels are too small for optical flow and for a model.
@@ -26,51 +27,41 @@ _LAB_WEIGHTS = (1.0, 2.0, 2.0)
 # A local fit reaches this share of the object's width.
 _TILE = 0.35
 # The channels that hold votes.
-_VOTES = (2, 6, 7)
+_VOTES = (2, 6)
 
 
 class Scene:
     """All that the ``movie`` (T, Z, Y, X, C) shows in an object's crop. None of it depends on the outline."""
 
-    def __init__(self, crop: ObjectCrop, movie: np.ndarray | None, device: torch.device) -> None:
-        self.crop = crop
-        self.large = movie is not None and crop.length >= _LARGE and crop.shape[0] == 1
-        self.features: Features | None = None
-        self.in_image = torch.from_numpy(crop.in_image()).to(device).float()
+    def __init__(self, crop: ObjectCrop, movie: Tensor | None, model: Model | None, tick: Callable[[], None]) -> None:
+        self.large = movie is not None and crop.length >= _LARGE and crop.extent[0] == 1
+        self.embedding: Tensor | None = None
+        self.in_image = crop.in_image().float()
         if movie is None:
             self._colours = torch.zeros_like(self.in_image[:, None])
         else:
-            values = crop.gather(crop.view(movie, index) for index in range(len(crop.frames)))
-            self._colours = (
-                self._read_photos(values) if self.large else _standardised(torch.from_numpy(values).to(device))
-            )
-            del values
-        self._still = Motion(self._colours, self.in_image, None)
+            self._colours = crop.gather(lambda part: part.cut(movie).movedim(-1, 1))
+            self._colours = self._read_photos(model, tick) if self.large else _standardised(self._colours)
         down, across = (self._colours.diff(dim=axis).square_().sum(1).sqrt_() for axis in (-2, -1))
         self._contrast = torch.stack([F.pad(down, (0, 0, 0, 1)), F.pad(across, (0, 1))])
-        if self.large:
-            self._flowing = Motion(self._colours[:, :, 0], self.in_image[:, 0], self._flow)
-            self._colour_codes = cluster(self._colours[:, :, 0], 32)
 
-    def _read_photos(self, values: np.ndarray) -> Tensor:
-        """Keep a flat crop as 8-bit RGB, with one normalisation for all frames, and its flow. Return it in Lab."""
-        device, sheet = self.in_image.device, values.reshape(-1, *values.shape[-2:])
+    def _read_photos(self, model: Model | None, tick: Callable[[], None]) -> Tensor:
+        """Find the flow of a flat crop and let ``model`` look at it. Return it in Lab."""
+        device, values = self._colours.device, self._colours[:, :, 0].movedim(1, -1).cpu().numpy()
+        # All frames get one normalisation.
+        sheet = values.reshape(-1, *values.shape[-2:])
         finite = np.isfinite(sheet)
         rgb = to_rgb8(sheet, None if finite.all() else ~finite.all(2))
-        self._images, lab = (x.reshape(*values.shape[:-1], 3) for x in (rgb, cv2.cvtColor(rgb, cv2.COLOR_RGB2Lab)))
-        self._flow = Flow(*(x.to(device) for x in optical_flow(lab[:, 0, ..., 0])))
-        colours = torch.from_numpy(lab).to(device).movedim(-1, 1).contiguous().float()
+        rgb, lab = (x.reshape(*values.shape[:-1], 3) for x in (rgb, cv2.cvtColor(rgb, cv2.COLOR_RGB2Lab)))
+        with ThreadPoolExecutor(1) as pool:
+            # The CPU finds the flow while a GPU runs the model.
+            flow = None if device.type == "cpu" else pool.submit(optical_flow, lab[..., 0])
+            if model is not None:
+                self._cut, self.embedding = model_features(model, rgb, tick)
+            self._flow = Flow(*(x.to(device) for x in (flow.result() if flow else optical_flow(lab[..., 0]))))
+        colours = torch.from_numpy(lab[:, None]).to(device).movedim(-1, 1).contiguous().float()
         colours -= colours.mean((0, 2, 3, 4), keepdim=True)
         return colours.mul_(colours.new_tensor(_LAB_WEIGHTS).view(-1, 1, 1, 1))
-
-    def add_model(self, model: Model, tick: Callable[[], None], more: np.ndarray | None = None) -> None:
-        """Let ``model`` look at the crop. ``more`` (T, C, Y', X') are features that are joined to its own."""
-        cut, *features = model_features(model, self._images[:, 0], tick)
-        if more is not None:
-            added = torch.from_numpy(more).to(cut.device)
-            features = [torch.cat([own, rescale(added, own.shape)], 1) for own in features]
-        self.features = Features(cut, *features)
-        self._feature_codes = cluster(features[0], 48), cluster(features[1], 32)
 
     def snapped(self, maps: Tensor) -> Tensor:
         """Smooth the ``maps`` (T, Y, X) of a flat crop within areas of even colour."""
@@ -97,7 +88,7 @@ class Scene:
 
     def _basic(self, signed: Tensor, free: Tensor, sides: Tensor) -> Iterator[Tensor]:
         """Yield the mask, the space that it may take, the votes, a fit to the colours, the edges and the lightness."""
-        yield from (signed, free, self._still.votes(signed, memory=0.7))
+        yield from (signed, free, votes(signed, self._colours, self.in_image, memory=0.7))
         colours = self._colours.flatten(2, 3)
         colours = colours / (colours.square().mean().sqrt() + 1)
         terms = torch.cat([colours, colours.abs(), torch.ones_like(colours[:, :1])], 1)
@@ -109,27 +100,19 @@ class Scene:
 
     def _flat(self, signed: Tensor, sides: Tensor, tile: float, moving: Tensor | None) -> Iterator[Tensor]:
         """Yield what the optical flow, the colours nearby and the models say of a large object."""
-        yield self._flowing.votes(signed, memory=0.5)
-        yield (votes := self._flowing.votes(signed, memory=0.88))
-        yield local_fit(self._colour_codes, sides, tile)
-        forward, backward = self._flow
+        colours = self._colours[:, :, 0]
+        yield votes(signed, colours, self.in_image[:, 0], self._flow, memory=0.88)
+        yield local_fit(cluster(colours, 32), sides, tile)
+        forward, backward = (way[..., ::2, ::2] for way in self._flow)
         both_ways = torch.cat([torch.cat([forward, -backward[-1:]]), torch.cat([-forward[:1], backward])], 1)
-        yield rescale(motion_fit(both_ways[..., ::2, ::2], sides[..., ::2, ::2]), signed.shape)
+        yield rescale(motion_fit(both_ways, sides[..., ::2, ::2]), signed.shape)
         yield self.snapped(signed)
         yield torch.zeros_like(signed) if moving is None else moving
-        if self.features is None:
-            return
-        cut, embedding, descriptors = self.features
-        snapped = snap(rescale(torch.stack([signed, votes]), cut.shape), 0.93 * (1 - cut) ** 3)
-        finer, coarser = rescale(sides, embedding.shape), rescale(sides, descriptors.shape)
-        found = (
-            _around(cut) / 2,
-            *snapped,
-            local_fit(self._feature_codes[0], finer, tile * finer.shape[-1] / signed.shape[-1]),
-            local_fit(self._feature_codes[1], coarser, 1e3),
-            linear_fit(F.pad(descriptors, (0, 0, 0, 0, 0, 1), value=1), coarser, 0.01),
-        )
-        yield from (rescale(channel, signed.shape) for channel in found)
+        if self.embedding is not None:
+            yield rescale(_around(self._cut) / 2, signed.shape)
+            zoom = self.embedding.shape[-1] / signed.shape[-1]
+            looks = local_fit(cluster(self.embedding, 48), rescale(sides, self.embedding.shape), zoom * tile)
+            yield rescale(looks, signed.shape)
 
 
 def cast_doubt(summary: Tensor, trust: float) -> None:
@@ -142,12 +125,12 @@ def cast_doubt(summary: Tensor, trust: float) -> None:
 
 
 def _standardised(values: Tensor) -> Tensor:
-    """Return ``values`` (T, Z, Y, X, C) as (T, C, Z, Y, X), about 0 and with the spread of a photograph's colours."""
-    channels = values.movedim(-1, 0).flatten(1).nan_to_num(torch.nan, torch.nan, torch.nan)
+    """Return ``values`` (T, C, Z, Y, X) about 0, and with the spread of a photograph's colours."""
+    channels = values.transpose(0, 1).flatten(1).nan_to_num(torch.nan, torch.nan, torch.nan)
     centred = (channels - channels.nanmean(1, keepdim=True)).nan_to_num_()
     spread = centred.abs().mean(1, keepdim=True).clamp_(min=1e-30)
     scaled = centred.div_(spread).clamp_(-6, 6).mul_(35 / len(channels) ** 0.5)
-    return scaled.unflatten(1, values.shape[:-1]).transpose(0, 1)
+    return scaled.unflatten(1, values[:, 0].shape).transpose(0, 1)
 
 
 def _around(edges: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Converting masks of any kind to the int32 labels that are refined, and back."""
+"""Converting masks of any kind to the labels that are refined, and back."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -20,23 +20,23 @@ class Masks:
     def __init__(self, masks: np.ndarray, others: Sequence[np.ndarray], kind: str | None, device: torch.device) -> None:
         self._dtype = masks.dtype
         self._ids: np.ndarray | None = None
-        self._probability = _probability(masks, kind, "masks")
+        self._probability = share = _probability(masks, kind, "masks")
         self.certainty: np.ndarray | None = None
         """Up to 1 for each pixel, or None if it is 1 everywhere."""
         self.noisy = False
         if self._probability is not None:
             share = _denoised(self._probability, device)
             self.noisy, self._probability = share is not self._probability, share
-            self.labels = (share > 0.5).astype(np.int32)
+            self.labels = (share > 0.5).view(np.uint8)
         else:
             self.labels = self._numbered(masks)
-            share = self.labels != 0
         if others:
-            share = _fuse([share, *(_share(other) for other in others)], device)
+            own = self.labels != 0 if share is None else share
+            share = _fuse([own, *(_share(other) for other in others)], device)
             self.labels = _extend(self.labels, share)
             if self._probability is not None:
                 self._probability = share
-        if share.dtype != bool:
+        if share is not None:
             margin = np.abs(2 * share - 1)
             # Relative to the tool's own range: some never go past 0.3 and 0.7.
             usual = np.percentile(margin.ravel()[:: margin.size // 100_000 | 1], 75)
@@ -59,8 +59,8 @@ class Masks:
         masks = np.nan_to_num(masks) if masks.dtype.kind == "f" else masks
         if masks.min() < 0:
             raise ValueError(f"masks has the id {masks.min()}. Pass 0 for the background, and ids above it.")
-        if int(masks.max()) < 2**31:
-            return masks.astype(np.int32)
+        if (largest := int(masks.max())) < 2**31:
+            return masks.astype(np.uint8 if largest < 256 else np.int32, copy=False)
         self._ids = np.union1d(masks, np.zeros(1, masks.dtype)).astype(self._dtype)
         return np.searchsorted(self._ids, masks).astype(np.int32)
 
@@ -125,7 +125,7 @@ def _extend(labels: np.ndarray, share: np.ndarray) -> np.ndarray:
     """Fit ``labels`` to the pixels whose ``share`` is over a half. Each new pixel takes the nearest id."""
     inside, largest = share > 0.5, int(labels.max())
     if largest in (0, 1, 255) and largest == labels.min(where=labels > 0, initial=largest):
-        return np.where(inside, np.int32(max(largest, 1)), np.int32(0))
+        return inside * np.uint8(max(largest, 1))
     grown = np.stack([watershed(~mask, ids, mask=mask) for ids, mask in zip(labels, inside, strict=True)])
     # An object that only the other tools have in some frame takes its id from the frame before, or after.
     for order in (range(len(grown)), range(len(grown))[::-1]):

@@ -6,22 +6,23 @@ faults are mended at first. If nearly every frame has some, the masks have earne
 
 from collections.abc import Callable
 
-import cv2
 import numpy as np
+import torch
 from scipy import ndimage
+from torch import Tensor
+from torch.nn import functional as F
 
 from napari_gnnseg.refinement.components import find_groups
 from napari_gnnseg.refinement.object_crop import ObjectCrop
+from napari_gnnseg.refinement.pixels import dilate, find_pieces
 
-# The votes of the frames from 3 before to 3 after a frame, for one side.
-_LATER = np.array([0, 0, 0, 0, 1, 0.5, 0.25], np.float32)
 # The share of the masks' area that plain faults must take up in three frames of four.
 _DAMAGED = 0.005
 # A patch's area over the square of its length. A pole in front of the object, or a sliver along its edge, has less.
 _COMPACT = 0.3
 
 
-def repair(labels: np.ndarray, tick: Callable[[], None]) -> np.ndarray:
+def repair(labels: Tensor, tick: Callable[[], None]) -> Tensor:
     """Return a mended copy of ``labels``. ``tick`` is called for each object."""
     mended, faults = _mend(labels, tick, bold=False)
     if np.percentile(faults, 25) <= _DAMAGED:
@@ -30,137 +31,125 @@ def repair(labels: np.ndarray, tick: Callable[[], None]) -> np.ndarray:
     return _mend(_mend(labels, tick, bold=True)[0], tick, bold=True)[0]
 
 
-def _mend(labels: np.ndarray, tick: Callable[[], None], *, bold: bool) -> tuple[np.ndarray, np.ndarray]:
+def _mend(labels: Tensor, tick: Callable[[], None], *, bold: bool) -> tuple[Tensor, np.ndarray]:
     """Return the mended labels, and the area of each frame's faults as a share of its objects' area."""
     groups = find_groups(labels)
-    pieces, mended, claims, offers = groups.pieces, labels.copy(), [], []
-    specks = groups.speck if bold else groups.speck & ~groups.beside_their_object()
+    pieces, specks, mended, claims, offers = groups.pieces, groups.speck, labels.clone(), [], []
     for t in np.unique(pieces.frame[specks]):
-        mended[t][specks[pieces.numbers[t]]] = 0
+        mended[t].masked_fill_(_look_up(specks, pieces.numbers[t]), 0)
     faults, areas = (np.bincount(pieces.frame, pieces.area * some, len(labels)) for some in (specks, ~specks))
+    flat = mended.view(-1)
     for members in groups.members():
         tick()
         crop = ObjectCrop(groups, members)
         target = _mended_mask(crop, bold)
-        overruled = target != crop.mask
-        faults[crop.frames] += np.abs(target - crop.mask).sum((1, 2, 3)) * crop.present * crop.step**2
-        for index in np.flatnonzero(overruled.any((1, 2, 3))).tolist():
-            zone, inside = crop.spread(overruled[index], index) > 0, crop.spread(target[index], index) > 0.5
-            region = crop.view(mended, index)
-            if (lumps := zone & ~inside & crop.own(index) & ~crop.passers(index)).any():
-                region[lumps] = 0
-                offers.append((region, lumps & crop.at_contacts(labels, index), crop.id_at(index), True))
-            claims.append((region, zone & inside, crop.id_at(index), crop.present[index]))
+        change = (target - crop.mask).abs_()
+        amounts = change.sum((1, 2, 3)).cpu().numpy()
+        faults[crop.frames] += amounts * crop.present * crop.step**2
+        for part in crop.parts(amounts > 0):
+            zone, inside = part.spread(change) > 0, part.spread(target) > 0.5
+            if (lumps := zone & ~inside & part.own).any():
+                flat[part.places(lumps)[0]] = 0
+                offers.append((*part.places(part.at_contacts(labels, lumps)), crop.frames[crop.present]))
+            claims.append((*part.places(zone & inside), crop.frames[crop.present]))
     # Last, so that an object can take back what a neighbour has just given up. What none takes there stays.
-    for region, claimed, label, present in claims + offers:
-        free = claimed & (region == 0)
+    for places, ids, seen in claims + offers:
+        free, frames = flat[places] == 0, places // labels[0].numel()
+        claimed, granted = (some.bincount(minlength=len(labels)).cpu().numpy() for some in (frames, frames[free]))
         # If its place is taken, an object was not lost, but has another id there.
-        if present or 2 * np.count_nonzero(free) > np.count_nonzero(claimed):
-            region[free] = label
+        allowed = 2 * granted > claimed
+        allowed[seen] = True
+        free &= _look_up(allowed, frames)
+        flat[places[free]] = ids[free].to(flat.dtype)
     return mended, faults / np.maximum(areas, 1)
 
 
-def _mended_mask(crop: ObjectCrop, bold: bool) -> np.ndarray:
+def _mended_mask(crop: ObjectCrop, bold: bool) -> Tensor:
     """Return the crop's mask with its holes filled, its lumps removed and its lost frames restored."""
-    mask, known = crop.mask, crop.in_image()
-    known[~crop.present] = False
-    (before, seen_before), (after, seen_after) = (
-        [_along_time(x, taps) for x in (mask * known, known.astype(np.float32))] for taps in (_LATER[::-1], _LATER)
-    )
-    seen = seen_before + seen_after
-    share = np.divide(before + after, seen, out=mask.copy(), where=seen > 1e-3)
+    mask = crop.mask
+    known = crop.in_image() & torch.from_numpy(crop.present).to(mask.device).view(-1, 1, 1, 1)
     inside = mask > 0.5
+    jumps = _jumps((inside & known).sum((1, 2, 3)).cpu().numpy(), crop.present)
+    # There can be no hole if no row leaves the object and enters it again.
+    if not bold and not jumps.any() and inside.diff().sum(-1, dtype=torch.int32).max() <= 2:
+        return _bridge(mask.clone(), crop.present)
+    (before, after), (seen_before, seen_after) = _along_time(mask * known), _along_time(known.float())
+    seen = seen_before + seen_after
+    share = ((before + after) / seen).where(seen > 0, mask)
     lacking = known & ~inside & (4 * before >= seen_before) & (4 * after >= seen_after)
     holes = _enclosed(inside, lacking & (share > (0.25 if bold else 0.75)))
-    lumps = np.zeros_like(holes)
+    lumps = torch.zeros_like(holes)
     if bold:
         holes |= _patches(lacking & (share > 0.45), _stray(inside, share > 0.5, known))
-    else:
-        dip, bump = _jumps(np.count_nonzero(inside & known, axis=(1, 2, 3)), crop.present)
-        if dip.any() or bump.any():
-            stray = _stray(inside, share > 0.5, known)
-            holes |= _explaining(dip, _patches(lacking & (share > 0.5), 2 * stray))
-            lumps = _explaining(bump, _patches(known & inside & (share < 0.25), 2 * stray))
-    target = np.where(holes, 1, np.where(lumps, 0, mask))
-    if crop.step > 1:  # A step on a patch's rim is only partly wrong.
-        for patches, choose in ((holes, np.maximum), (lumps, np.minimum)):
-            choose(target, share, out=target, where=ndimage.maximum_filter(patches, (1, 1, 3, 3)) & ~patches)
-    return _bridge(target, crop.present)
+    elif jumps.any():
+        stray = _stray(inside, share > 0.5, known)
+        holes |= _explaining(jumps, _patches(lacking & (share > 0.5), 2 * stray))
+        lumps = _explaining(-jumps, _patches(known & inside & (share < 0.25), 2 * stray))
+    return _bridge(mask.masked_fill(lumps, 0).masked_fill_(holes, 1), crop.present)
 
 
-def _bridge(masks: np.ndarray, present: np.ndarray) -> np.ndarray:
+def _along_time(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Sum the three frames before each frame, and the three after it, with half the weight for each frame further."""
+    before, after = torch.zeros_like(x), torch.zeros_like(x)
+    for lag in (1, 2, 3):
+        before[lag:].add_(x[:-lag], alpha=0.5**lag)
+        after[:-lag].add_(x[lag:], alpha=0.5**lag)
+    return before, after
+
+
+def _bridge(masks: Tensor, present: np.ndarray) -> Tensor:
     """Fill in the frames that lack the object, from the nearest on each side that have it."""
     at = np.flatnonzero(present)
     for t in np.flatnonzero(~present):
         first, last = at[at < t][-1], at[at > t][0]
-        mix = (masks[first] * (last - t) + masks[last] * (t - first)) / (last - first)
+        mix = masks[first].lerp(masks[last], (t - first) / (last - first))
         # Where the two differ, the blur puts the outline halfway between theirs.
-        blurred = ndimage.gaussian_filter(mix, (0, 2, 2)) + 0.05
-        masks[t] = np.where((mix == 0) | (mix == 1), mix, blurred)
+        blurred = F.avg_pool2d(F.pad(mix, (3, 3, 3, 3), mode="replicate"), 7, 1) + 0.05
+        masks[t] = mix.where((mix == 0) | (mix == 1), blurred)
     return masks
 
 
 def _jumps(areas: np.ndarray, present: np.ndarray) -> np.ndarray:
-    """Return how far each frame's area is below, and above, that of the frames around it, where that is unusual."""
-    own = areas[present]
+    """Return how far each frame's area is below that of the frames around it, or 0 if the difference is usual."""
+    own, jumps = areas[present], np.zeros(len(areas), np.float32)
     around = ndimage.median_filter(own, 5, mode="mirror") - own
     usual = np.percentile(np.abs(np.diff(own)), 25) if len(own) > 2 else np.inf
-    unusual = np.abs(around) > max(6 * usual, 0.02 * own.mean())
-    jumps = np.zeros((2, len(areas)))
-    jumps[:, present] = np.maximum([around, -around], 0) * unusual
+    jumps[present] = around * (np.abs(around) > max(6 * usual, 0.02 * own.mean()))
     return jumps
 
 
-def _explaining(jumps: np.ndarray, patches: np.ndarray) -> np.ndarray:
+def _explaining(jumps: np.ndarray, patches: Tensor) -> Tensor:
     """Keep the ``patches`` of frames whose area jumps by about as much. A limb that moves leaves the area alone."""
-    patches[jumps < 0.7 * patches.sum((1, 2, 3))] = False
-    return patches
+    explained = torch.from_numpy(jumps).to(patches.device) >= 0.7 * patches.sum((1, 2, 3))
+    return patches & explained.view(-1, 1, 1, 1)
 
 
-def _along_time(x: np.ndarray, taps: np.ndarray) -> np.ndarray:
-    return cv2.filter2D(x.reshape(len(x), -1), -1, taps[:, None], borderType=cv2.BORDER_CONSTANT).reshape(x.shape)
-
-
-def _stray(inside: np.ndarray, agreed: np.ndarray, known: np.ndarray) -> float:
+def _stray(inside: Tensor, agreed: Tensor, known: Tensor) -> int:
     """Return the usual distance between a frame's outline and the one that the other frames have ``agreed`` on."""
-    own, other = _sheet(inside), _sheet(agreed)
-    outline = (cv2.morphologyEx(other, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)) & _sheet(known)).view(bool)
-    depth = cv2.dilate(cv2.distanceTransform(own ^ other, cv2.DIST_C, 3), np.ones((7, 7), np.uint8))
-    return float(np.percentile(depth[outline], 60)) if outline.any() else 0.0
+    outline = dilate(agreed, 3, 3) & dilate(~agreed, 3, 3) & known
+    wrong, distance = inside ^ agreed, 0
+    # What is wrong is worn away, until little of the outline is near it.
+    while distance < inside.shape[-1] and (dilate(wrong, 7, 7) & outline).sum() > 0.4 * outline.sum():
+        wrong, distance = ~dilate(~wrong, 3, 3), distance + 1
+    return distance
 
 
-def _patches(wrong: np.ndarray, width: float) -> np.ndarray:
+def _patches(wrong: Tensor, width: int) -> Tensor:
     """Return the parts of ``wrong`` that are compact, and thicker than ``width``."""
-    side = int(width) + 2
-    cores = ndimage.minimum_filter(wrong, (1, min(wrong.shape[1], 2), side, side))
+    cores = ~dilate(~wrong, 2, width + 2, width + 2)
     if not cores.any():
         return cores
-    thick = wrong & ndimage.maximum_filter(cores, (1, 3, 2 * side + 3, 2 * side + 3))
-    _, parts, table, _ = cv2.connectedComponentsWithStats(_sheet(thick), connectivity=4)
-    length = table[:, [cv2.CC_STAT_WIDTH, cv2.CC_STAT_HEIGHT]].max(1).astype(float)
-    return thick & (table[:, cv2.CC_STAT_AREA] > _COMPACT * length**2)[_planes(parts, wrong.shape)]
+    parts = find_pieces((wrong & dilate(cores, 3, 2 * width + 7, 2 * width + 7)).flatten(0, 1)[:, None])
+    return _look_up(parts.area > _COMPACT * (parts.stop - parts.start).max(1) ** 2, parts.numbers).view_as(wrong)
 
 
-def _enclosed(inside: np.ndarray, lacking: np.ndarray) -> np.ndarray:
+def _enclosed(inside: Tensor, lacking: Tensor) -> Tensor:
     """Return the holes that ``inside`` surrounds within a plane, and that are mostly ``lacking``."""
-    count, parts = cv2.connectedComponents(1 - _sheet(inside), connectivity=4)
-    if count <= 2:
-        return np.zeros_like(inside)
-    outside, parts = parts[0, 0], _planes(parts, inside.shape)
-    holes = (parts != outside) & ~inside
-    numbers = parts[holes]
-    holes[holes] = (np.bincount(numbers, lacking[holes]) > 0.7 * np.bincount(numbers))[numbers]
-    return holes
+    parts = find_pieces(~inside.flatten(0, 1)[:, None])
+    enclosed = ((parts.start > 0) & (parts.stop < parts.numbers.shape[1:]))[:, 1:].all(1)
+    votes = parts.numbers.view_as(inside)[lacking].bincount(minlength=len(enclosed)).cpu().numpy()
+    return _look_up(enclosed & (votes > 0.7 * parts.area), parts.numbers).view_as(inside)
 
 
-def _sheet(masks: np.ndarray) -> np.ndarray:
-    """Lay all planes out as one image for OpenCV, each with an empty border."""
-    *rest, rows, columns = masks.shape
-    sheet = np.zeros((*rest, rows + 2, columns + 2), np.uint8)
-    sheet[..., 1:-1, 1:-1] = masks
-    return sheet.reshape(-1, columns + 2)
-
-
-def _planes(sheet: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """Undo `_sheet`."""
-    return sheet.reshape(*shape[:2], shape[2] + 2, shape[3] + 2)[..., 1:-1, 1:-1]
+def _look_up(table: np.ndarray, numbers: Tensor) -> Tensor:
+    return torch.from_numpy(table).to(numbers.device).index_select(0, numbers.flatten()).view_as(numbers)

@@ -1,56 +1,49 @@
 """Removing noise of single pixels, which would otherwise count as thousands of objects."""
 
-import numba
-import numpy as np
+import torch
+from torch import Tensor
+
+from napari_gnnseg.refinement.pixels import box_index
 
 # The shares of all pixels that must be strays before they are removed, and before small clumps of them are too.
 _SOME, _MANY = 2e-4, 3e-3
 
 
-def despeckle(labels: np.ndarray) -> tuple[np.ndarray, bool]:
+def despeckle(labels: Tensor) -> tuple[Tensor, bool]:
     """Return ``labels`` without their speckle, and whether they had much. Clean labels are not copied."""
     if len(labels) < 3:
         return labels, False
     clean = _outvote(labels, 8)
-    if (strays := np.count_nonzero(clean != labels)) < max(_SOME * labels.size, 2 * len(labels)):
+    if (strays := int((clean != labels).count_nonzero())) < max(_SOME * labels.numel(), 2 * len(labels)):
         return labels, False
-    noisy = bool(strays > _MANY * labels.size)
+    noisy = strays > _MANY * labels.numel()
     for _ in range(3 * noisy):
         clean = _outvote(clean, 6)
     # An id that is only ever a point is an object.
-    restore_lost_ids(labels, clean)
-    return clean, noisy
+    return with_lost_ids(labels, clean), noisy
 
 
-def restore_lost_ids(before: np.ndarray, after: np.ndarray) -> None:
-    """Put back into ``after`` the ids that it lacks altogether."""
-    flat = after.ravel()
-    kept = np.append(flat[:-1][flat[:-1] != flat[1:]], flat[-1])
-    if len(lost := np.setdiff1d(before[(before != after) & (before > 0)], kept)):
-        np.copyto(after, before, where=np.isin(before, lost))
+def with_lost_ids(before: Tensor, after: Tensor) -> Tensor:
+    """Return ``after`` with the ids of ``before`` that it lacks altogether."""
+    changed = before[before != after].unique()
+    lost = changed[(changed > 0) & ~torch.isin(changed, after.unique_consecutive().unique())]
+    return before.where(torch.isin(before, lost), after) if len(lost) else after
 
 
-@numba.njit(cache=True, nogil=True)
-def _outvote(labels: np.ndarray, least: int) -> np.ndarray:
+def _outvote(labels: Tensor, least: int) -> Tensor:
     """Give a pixel the value that ``least`` of its 8 neighbours have, unless it keeps its own for five frames."""
-    out = labels.copy()
-    length, depth, height, width = labels.shape
-    for t, z, y in np.ndindex(length, depth, height):
-        plane, first = labels[t, z], max(min(t - 2, length - 5), 0)
-        for x in range(width):
-            own, steady = plane[y, x], True
-            for other in range(first, min(first + 5, length)):
-                steady &= labels[other, z, y, x] == own
-            if steady:
-                continue
-            patch = plane[max(y - 1, 0) : y + 2, max(x - 1, 0) : x + 2]
-            leader, lead, votes = own, 0, 0
-            for value in patch.flat:
-                if lead == 0:
-                    leader = value
-                lead += 1 if value == leader else -1
-            for value in patch.flat:
-                votes += value == leader
-            if votes * 8 >= least * (patch.size - 1):
-                out[t, z, y, x] = leader
-    return out
+    result = labels.clone()
+    for t, frame in enumerate(labels):
+        # Such a pixel differs from the one to its left or right, or from the one above.
+        left, above = frame != frame.roll(1, -1), frame != frame.roll(1, -2)
+        places = (left | left.roll(-1, -1) | above)[None].nonzero()
+        # At the border, the patch is moved inwards.
+        corners = places.clone()
+        corners[:, 2:] = (places[:, 2:] - 1).minimum(places.new_tensor(frame.shape[1:]) - 3).clamp(min=0)
+        values = frame.flatten()[box_index((1, *frame.shape), corners, (1, 3, 3)).flatten(1)]
+        leader, (z, y, x) = values.median(1).values, places[:, 1:].T
+        first = max(min(t - 2, len(labels) - 5), 0)
+        unsteady = (labels[first : first + 5, z, y, x] != frame[z, y, x]).any(0)
+        outvoted = unsteady & ((values == leader[:, None]).sum(1) >= least)
+        result[t, z, y, x] = leader.where(outvoted, frame[z, y, x])
+    return result

@@ -1,9 +1,10 @@
 """Refining a stream of frames in overlapping windows."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import cache, partial
 from itertools import chain
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,16 +16,14 @@ from napari_gnnseg.models.model import Model, ready_model
 from napari_gnnseg.refinement.boundaries import BoundaryRefiner
 from napari_gnnseg.refinement.frames import Frame
 from napari_gnnseg.refinement.masks import Masks
-from napari_gnnseg.refinement.model_evidence import VideoEvidence
+from napari_gnnseg.refinement.model_evidence import moving_foreground
 from napari_gnnseg.refinement.repair import repair
-from napari_gnnseg.refinement.speckle import despeckle, restore_lost_ids
+from napari_gnnseg.refinement.speckle import despeckle, with_lost_ids
 
 LEAST_WINDOW = 8
 # Large frames get a shorter window, of about this many pixels.
 _WINDOW_PIXELS = 1 << 27
 _CONTEXT = 4
-# The trust in a pixel that was mended, as a share of that in the others.
-_MENDED = 0.3
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,8 @@ class Settings:
     trust: float | None
     kind: str | None
     model: Model | None
-    device: torch.device
+    on_device: Callable[[Callable[[torch.device], Any]], Any]
+    """Calls a function with the device, and again with the CPU if a GPU cannot do the work."""
 
 
 def refine_frames(
@@ -47,35 +47,46 @@ def refine_frames(
     window = max(min(settings.window, _WINDOW_PIXELS // first.masks[0].size), LEAST_WINDOW)
     # A window's first and last frames only give context: its neighbours have them in their middle.
     context = min(_CONTEXT, (window - 2) // 2)
-    refiner = BoundaryRefiner(settings.trust, settings.model, settings.device, lambda: report("refine", done, total))
     for held, core in windows(chain([first], frames), window - 2 * context, context, context, extra=context):
-        yield from _refine_window(held, core, settings.kind, refiner)
+        tick = partial(report, "refine", done, total)
+        yield from settings.on_device(partial(_refine_window, held, core, settings, tick))
         done += core.stop - core.start
 
 
-def _refine_window(frames: list[Frame], wanted: slice, kind: str | None, refiner: BoundaryRefiner) -> np.ndarray:
+def _refine_window(
+    frames: list[Frame], wanted: slice, settings: Settings, tick: Callable[[], None], device: torch.device
+) -> np.ndarray:
     """Remove speckle, mend gross faults and redraw the outlines. Return the ``wanted`` frames."""
-    refiner.tick()
+    tick()
     given, *others = map(np.stack, zip(*(frame.masks for frame in frames), strict=True))
-    masks = Masks(given, others, kind, refiner.device)
-    clean, noisy = despeckle(masks.labels)
-    labels, certainty, movie = repair(clean, refiner.tick), masks.certainty, None
-    if images := [frame.image for frame in frames if frame.image is not None]:
-        movie = np.stack(images)
-        if movie.shape[-1] == 4 and movie[..., 3].min() == movie[..., 3].max():  # Opaque RGBA.
-            movie = movie[..., :3]
-        if refiner.model is not None and refiner.model.config.needs_time:
-            video_evidence = cache(partial(VideoEvidence, refiner.model, movie[:, 0], refiner.tick))
-            refiner = replace(refiner, model=None, video_evidence=video_evidence if movie.shape[1] == 1 else None)
-        if refiner.model is None and _in_colour(movie):
-            refiner = replace(refiner, model=ready_model(PHOTO_MODEL, refiner.device))
-        certainty = np.ones(labels.shape, np.float16) if certainty is None else certainty
-        certainty[labels != clean] = _MENDED
-    del clean, masks.labels
-    redrawn = refiner(labels, certainty, movie, noisy=noisy or masks.noisy)
-    for before, after in zip(labels[wanted], redrawn[wanted], strict=True):
-        restore_lost_ids(before, after)
-    return masks.like_input(redrawn, wanted)
+    masks = Masks(given, others, settings.kind, device)
+    labels, noisy = despeckle(torch.from_numpy(masks.labels).to(device))
+    del given, others, masks.labels
+    labels = repair(labels, tick)
+    if settings.trust != 1:
+        certainty = None if masks.certainty is None else torch.from_numpy(masks.certainty).to(device)
+        redrawn = _refiner(frames, settings, tick, device)(labels, certainty, noisy=noisy or masks.noisy)
+        labels = torch.stack(list(map(with_lost_ids, labels, redrawn)))
+    return masks.like_input(labels.cpu().numpy(), wanted)
+
+
+def _refiner(
+    frames: list[Frame], settings: Settings, tick: Callable[[], None], device: torch.device
+) -> BoundaryRefiner:
+    """Return the refiner of a window, with its movie and the models that suit it."""
+    if not (images := [frame.image for frame in frames if frame.image is not None]):
+        return BoundaryRefiner(settings.trust, tick)
+    movie, foreground = np.stack(images), None
+    if movie.shape[-1] == 4 and movie[..., 3].min() == movie[..., 3].max():  # Opaque RGBA.
+        movie = movie[..., :3]
+    model = settings.model and ready_model(settings.model, device)
+    if model is not None and model.config.needs_time:
+        model, foreground = None, cache(partial(moving_foreground, model, movie[:, 0], tick))
+    if model is None and _in_colour(movie):
+        model = ready_model(PHOTO_MODEL, device)
+    # Not every device has the other types.
+    values = np.ascontiguousarray(movie, np.uint8 if movie.dtype == np.uint8 else np.float32)
+    return BoundaryRefiner(settings.trust, tick, torch.from_numpy(values).to(device), model, foreground)
 
 
 def _in_colour(movie: np.ndarray) -> bool:

@@ -11,45 +11,31 @@ _TOLERANCE = 15
 _ABSTENTION = 0.3
 
 
-class Motion:
-    """The motion within an object's crop, whose ``colours`` are (T, C, ...).
+def votes(signed: Tensor, colours: Tensor, in_image: Tensor, flow: Flow | None = None, *, memory: float) -> Tensor:
+    """Average the other frames' ``signed`` masks, with weights that fall by ``memory`` for each frame away.
 
-    Without a ``flow`` the pixels stand still, which is a fair guess because the crop follows its object.
+    The result tends to 0 where the ``colours`` (T, C, ...) can be followed for only few frames. Without a ``flow``
+    the pixels stand still, which is a fair guess because the crop follows its object.
     """
+    steps = [(t, t - 1) for t in range(1, len(signed))] + [(t, t + 1) for t in reversed(range(len(signed) - 1))]
+    warps = None if flow is None else [warps_around(flow, t, 1) for t in range(len(signed))]
 
-    def __init__(self, colours: Tensor, in_image: Tensor, flow: Flow | None) -> None:
-        count = len(colours)
-        self._warps = None if flow is None else [warps_around(flow, t, 1) for t in range(count)]
-        self._steps = [(t, t - 1) for t in range(1, count)], [(t, t + 1) for t in reversed(range(count - 1))]
-        if flow is None:
-            change = colours.diff(dim=0).square_().sum(1)
-            change = torch.cat([change, change.flip(0)])
-        else:
-            steps = [*self._steps[0], *self._steps[1]]
-            change = colours.new_empty(len(steps), *colours.shape[2:])
-            for index, (t, other) in enumerate(steps):
-                change[index] = self._pull(colours[other], t, other).sub_(colours[t]).square_().sum(0)
-        # In a noisy movie, all colours change.
-        tolerance = (2 * change.flatten()[:: change.numel() // 2000 | 1].median()).clamp(min=_TOLERANCE**2)
-        gates = change.div_(-2 * tolerance).clamp_(min=-20).exp_().unflatten(0, (2, count - 1))
-        gates[0] *= in_image[1:]
-        gates[1] *= in_image[:-1].flip(0)
-        self._gates = gates
+    def pull(fields: Tensor, t: int, other: int) -> Tensor:
+        return fields if warps is None else warps[t][other].pull(fields)
 
-    def votes(self, signed: Tensor, memory: float) -> Tensor:
-        """Average the other frames' ``signed`` masks, with weights that fall by ``memory`` for each frame away.
-
-        The result tends to 0 where few frames can be followed.
-        """
-        own = torch.stack([signed, torch.ones_like(signed)], 1).mul_(1 - memory)
-        total = torch.zeros_like(own)
-        owns, totals = own.unbind(), total.unbind()
-        for steps, gates in zip(self._steps, self._gates, strict=True):
-            carried = torch.zeros_like(owns[0])
-            for (t, other), gate in zip(steps, gates.unbind(), strict=True):
-                carried = self._pull(owns[other].add(carried, alpha=memory), t, other).mul_(gate)
-                totals[t].add_(carried)
-        return total[:, 0] / (total[:, 1] + _ABSTENTION)
-
-    def _pull(self, fields: Tensor, t: int, other: int) -> Tensor:
-        return fields if self._warps is None else self._warps[t][other].pull(fields)
+    if flow is None:
+        change = colours.diff(dim=0).square_().sum(1)
+        change = torch.cat([change, change.flip(0)])
+    else:
+        change = torch.stack([pull(colours[other], t, other).sub_(colours[t]).square_().sum(0) for t, other in steps])
+    # In a noisy movie, all colours change.
+    tolerance = (2 * change.flatten()[:: change.numel() // 2000 | 1].median()).clamp(min=_TOLERANCE**2)
+    gates = change.div_(-2 * tolerance).clamp_(min=-20).exp_().mul_(in_image[[t for t, _ in steps]])
+    own = torch.stack([signed, torch.ones_like(signed)], 1).mul_(1 - memory).unbind()
+    total, carried = signed.new_zeros(len(signed), *own[0].shape), torch.zeros_like(own[0])
+    for (t, other), gate in zip(steps, gates.unbind(), strict=True):
+        # Each way starts afresh at one end of the window.
+        kept = memory * (0 < other < len(signed) - 1)
+        carried = pull(own[other].add(carried, alpha=kept), t, other).mul_(gate)
+        total[t].add_(carried)
+    return total[:, 0] / (total[:, 1] + _ABSTENTION)

@@ -11,7 +11,7 @@ from napari_gnnseg.models.refiner import BASIC_CHANNELS, Refiner, load_refiner
 from napari_gnnseg.refinement.appearance import cluster, linear_fit, local_fit, motion_fit, snap
 from napari_gnnseg.training.loop import Run
 from napari_gnnseg.training.recipes import refiner as recipe
-from napari_gnnseg.training.recipes.refiner_clips import Clip, find_sequences
+from napari_gnnseg.training.recipes.refiner_clips import Clip, find_sequences, real_clip
 
 
 def sides_of(mask):
@@ -84,3 +84,19 @@ def test_the_recipe_resumes_to_the_same_weights(moving_disc, tmp_path, monkeypat
     )
     with pytest.raises(ValueError, match="no masks in DAVIS-train"):
         find_sequences(tmp_path / "out")
+
+
+def test_the_recipe_learns_from_the_masks_that_video_found(moving_disc, tmp_path):
+    truth = moving_disc(6, (96, 110), (48, 50), 38, 1)
+    found = truth & (np.arange(96)[:, None] > 30)
+    files = tmp_path / "movie.tif", tmp_path / "masks/a.tif"
+    stacks = np.where(truth[..., None], skimage.data.coffee()[:96, :110], 40), truth * np.uint8(1), found * np.uint8(3)
+    for path, stack in zip([*files, tmp_path / "found/a.tif"], stacks, strict=True):
+        path.parent.mkdir(exist_ok=True)
+        tifffile.imwrite(path, stack)
+    rng = np.random.default_rng(0)
+    clip = real_clip(rng, files, small=False)
+    assert_array_equal(clip.found, (clip.labels > 0) & (np.arange(96)[:, None] > 30))
+    with torch.no_grad():
+        example = next(recipe._examples(rng, clip, torch.device("cpu"), large=True, real=True))
+    assert_allclose(example.shares.sum((0, 2, 3))[:3] / 255, [found.sum(), 0, (truth & ~found).sum()])

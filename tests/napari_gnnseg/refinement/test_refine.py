@@ -5,6 +5,7 @@ import dask.array as da
 import numpy as np
 import pytest
 import skimage.data
+import torch
 import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import ndimage
@@ -12,6 +13,7 @@ from scipy import ndimage
 import napari_gnnseg as gs
 from napari_gnnseg.core.flow import optical_flow
 from napari_gnnseg.metrics.masks import jaccard
+from napari_gnnseg.refinement import stream
 
 
 def worst(masks, truth):
@@ -243,8 +245,8 @@ def test_a_stream_gives_each_frame_once_and_in_order(count, window):
 
 def test_an_endless_stream_is_read_only_a_window_ahead(moving_disc):
     read, disc = itertools.count(), moving_disc(1)[0]
-    stream = gs.refine_stream((disc for _ in read), image=itertools.repeat(disc), window=16)
-    assert len(list(itertools.islice(stream, 40))) == 40
+    frames = gs.refine_stream((disc for _ in read), image=itertools.repeat(disc), window=16)
+    assert len(list(itertools.islice(frames, 40))) == 40
     assert next(read) <= 40 + 17
 
 
@@ -349,3 +351,26 @@ def test_other_tools_restore_an_object_under_its_own_id(moving_disc):
     masks = truth.copy()
     masks[3:8][masks[3:8] == 2] = 0
     assert_array_equal(gs.refine(masks, also=[truth, truth]), truth)
+
+
+def test_a_full_gpu_leaves_its_window_to_the_cpu(moving_disc, monkeypatch, caplog):
+    calls, repair = itertools.count(1), stream.repair
+
+    def full_at_the_second_window(*arguments):
+        if next(calls) == 2:
+            raise torch.OutOfMemoryError
+        return repair(*arguments)
+
+    monkeypatch.setattr(stream, "repair", full_at_the_second_window)
+    truth = moving_disc(20, speed=1)
+    masks = truth.copy()
+    masks[14] = False
+    assert_array_equal(gs.refine(masks, window=16), truth)
+    assert next(calls) == 4
+    assert "goes on with the CPU" in caplog.text
+
+
+def test_no_trust_redraws_good_masks_but_keeps_their_objects(movie):
+    truth = cells(6)[:, :40, :60]
+    refined = gs.refine(truth, image=movie(truth > 0), trust=0)
+    assert (refined == truth)[truth > 0].mean() > 0.97

@@ -1,4 +1,4 @@
-"""Training the learned spectral filter end to end, on true masks that are damaged at random."""
+"""Training the learned spectral filter end to end, on true masks that are damaged at random and on `video`'s own."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from safetensors.torch import load_file
+from scipy import ndimage
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -16,14 +17,14 @@ from napari_gnnseg.models.refiner import LearnedFilter, Refiner
 from napari_gnnseg.models.store import write_tensors
 from napari_gnnseg.refinement.components import find_groups
 from napari_gnnseg.refinement.evidence import Scene
-from napari_gnnseg.refinement.object_crop import ObjectCrop
+from napari_gnnseg.refinement.object_crop import ObjectCrop, Part
 from napari_gnnseg.training.loop import Run, fit, rate_groups
-from napari_gnnseg.training.random_fields import log_uniform
+from napari_gnnseg.training.random_fields import blur, log_uniform
 from napari_gnnseg.training.recipes.damaged_masks import flickering_scores, method_scores, rough_outline
 from napari_gnnseg.training.recipes.refiner_clips import Clip, cell_clip, real_clip
 
 _DAMAGES = 8
-_EXACT_SHARE, _WITH_FOREGROUND = 0.15, 0.3
+_EXACT_SHARE, _WITH_FOREGROUND, _WITH_FOUND = 0.15, 0.3, 0.6
 # Each example keeps this many of its frames. A step learns from squares of fewer.
 _KEPT_FRAMES, _FRAMES, _SIDE = 6, 3, 64
 # A score of 1 counts as this logit.
@@ -83,54 +84,83 @@ def _examples(
     if not len(ids := np.intersect1d(clip.labels[0], clip.labels[-1][clip.labels[-1] > 0])):
         return
     chosen = clip.labels == rng.choice(ids)
-    groups = find_groups(rough_outline(rng, chosen)[:, None].astype(np.int32))
+    found = _found_object(clip.found, chosen)
+    groups = find_groups(_as_window(rough_outline(rng, chosen if found is None else chosen | found), device).byte())
     if not (objects := groups.members()):
         return
     crop = ObjectCrop(groups, max(objects, key=lambda members: groups.pieces.area[members].sum()))
     if len(crop.frames) < _KEPT_FRAMES:
         return
     blind = not large and rng.random() < 0.15
-    scene = Scene(crop, None if blind else clip.movie[:, None], device)
+    with_model = large and (rng.random() < 0.9 if real else clip.movie.shape[-1] == 3)
+    model = ready_model(PHOTO_MODEL, device) if with_model else None
+    scene = Scene(crop, None if blind else _as_window(clip.movie, device), model, lambda: None)
     if scene.large != large:
         return
-    if large and (rng.random() < 0.9 if real else clip.movie.shape[-1] == 3):
-        scene.add_model(ready_model(PHOTO_MODEL, device), lambda: None)
-    frames = range(len(crop.frames))
-    truth, others = ([crop.view(x[:, None], t) for t in frames] for x in (chosen, (clip.labels > 0) & ~chosen))
-    true_share, other_share = crop.gather(truth), crop.gather(others)
-    free = crop.in_image() * (1 - other_share)
-    for _ in range(_DAMAGES if real and large else _DAMAGES // 2):
+    whole = Part(crop, slice(None))
+
+    def cut(masks: np.ndarray) -> Tensor:
+        return whole.cut(_as_window(masks, device))
+
+    def shares_of(masks: Tensor) -> Tensor:
+        return crop.gather(lambda part: masks[part.frames])
+
+    truth, others = cut(chosen), cut((clip.labels > 0) & ~chosen)
+    true_share, other_share = shares_of(truth), shares_of(others)
+    share, free = true_share[:, 0].cpu().numpy(), scene.in_image * (1 - other_share)
+    for turn in range(_DAMAGES if real and large else _DAMAGES // 2):
         exact = rng.random() < _EXACT_SHARE * (1 if real and large else 2) * (not blind)
         flickers = not (real and large) and rng.random() < (0.75 if blind else 0.5)
-        masks = truth if exact else _damaged(rng, scene, truth, true_share[:, 0], flickers=flickers)
-        masks = [mask & ~other for mask, other in zip(masks, others, strict=True)]
-        mask, right = crop.gather(masks), crop.gather(map(np.logical_and, masks, truth))
+        if found is not None and turn < 2:
+            masks, exact = cut(found) & ~others, False
+        else:
+            masks = truth if exact else _damaged(rng, scene, whole, truth, share, flickers=flickers) & ~others
+        mask, right = shares_of(masks), shares_of(masks & truth)
         moving = None
-        if large and rng.random() < _WITH_FOREGROUND:
-            moving = torch.from_numpy(_foreground(rng, scene, true_share[:, 0])).to(device)
-        own, neighbours = (torch.from_numpy(x).to(device) for x in (mask, other_share))
-        evidence, summary = scene.evidence(own, neighbours, moving)
-        shares = np.concatenate([right, mask - right, true_share - right, free - mask - true_share + right], 1)
+        if clip.found is not None and rng.random() < _WITH_FOUND:
+            moving = _softened(rng, shares_of(cut(clip.found))[:, 0].cpu().numpy()).to(device)
+        elif clip.found is None and large and rng.random() < _WITH_FOREGROUND:
+            moving = torch.from_numpy(_foreground(rng, scene, share)).to(device)
+        evidence, summary = scene.evidence(mask, other_share, moving)
+        shares = torch.cat([right, mask - right, true_share - right, free - mask - true_share + right], 1)
         start = int(rng.integers(len(mask) - _KEPT_FRAMES + 1))
         kept = slice(start, start + _KEPT_FRAMES)
         yield Example(
             evidence[kept, 0].cpu().float().clamp(-1, 1).mul(127).round().char(),
             summary.cpu(),
-            torch.from_numpy(shares.clip(0, 1) * crop.in_image())[kept].mul(255).round().byte(),
-            torch.tensor((1 + exact) * min(mask.size / (np.maximum(mask, true_share).sum() + 1), 12)).float(),
+            (shares.clamp(0, 1) * scene.in_image)[kept].mul(255).round().byte().cpu(),
+            (1 + exact) * (mask.numel() / (mask.maximum(true_share).sum() + 1)).clamp(max=12).cpu(),
         )
 
 
+def _as_window(frames: np.ndarray, device: torch.device) -> Tensor:
+    return torch.from_numpy(np.ascontiguousarray(frames[:, None])).to(device)
+
+
+def _found_object(found: np.ndarray | None, truth: np.ndarray) -> np.ndarray | None:
+    """Return the pieces of the ``found`` foreground that touch the ``truth``, unless they are mostly wrong."""
+    if found is None:
+        return None
+    pieces = (ndimage.label(frame)[0] for frame in found)
+    touching = found & np.stack([np.isin(frame, frame[true]) for frame, true in zip(pieces, truth, strict=True)])
+    return touching if (touching & truth).sum() > 0.5 * (touching | truth).sum() else None
+
+
+def _softened(rng: np.random.Generator, found: np.ndarray) -> Tensor:
+    """Make the ``found`` masks (T, Y, X) look like the logits that they came from."""
+    width, certainty = rng.uniform(1.5, 4), rng.uniform(0.7, 1.6)
+    return torch.from_numpy(np.stack([certainty * blur(2 * frame - 1, width) for frame in found]).clip(-1, 1))
+
+
 def _damaged(
-    rng: np.random.Generator, scene: Scene, truth: list[np.ndarray], share: np.ndarray, *, flickers: bool
-) -> list[np.ndarray]:
+    rng: np.random.Generator, scene: Scene, whole: Part, truth: Tensor, share: np.ndarray, *, flickers: bool
+) -> Tensor:
     """Return a made-up method's masks at full size. Some keep the exact outline wherever they have no fault."""
     scores = (
         flickering_scores(rng, share) if flickers else method_scores(rng, scene, share, log_uniform(rng, 0.25, 1.2))
     )
     exactness = rng.uniform(0.2, 0.8) * (rng.random() < 0.15)
-    spread = (scene.crop.spread(frame[None], index) for index, frame in enumerate(scores))
-    return [frame > np.where(true, -exactness, exactness) for frame, true in zip(spread, truth, strict=True)]
+    return whole.spread(_as_window(scores, truth.device)) > torch.where(truth, -exactness, exactness)
 
 
 def _foreground(rng: np.random.Generator, scene: Scene, share: np.ndarray) -> np.ndarray:

@@ -22,6 +22,8 @@ class Clip(NamedTuple):
     """(T, Y, X, C)"""
     labels: np.ndarray
     """(T, Y, X)"""
+    found: np.ndarray | None = None
+    """(T, Y, X): the foreground that `video` found while it had not learned from this sequence."""
 
 
 def find_sequences(data: Path) -> list[tuple[Path, Path]]:
@@ -33,7 +35,10 @@ def find_sequences(data: Path) -> list[tuple[Path, Path]]:
 
 
 def real_clip(rng: np.random.Generator, files: Sequence[Path], *, small: bool) -> Clip:
-    """Draw a window of a sequence, with its colours changed. A ``small`` one is shrunk to the size of a cell."""
+    """Draw a window of a sequence, with its colours changed. A ``small`` one is shrunk to the size of a cell.
+
+    The masks of `video` are read from ``found``, beside the folder of the true masks, if they are there.
+    """
     movie, labels = open_image(files[0]).data, open_image(files[1], ids=True).data
     stride = 2 if rng.random() < 0.25 and len(labels) > 2 * LENGTH else 1
     start = int(rng.integers(max(len(labels) - stride * LENGTH, 0) + 1))
@@ -43,8 +48,19 @@ def real_clip(rng: np.random.Generator, files: Sequence[Path], *, small: bool) -
     zoom = min(rng.uniform(12, 30) / size if small else max(rng.choice([1, 1, 0.6]), 70 / size), 1)
     shape, mirror = [round(zoom * side) for side in masks.shape[1:]], rng.choice([-1, 1])
     movie = np.stack([resize(frame, shape)[:, ::mirror] for frame in movie])
-    masks = np.stack([resize(mask * np.uint8(255), shape)[:, ::mirror] > 127 for mask in masks])
-    return Clip(recolour(rng, movie.reshape(-1, shape[1], 3)).reshape(movie.shape), masks.astype(np.int32))
+    movie = recolour(rng, movie.reshape(-1, shape[1], 3)).reshape(movie.shape)
+
+    def like_movie(frames: np.ndarray) -> np.ndarray:
+        return np.stack([resize(frame * np.uint8(255), shape)[:, ::mirror] > 127 for frame in frames])
+
+    clip = Clip(movie, like_movie(masks).astype(np.int32))
+    path = files[1].parents[1] / "found" / files[1].name
+    if small or not path.exists():
+        return clip
+    found = open_image(path, ids=True).data
+    if found.shape != labels.shape:
+        raise ValueError(f"{path} has shape {found.shape}. Save it in the shape of the masks, {labels.shape}.")
+    return clip._replace(found=like_movie(np.asarray(found[window])[::stride] > 0))
 
 
 def cell_clip(rng: np.random.Generator, diameter: float) -> Clip:
