@@ -17,6 +17,7 @@ from napari_gnnseg.core.devices import CpuFallback, resolve_device
 from napari_gnnseg.core.layout import Layout
 from napari_gnnseg.core.options import KINDS, MAX_RESULT, WINDOW, check_trust
 from napari_gnnseg.core.progress import Report, reporting
+from napari_gnnseg.core.sharing import taking_turns
 from napari_gnnseg.io.arrays import array_like, file_of
 from napari_gnnseg.io.layers import is_layer, layer_data
 from napari_gnnseg.io.outputs.provenance import refine_inputs
@@ -233,7 +234,8 @@ def _settings(window: int, trust: float | None, kind: str | None, model: Any, de
     fallback = CpuFallback(device)
 
     def on_device(work: Callable[[torch.device], Any]) -> Any:
-        return fallback.run(lambda name: work(resolve_device(name)))
+        with taking_turns(resolve_device(device)):
+            return fallback.run(lambda name: work(resolve_device(name)))
 
     network = on_device(lambda place: None if model is None else ready_model(model, place))
     if network is not None and not network.config.has_descriptors:
