@@ -39,9 +39,9 @@ def load_dgl() -> ModuleType | None:
 
 
 def _working_dgl() -> ModuleType:
-    """Import DGL and pass one message, which fails if it was built or set up for another library than this torch."""
+    """Import DGL and build a tiny graph, which fails if it was built or set up for another library than this torch."""
     import dgl
 
     nodes = torch.arange(2, device="cpu")
-    dgl.ops.copy_u_sum(dgl.graph((nodes, nodes)), nodes.float())
+    dgl.graph((nodes, nodes)).edges()
     return dgl

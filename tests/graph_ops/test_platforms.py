@@ -36,7 +36,7 @@ def test_warping_on_mps_equals_border_padding(space):
         "raise FileNotFoundError(\"Could not find module 'dgl.dll' (or one of its dependencies)\")",
         "import a_library_that_dgl_needs",
         "import sys; sys.exit(1)",
-        "# It imports, but cannot pass a message.",
+        "# It imports, but cannot build a graph.",
     ],
 )
 def test_a_broken_dgl_leaves_the_work_to_torch(source, tmp_path, monkeypatch, caplog):
