@@ -2,6 +2,7 @@
 
 python benchmarks/tracking.py quality DATA/tracks/test [--linker FOLDER] [--points]
 python benchmarks/tracking.py laptrack DATA/tracks/test
+python benchmarks/tracking.py appearance DATA/tracks/train    # on images that are drawn for these tracks
 python benchmarks/tracking.py million [--frames 1000]
 python benchmarks/tracking.py no-rounds DATA/tracks/train --linker FOLDER    # trains that network into FOLDER
 
@@ -17,18 +18,25 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from scipy.spatial import KDTree
+from skimage.segmentation import expand_labels
 
+from napari_gnnseg.core.intensity.normalisation import normalise
 from napari_gnnseg.models.linker import Linker, load_linker
 from napari_gnnseg.tracking.detections import centres_of
 from napari_gnnseg.tracking.linking import link
-from napari_gnnseg.tracking.steps import steps_of_points
+from napari_gnnseg.tracking.steps import steps_of, steps_of_points
 from napari_gnnseg.training.loop import Run
 from napari_gnnseg.training.recipes.linker import train_linker
 from napari_gnnseg.training.recipes.settings import RECIPES
-from napari_gnnseg.training.recipes.track_clips import read_movies
+from napari_gnnseg.training.recipes.track_clips import Clip, read_movies
 
 STRIDES = (1, 2, 4)
 DISTANCE_STEP = 1.25
+# For each look, the standard deviations of the logarithm of brightness: between cells, from frame to frame, and over
+# the field.
+LOOKS = {"alike": (0, 0.05, 0), "own": (0.3, 0.05, 0), "uneven": (0.15, 0.1, 0.3), "blinking": (0, 0.3, 0)}
+DRAWN_FRAMES, DRAWN_RADIUS = 24, 3
 
 
 def score(found, truth):
@@ -119,6 +127,52 @@ def quality(folder, linker, outlines):
     table(folder, run, outlines)
 
 
+def drawn_labels(movie, stride):
+    """Return the movie's outlines, or else discs at its points, in its last frames. Long movies get longer strides."""
+    if movie.labels is not None:
+        return list(movie.labels[::stride])
+    frames = range(len(movie.ids))[:: stride * (4 if len(movie.ids) > 100 else 1)][-DRAWN_FRAMES:]
+    last = movie.points[frames[-1]]
+    zoom = 2.5 * DRAWN_RADIUS / np.median(KDTree(last).query(last, 2)[0][:, 1])
+    seeds = np.zeros((len(frames), *(zoom * np.array(movie.shape) + 1).astype(int)), np.int32)
+    for seed, t in zip(seeds, frames, strict=True):
+        seed[*(zoom * movie.points[t].clip(0)).astype(int).T] = movie.ids[t]
+    return [expand_labels(seed, DRAWN_RADIUS) for seed in seeds]
+
+
+def drawn_images(frames, mothers, look, rng):
+    """Yield a noisy image of each frame, which bleaches. A daughter is about as bright as her mother."""
+    variety, flicker, vignetting = look
+    own = rng.normal(0, variety, max(mothers) + 1)
+    for daughter, mother in sorted(mothers.items()):
+        own[daughter] = 0.9 * own[mother] + 0.44 * own[daughter] if mother else own[daughter]
+    ramp = np.exp(vignetting * np.linspace(-1.7, 1.7, frames[0].shape[-1]))
+    for t, labels in enumerate(frames):
+        shades = 200 * 0.98**t * np.exp(own + rng.normal(0, flicker, len(own)))
+        shades[0] = 20
+        yield 100 + rng.poisson(shades[labels] * ramp)
+
+
+def appearance(folder, linker):
+    """Link with no image, and with each of the `LOOKS` as `segment` normalises it."""
+    rng, results = np.random.default_rng(0), defaultdict(list)
+    for movie in read_movies(folder):
+        for stride in STRIDES:
+            frames = drawn_labels(movie, stride)
+            movies = {"no image": None}
+            for name, look in LOOKS.items():
+                stored = drawn_images(frames, movie.mothers, look, rng)
+                movies[name] = (normalise(one[..., None], None, "stains")[0] for one in stored)
+            for name, images in movies.items():
+                clip = Clip(list(steps_of(frames, images=images)), movie.mothers, frames[0].shape, (1, 1), None)
+                truth = clip.parent_rows()
+                results[name].append([np.count_nonzero(truth >= 0), *score(our_parents(clip, linker), truth)])
+            print(f"{movie.name:14} {stride}", *(f"{rows[-1][1]:4}" for rows in results.values()), flush=True)
+    for name, rows in results.items():
+        links, errors, f1 = np.sum(rows, axis=0)
+        print(f"{name:10} {links:7.0f} links {errors:5.0f} errors  F1 {f1 / len(rows):.3f}")
+
+
 def warm_up(linker):
     link(steps_of_points(np.random.default_rng(0).random((3, 9, 2))), (1, 1), (1, 1), linker=linker)
 
@@ -138,7 +192,7 @@ def million(frames, linker):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("task", choices=["quality", "laptrack", "million", "no-rounds"])
+    parser.add_argument("task", choices=["quality", "laptrack", "appearance", "million", "no-rounds"])
     parser.add_argument("data", type=Path, nargs="?")
     parser.add_argument("--linker", type=Path)
     parser.add_argument("--points", action="store_true", help="leave out the outlines")
@@ -156,5 +210,7 @@ if __name__ == "__main__":
         network = load_linker(options.linker) if options.linker else load_linker()
         if options.task == "million":
             million(options.frames, network)
+        elif options.task == "appearance":
+            appearance(options.data, network)
         else:
             quality(options.data, network, not options.points)

@@ -57,6 +57,12 @@ class Detections(NamedTuple):
         facts[:, -1] = 1
         return self._replace(facts=facts, known_parent=previous, open_ends=np.column_stack([previous < 0, last]))
 
+    def without_image(self) -> "Detections":
+        """Return the table as it would be with no image."""
+        looks, facts = self.looks.copy(), self.facts.copy()
+        looks[:, 1:] = facts[:, -2] = 0
+        return self._replace(looks=looks, facts=facts)
+
 
 def centres_of(step: LinkStep, spacing: Sequence[float]) -> np.ndarray:
     """Return the centroids of a frame's objects, in the unit of the spacing."""
@@ -169,7 +175,7 @@ def _partners(steps: Sequence[LinkStep], counts: np.ndarray, first_row: int) -> 
 
 
 def _facts(counts: np.ndarray, t: np.ndarray, steady: np.ndarray, kind: list[bool]) -> np.ndarray:
-    """Describe each object's frame and movie. The last column says whether the tracks are given."""
+    """Describe each object's frame and movie. The last two columns say whether an image and the tracks are given."""
     crowds = np.log1p(np.pad(counts, 1, mode="edge"))
     frames = np.arange(len(counts))
     of_frames = [

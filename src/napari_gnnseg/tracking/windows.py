@@ -9,6 +9,7 @@ import torch
 from napari_gnnseg.core.progress import ticking
 from napari_gnnseg.core.threads import Tick
 from napari_gnnseg.models.linker import Linker, load_linker
+from napari_gnnseg.tracking.brightness import tells_apart
 from napari_gnnseg.tracking.detections import MAX_GAP, Detections, centres_of, tabulate
 from napari_gnnseg.tracking.features import neighbourhoods
 from napari_gnnseg.tracking.scoring import score_links
@@ -66,7 +67,7 @@ def _windows(
     def window(stop: int) -> Iterator[tuple[Detections, np.ndarray]]:
         if any(len(step.labels) for step in frames[done:stop]):
             seen = tabulate(frames, np.array(offsets), shape, spacing, first_row)
-            yield seen, (done <= seen.t) & (seen.t < stop)
+            yield seen if tells_apart(seen) else seen.without_image(), (done <= seen.t) & (seen.t < stop)
 
     for step in steps:
         frames.append(step)

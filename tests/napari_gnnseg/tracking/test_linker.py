@@ -126,6 +126,16 @@ def test_brightness_tells_apart_two_objects_whose_places_do_not():
         assert ids[-1].tolist() == ([2, 1] if swapped else [1, 2])
 
 
+def test_brightness_that_only_flickers_is_left_out():
+    frames = [discs(points, 4, (64, 64)) for points in 8 + 12 * crowd(5, 8, step=0.15)]
+    rng, plain = np.random.default_rng(0), link(steps_of(frames), (64, 64), (1, 1)).links
+    own = rng.uniform(100, 300, 26)
+    for is_own in (False, True):
+        images = [(rng.normal(own, 3) if is_own else rng.permutation(own))[frame] for frame in frames]
+        links = link(steps_of(frames, images=images), (64, 64), (1, 1)).links
+        assert np.array_equal(links.probability, plain.probability) != is_own
+
+
 def test_windows_and_tiles_give_the_links_of_the_whole(monkeypatch):
     points = crowd(12, 24, step=0.02)
     whole = link_points(points)
