@@ -14,7 +14,7 @@ import torch
 
 from napari_gnnseg.core.devices import CpuFallback, lacks_memory, resolve_device
 from napari_gnnseg.core.intensity.normalisation import normalise
-from napari_gnnseg.core.options import METHODS, check_positive
+from napari_gnnseg.core.options import METHODS, Channels, check_positive
 from napari_gnnseg.core.progress import Preview, Report
 from napari_gnnseg.core.threads import Tick, in_order, thread_count
 from napari_gnnseg.io.source import MaskedImage, Source, warn_of_unknown_depth
@@ -86,12 +86,20 @@ class Plan:
         stains = rgb8 if network.config.channels == "stains" else None
         return self.guesser.diameter(index, network.config, network.device, stains)
 
+    @property
+    def _channels(self) -> Channels:
+        return "photo" if self.network is None else self.network.config.channels
+
+    def picture(self, index: int) -> np.ndarray:
+        """Read a frame again, and return it normalised as `score` saw it. The linker takes brightness from it."""
+        return picture_of(normalise(*self.source.read(index), self._channels)[0])
+
     def score(
         self, index: int, frame: MaskedImage, step: BlockProgress, encoded: Encoded | None = None
     ) -> FrameProblem:
         """Normalise one frame and score its graph. ``encoded`` has its features, if it was part of a batch."""
         network, given, spacing = self.network, self.given, self.source.spacing
-        mode = "photo" if network is None else network.config.channels
+        mode = self._channels
         if encoded is not None:
             rgb8, missing = encoded.rgb8, frame[1]
         elif mode == "stains" and self.guesser.only_frame is not None:
@@ -132,7 +140,8 @@ class Plan:
                 if preview is not None and layout.count > 1:
                     preview(*layout.place(index, problem.solve(self.prior, lambda: step(0, blocks))))
         report("segment", layout.count * blocks, layout.count * blocks)
-        return FramewiseGraph(layout, self.source.spacing, frames, self.prior, self.name)
+        read_picture = None if self.editable else self.picture
+        return FramewiseGraph(layout, self.source.spacing, frames, self.prior, self.name, read_picture)
 
     def _scored(self, step: BlockProgress) -> Generator[FrameProblem, None, None]:
         """Yield each frame's problem. Frames of moderate size run in threads, so that a GPU and the CPU both work."""

@@ -7,7 +7,9 @@ import numpy as np
 
 from napari_gnnseg.blockwise.executor import Workers
 from napari_gnnseg.blockwise.job import Job, open_table, save_table
-from napari_gnnseg.core.boxes import Box, boxes
+from napari_gnnseg.blockwise.normalised_frame import NormalisedFrame
+from napari_gnnseg.blockwise.statistics import Survey
+from napari_gnnseg.core.boxes import Box, boxes, whole_box
 from napari_gnnseg.core.progress import ticking
 from napari_gnnseg.core.threads import Tick
 from napari_gnnseg.core.tracked import Parents
@@ -38,22 +40,31 @@ def renumber(workers: Workers, largest: list[int]) -> tuple[int, Parents]:
 
 def _link(workers: Workers, clip: range) -> tuple[list[np.ndarray], Parents]:
     """Return for each frame of a clip a table from its labels to ids that hold through time, and their parents."""
-    source = workers.job.plan.source
-    parts = source.layout.boxes()
+    plan, source = workers.job.plan, workers.job.plan.source
+    parts = source.layout.boxes() if plan.can_split_frames else [whole_box(source.layout.space_shape)]
+    # A box must be normalised as its whole frame is.
+    surveyed = {index: Survey(workers, index).frame for index in clip} if len(parts) > 1 else {}
     spans = [clip[start : start + _FRAMES_TO_A_TASK] for start in range(0, len(clip), _FRAMES_TO_A_TASK)]
-    found = iter(workers.map("link", _steps, [(span, box) for span in spans for box in parts]))
+    items = [(span, box, [surveyed[index] for index in span if surveyed]) for span in spans for box in parts]
+    found = iter(workers.map("link", _steps, items))
     by_frame = (one for _ in spans for one in zip(*itertools.islice(found, len(parts)), strict=True))
     steps = map(LinkStep.of, ticking(by_frame, partial(workers.report, "link", 0, 1)))
     lineage = link(steps, source.layout.space_shape, source.spacing)
     return lineage.tables, lineage.parents
 
 
-def _steps(job: Job, item: tuple[range, Box], tick: Tick) -> list[LinkStep]:
-    """Measure the objects in one box of some frames, and their overlaps with those of the frame before."""
-    (span, box), layout = item, job.plan.source.layout
+def _steps(job: Job, item: tuple[range, Box, list[NormalisedFrame]], tick: Tick) -> list[LinkStep]:
+    """Measure the objects in one box of some frames, and their overlaps with those of the frame before.
+
+    Unless the box is the whole frame, the item has each frame's normalisation.
+    """
+    (span, box, surveyed), source = item, job.plan.source
+    layout = source.layout
     before = int(span[0] % layout.length > 0)
     frames = (layout.read(job.frames, index, box) for index in ticking(range(span[0] - before, span.stop), tick))
-    return list(steps_of(frames, box))[before:]
+    pictures = (frame.read(source, box)[0] for frame in surveyed) if surveyed else map(job.plan.picture, span)
+    # The frame before is there only for its overlaps, so it needs no picture.
+    return list(steps_of(frames, box, itertools.chain([None] * before, pictures)))[before:]
 
 
 def _relabel(job: Job, item: tuple[int, int, Box], tick: Tick) -> None:

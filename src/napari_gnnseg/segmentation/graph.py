@@ -388,7 +388,8 @@ class SegmentationGraph(ABC):
 class FramewiseGraph(SegmentationGraph):
     """A graph whose frames are cut one by one, after which their objects are linked through time.
 
-    ``frames`` has each frame's multicut problem, and its missing pixels if there are any.
+    ``frames`` has each frame's multicut problem, and its missing pixels if there are any. If the problems keep no
+    picture, ``read_picture`` returns that of a frame for the linker, which needs only one at a time.
     """
 
     KIND = "frames"
@@ -400,9 +401,10 @@ class FramewiseGraph(SegmentationGraph):
         frames: Sequence[tuple[MulticutProblem, np.ndarray | None]],
         prior: float,
         model: str,
+        read_picture: Callable[[int], np.ndarray] | None = None,
     ) -> None:
         super().__init__(layout, spacing, prior, model)
-        self._frames = frames
+        self._frames, self._read_picture = frames, read_picture
 
     def _frame(self, index: int) -> tuple[MulticutProblem, np.ndarray | None]:
         return self._frames[index]
@@ -422,18 +424,29 @@ class FramewiseGraph(SegmentationGraph):
         if len(outs) == 1:
             return {}
         length, waiting = self._layout.length, tick and partial(tick, len(outs))
-        clips = (outs[first : first + length] for first in range(0, len(outs), length))
-        tables, parents = joined_clips(self._link(clip, waiting) for clip in clips)
+        clips = (range(first, first + length) for first in range(0, len(outs), length))
+        tables, parents = joined_clips(self._link(outs, clip, waiting) for clip in clips)
         for out, table in zip(outs, tables, strict=True):
             out[...] = table.astype(np.uint32)[out]
         return parents
 
-    def _link(self, clip: Sequence[np.ndarray], tick: Callable[[], None] | None) -> tuple[list[np.ndarray], Parents]:
+    def _link(
+        self, outs: Sequence[np.ndarray], clip: range, tick: Callable[[], None] | None
+    ) -> tuple[list[np.ndarray], Parents]:
         """Return for each frame of a time-lapse a table from its labels to ids through time, and their parents."""
         if len(clip) == 1:
-            return [np.arange(clip[0].max() + 1)], {}
-        lineage = link(steps_of(ticking(clip, tick)), self._layout.space_shape, self._spacing, tick=tick)
+            return [np.arange(outs[clip[0]].max() + 1)], {}
+        steps = steps_of((outs[index] for index in ticking(clip, tick)), images=self._pictures(clip))
+        lineage = link(steps, self._layout.space_shape, self._spacing, tick=tick)
         return lineage.tables, lineage.parents
+
+    def _pictures(self, clip: range) -> Iterable[np.ndarray] | None:
+        """Return the normalised frames of a time-lapse, or None if a saved graph does not have them at full size."""
+        if self._read_picture is not None:
+            return map(self._read_picture, clip)
+        kept = (self._frames[index][0].picture for index in clip)
+        whole = [one for one in kept if one is not None and one.shape[:-1] == self._layout.space_shape]
+        return whole if len(whole) == len(clip) else None
 
     def _frame_tree(self, index: int) -> dict[str, Any]:
         problem, missing = self._frames[index]

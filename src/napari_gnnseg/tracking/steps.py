@@ -44,7 +44,7 @@ class LinkStep:
 
 
 def steps_of(
-    frames: Iterable[np.ndarray], box: Box | None = None, images: Iterable[np.ndarray] | None = None
+    frames: Iterable[np.ndarray], box: Box | None = None, images: Iterable[np.ndarray | None] | None = None
 ) -> Iterator[LinkStep]:
     """Yield what `link` needs to know of each frame of labels, or of the same ``box`` of each.
 

@@ -106,6 +106,22 @@ def test_ids_hold_through_time_and_differ_between_clips(draw_nuclei, length):
     assert_alike(labels, gs.segment(movie, axes="TYXI"), 1e-3)
 
 
+@pytest.mark.parametrize("side", [76, 96], ids=["one box", "four boxes"])
+def test_brightness_decides_a_link_alike_in_memory_on_disk_and_after_saving(draw_nuclei, tmp_path, side):
+    before, after = [(38, 26), (38, 50)], [(26, 38), (50, 38)]
+    options = {"axes": "TYX", "model": "nuclei", "diameter": 16}
+    for last in (after, after[::-1]):  # The objects are in the same places, and only their brightness is swapped.
+        movie = []
+        for t, centres in enumerate([before] * 7 + [last] * 3):
+            bright, dim = (draw_nuclei((side, side), [at], 8, noise=0.01, seed=t)[0] for at in centres)
+            movie.append(bright + 0.5 * dim)
+        labels = gs.segment(movie := np.array(movie), **options)
+        assert [labels[-1][at] for at in last] == [labels[0][at] for at in before]
+        assert_array_equal(streamed(movie, **options), labels)
+        gs.build_graph(movie, **options).save(tmp_path / "work.gnnseg")
+        assert_array_equal(gs.load_graph(tmp_path / "work.gnnseg").cut(), labels)
+
+
 @settings(max_examples=25, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
 @given(st.data())
 def test_any_shape_axes_and_dtype(field, data):
