@@ -1,7 +1,6 @@
 """The ``gnnseg`` command: its options, and how it reports errors."""
 
 import argparse
-import json
 import logging
 import sys
 from collections.abc import Callable, Sequence
@@ -11,6 +10,7 @@ from typing import Any
 
 from napari_gnnseg.cli.start_up import shorten_start_up
 from napari_gnnseg.core.columns import PROPERTIES
+from napari_gnnseg.core.offset_text import parse_offsets
 from napari_gnnseg.core.options import KINDS, METHODS, PROTOCOLS, WINDOW, shipped_models
 from napari_gnnseg.io.exports import EXPORTS
 from napari_gnnseg.io.formats import FORMATS
@@ -47,9 +47,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _offsets(text: str) -> Any:
     try:
-        return json.loads(text.replace("(", "[").replace(")", "]"))
-    except ValueError:
-        raise argparse.ArgumentTypeError(f'{text} is not a list such as "[[-1,0],[0,-1],[-5,0],[0,-5]]"') from None
+        return parse_offsets(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 class _Version(argparse.Action):
