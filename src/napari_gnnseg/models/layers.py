@@ -17,7 +17,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from napari_gnnseg.core.devices import fast_dtype, fast_precision
-from napari_gnnseg.core.sharing import spread_range, taking_turns, without_openmp
+from napari_gnnseg.core.sharing import cores, spread_range, taking_turns, without_openmp
+from napari_gnnseg.models.kernels.buffers import aligned, empty
 from napari_gnnseg.models.kernels.direct import convolve_each_channel, convolve_rows
 from napari_gnnseg.models.kernels.resampling import add_doubled_rows, pool_rows
 from napari_gnnseg.models.kernels.vectors import LANES
@@ -83,7 +84,7 @@ def convolve_depthwise(conv: nn.Conv2d, x: Tensor) -> Tensor:
     assert conv.bias is not None
     inputs, weights, stride = _whole_vectors(x), _in_lanes(conv.weight[:, 0].permute(1, 2, 0)), conv.stride[0]
     images, height, width, channels = inputs.shape
-    outputs = _empty(images, math.ceil(height / stride), math.ceil(width / stride), channels)
+    outputs = empty(images, math.ceil(height / stride), math.ceil(width / stride), channels)
     work = partial(convolve_each_channel, inputs, weights, stride, _in_lanes(conv.bias), outputs)
     spread_range(work, images * outputs.shape[1], _least_rows(outputs) // len(weights))
     return _as_tensor(outputs, conv.out_channels)
@@ -117,7 +118,7 @@ def max_pool(x: Tensor) -> Tensor:
         return F.max_pool2d(x, 3, 2, 1)
     inputs = _whole_vectors(x)
     images, height, width, channels = inputs.shape
-    outputs = _empty(images, (height + 1) // 2, (width + 1) // 2, channels)
+    outputs = empty(images, (height + 1) // 2, (width + 1) // 2, channels)
     spread_range(partial(pool_rows, inputs, outputs), images * outputs.shape[1], _least_rows(outputs))
     return _as_tensor(outputs, x.shape[1])
 
@@ -128,7 +129,7 @@ def sum_at(size: Sequence[int], maps: Sequence[Tensor]) -> Tensor:
     for x in maps[1:]:
         if uses_kernels() and [2 * side for side in x.shape[2:]] == list(size):
             fine = _whole_vectors(total)
-            outputs = _empty(*fine.shape)
+            outputs = empty(*fine.shape)
             add = partial(add_doubled_rows, fine, _whole_vectors(x), outputs)
             spread_range(add, len(x) * size[0], _least_rows(outputs))
             total = _as_tensor(outputs, x.shape[1])
@@ -145,7 +146,7 @@ def _directly(
     inputs: np.ndarray, weights: np.ndarray, stride: int, bias: np.ndarray, added: np.ndarray, least: float
 ) -> np.ndarray:
     height, width = ((side - weights.shape[1]) // stride + 1 for side in inputs.shape[1:3])
-    outputs = _empty(len(inputs), height, width, len(bias))
+    outputs = empty(len(inputs), height, width, len(bias))
     work = partial(convolve_rows, inputs, weights, stride, bias, added, least, outputs)
     spread_range(work, len(inputs) * height, _LEAST_PRODUCTS // (width * weights.size))
     return outputs
@@ -161,17 +162,17 @@ def _by_winograd(
     least: float,
 ) -> np.ndarray:
     images, height, width, channels = inputs.shape
-    outputs = _empty(images, height, width, len(bias))
+    outputs = empty(images, height, width, len(bias))
     # Few tiles stay in the cache. Wide layers take more at once, because their weights do not fit in it anyway.
     at_once = 12 if channels <= 128 else 96
 
     def work(start: int, stop: int) -> None:
         # The spare lanes keep the tiles out of each other's places in the cache.
-        scratch = _empty(2, at_once, 36 * max(channels, len(bias)) + LANES)
+        scratch = empty(2, at_once, 36 * max(channels, len(bias)) + LANES)
         convolve_tiles(inputs, least_input, weights, dilation, bias, added, least, outputs, scratch, start, stop)
 
     tiles = images * tiles_along(height, dilation) * tiles_along(width, dilation)
-    spread_range(work, tiles, max(_LEAST_PRODUCTS // weights.size, at_once))
+    spread_range(work, tiles, max(_LEAST_PRODUCTS // weights.size, min(at_once, tiles // cores())))
     return outputs
 
 
@@ -214,7 +215,7 @@ def _padded(x: Tensor, margin: int) -> np.ndarray:
     if not margin:
         return np.ascontiguousarray(inputs)
     images, height, width, channels = inputs.shape
-    padded = np.empty((images, height + 2 * margin, width + 2 * margin, channels), np.float32)
+    padded = empty(images, height + 2 * margin, width + 2 * margin, channels)
     padded[:, :margin] = padded[:, -margin:] = padded[:, :, :margin] = padded[:, :, -margin:] = 0
 
     def copy(start: int, stop: int) -> None:
@@ -237,14 +238,6 @@ def _least_rows(outputs: np.ndarray) -> int:
 
 
 def _aligned(array: np.ndarray) -> np.ndarray:
-    copy = _empty(*array.shape)
+    copy = aligned(array.nbytes).view(np.float32).reshape(array.shape)
     copy[...] = array
     return copy
-
-
-def _empty(*shape: int) -> np.ndarray:
-    """Return a float32 array in which no vector straddles two lines of the cache."""
-    # numpy asks for huge pages, which the system provides many times as fast as torch's small ones.
-    count = math.prod(shape)
-    memory = np.empty(count + LANES, np.float32)
-    return memory[-memory.ctypes.data // 4 % LANES :][:count].reshape(shape)

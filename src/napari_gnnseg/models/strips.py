@@ -9,12 +9,13 @@ import torch
 from torch import Tensor
 
 from napari_gnnseg.core.sharing import spread
+from napari_gnnseg.models.kernels.buffers import empty
 from napari_gnnseg.models.layers import inference, is_inference, uses_kernels
 
 # The entries of a strip's first map. Larger temporaries leave the cache, and need fresh pages from the system.
 _PIXELS_AT_ONCE = 1 << 15
-# The kernels make fewer temporaries, so up to this size the halos would cost them more than the strips save.
-_FEW_PIXELS = 1 << 17
+# The kernels make fewer temporaries, so they take strips of twice the height, and none up to this size.
+_FEW_PIXELS = 1 << 19
 _HALO, _LEAST_ROWS = 4, 64
 
 
@@ -26,7 +27,7 @@ def run_in_strips(run: Callable[..., Tensor], maps: Sequence[Tensor], *, planar:
     """
     _keep_freed_pages()
     images, _, height, width = maps[0].shape
-    rows = max(_PIXELS_AT_ONCE // (images * width * 2) * 2, _LEAST_ROWS)
+    rows = max(_PIXELS_AT_ONCE // (images * width * 2) * 2, _LEAST_ROWS) * (2 if uses_kernels() else 1)
     is_small = height <= rows or (uses_kernels() and images * height * width <= _FEW_PIXELS)
     if not is_inference() or maps[0].device.type != "cpu" or is_small or height % 2:
         return run(*maps).contiguous() if planar else run(*maps)
@@ -55,8 +56,7 @@ def _empty_like(strip: Tensor, height: int, planar: bool) -> Tensor:
     """Return a tensor of this ``height``, with the strip's other sides and its dtype."""
     order = (0, 1, 2, 3) if planar else (0, 2, 3, 1)
     *sides, last = (height if axis == 2 else strip.shape[axis] for axis in order)
-    # numpy asks for huge pages, which the system provides many times as fast as torch's small ones.
-    memory = torch.from_numpy(np.empty((*sides, last * strip.element_size()), np.uint8))
+    memory = torch.from_numpy(empty(*sides, last * strip.element_size(), dtype=np.uint8))
     return memory.view(strip.dtype).movedim((0, 1, 2, 3), order)
 
 

@@ -66,8 +66,11 @@ class Guess(NamedTuple):
         return self.diameter if self.diameter > _TOLERANCE * config.diameter * self.pixel_size else None
 
 
-def classify(rgb8: np.ndarray, spacing: Sequence[float], device: torch.device) -> Guess:
-    """Run the classifier on a normalised image, or on some planes of a volume."""
+def classify(rgb8: np.ndarray, spacing: Sequence[float], device: torch.device, needs_size: bool = True) -> Guess:
+    """Run the classifier on a normalised image, or on some planes of a volume.
+
+    Unless the caller ``needs_size``, a photograph is spared the work for its diameter, which is then NaN.
+    """
     planes = _some_planes(rgb8)
     pixel_size = min(spacing[-2:])
     shape = np.multiply(planes.shape[1:3], spacing[-2:]) / pixel_size
@@ -84,6 +87,8 @@ def classify(rgb8: np.ndarray, spacing: Sequence[float], device: torch.device) -
         bins = size_bin(torch.from_numpy(zoom * _DIAMETERS)).numpy()
         likelihood += np.log(np.interp(bins, np.arange(SIZE_BINS), sizes[own].mean(0)) + _DOUBT)
     scores -= np.logaddexp.reduce(scores)
+    if not needs_size and SUBJECTS[int(scores.argmax())] == "photo":
+        return Guess(scores, math.nan, pixel_size)
     # No object is larger than the image.
     likelihood[max(shape.max(), SMALLEST) < _DIAMETERS] = -np.inf
     diameter = _mean_near_peak(likelihood)

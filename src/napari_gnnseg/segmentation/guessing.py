@@ -39,7 +39,7 @@ class WholeFrame(NamedTuple):
 
 
 class Guesser:
-    """Guesses what the frames of ``source`` show. The classifier runs at most once on each."""
+    """Guesses what the frames of ``source`` show. The classifier's answer for each is remembered."""
 
     def __init__(self, source: Source) -> None:
         self._source = source
@@ -49,7 +49,7 @@ class Guesser:
 
     def votes(self, device: torch.device) -> np.ndarray | None:
         """Return the probability of each of the `SUBJECTS`, or None if the image is blank."""
-        guesses = self._guess_some(range(self._source.layout.count), device)
+        guesses = self._guess_some(range(self._source.layout.count), device, needs_size=False)
         if not guesses:
             return None
         return np.mean([np.exp(guess.scores) for guess in guesses], axis=0)
@@ -63,9 +63,9 @@ class Guesser:
         """
         length = self._source.layout.length
         if length == 1 and rgb8 is not None and index not in self._guesses and self._is_sampled_whole:
-            self._guesses[index] = _guess_of(rgb8, self._source.spacing, device)
+            self._guesses[index] = _guess_of(rgb8, self._source.spacing, device, needs_size=True)
         first = index - index % length
-        guesses = self._guess_some(range(first, first + length), device)
+        guesses = self._guess_some(range(first, first + length), device, needs_size=True)
         if not guesses:
             return None
         guesses.sort(key=lambda guess: guess.diameter)
@@ -76,25 +76,26 @@ class Guesser:
         shape = self._source.layout.space_shape
         return math.prod(shape) <= _WHOLE[len(shape)]
 
-    def _guess_some(self, indices: range, device: torch.device) -> list[Guess]:
+    def _guess_some(self, indices: range, device: torch.device, needs_size: bool) -> list[Guess]:
         """Return the guesses for a few evenly spaced frames that are not blank."""
-        guesses = (self._guess(index, device) for index in evenly_spaced(indices))
+        guesses = (self._guess(index, device, needs_size) for index in evenly_spaced(indices))
         return list(itertools.islice(filter(None, guesses), VOTERS))
 
-    def _guess(self, index: int, device: torch.device) -> Guess | None:
-        if index not in self._guesses:
+    def _guess(self, index: int, device: torch.device, needs_size: bool) -> Guess | None:
+        known = self._guesses.get(index)
+        if index not in self._guesses or (needs_size and known is not None and math.isnan(known.diameter)):
             read_and_guess = self._guess_whole if self._is_sampled_whole else self._guess_window
-            self._guesses[index] = read_and_guess(index, device)
+            self._guesses[index] = read_and_guess(index, device, needs_size)
         return self._guesses[index]
 
-    def _guess_whole(self, index: int, device: torch.device) -> Guess | None:
+    def _guess_whole(self, index: int, device: torch.device, needs_size: bool) -> Guess | None:
         stored = self._source.read(index)
         normalised = normalise(*stored, "stains")
         if self._source.layout.count == 1:
             self.only_frame = WholeFrame(stored, normalised)
-        return _guess_of(normalised[0], self._source.spacing, device)
+        return _guess_of(normalised[0], self._source.spacing, device, needs_size)
 
-    def _guess_window(self, index: int, device: torch.device) -> Guess | None:
+    def _guess_window(self, index: int, device: torch.device, needs_size: bool) -> Guess | None:
         source, tried = self._source, []
         for tiles_per_side in _TILES_PER_SIDE:
             box = _window(source, index, tiles_per_side)
@@ -103,7 +104,7 @@ class Guesser:
             tried.append(box)
             rgb8, _ = normalise(*source.read(index, box), "stains")
             spacing = [size * span.step for size, span in zip(source.spacing, box, strict=True)]
-            if (guess := _guess_of(rgb8, spacing, device)) is not None:
+            if (guess := _guess_of(rgb8, spacing, device, needs_size)) is not None:
                 return guess._replace(pixel_size=min(source.spacing[-2:]))
         return None
 
@@ -128,11 +129,11 @@ def evenly_spaced(items: Sequence[T]) -> list[T]:
     return [items[place] for place in dict.fromkeys(places)]
 
 
-def _guess_of(rgb8: np.ndarray, spacing: Sequence[float], device: torch.device) -> Guess | None:
+def _guess_of(rgb8: np.ndarray, spacing: Sequence[float], device: torch.device, needs_size: bool) -> Guess | None:
     """Run the classifier on a normalised image or volume, unless it is blank."""
     if rgb8.ndim == 4:
         rgb8 = denoised(rgb8, None, spacing)
-    return None if is_blank(rgb8) else classify(rgb8, spacing, device)
+    return None if is_blank(rgb8) else classify(rgb8, spacing, device, needs_size)
 
 
 def _window(source: Source, index: int, tiles_per_side: int) -> Box:

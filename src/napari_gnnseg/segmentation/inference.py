@@ -6,6 +6,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from itertools import starmap
@@ -17,6 +18,7 @@ from torch import Tensor
 from napari_gnnseg.core.blocks import Block
 from napari_gnnseg.core.boxes import Box
 from napari_gnnseg.core.intensity.noise import denoised
+from napari_gnnseg.core.threads import in_order, thread_count
 from napari_gnnseg.models.heads.base import BlockInput
 from napari_gnnseg.models.heads.orthoplanes import anisotropy
 from napari_gnnseg.models.heads.predictions import PixelPredictions
@@ -27,6 +29,8 @@ from napari_gnnseg.segmentation.problem import MulticutProblem, boundary_map_of
 from napari_gnnseg.segmentation.region_graph import join, summarise
 from napari_gnnseg.segmentation.scale import at_model_scale, grid_shape
 
+# For each thread: the predictions of the blocks that wait for it, and its own work on one.
+_BYTES_PER_NODE = 200
 BlockProgress = Callable[[int, int], None]
 """Called before each block, and within a long one, with the number of blocks that are done and of all blocks."""
 
@@ -136,7 +140,13 @@ class FrameInference:
 
     def regions(self) -> tuple[np.ndarray, Regions]:
         """Return the superpixel of each grid node, and the region graph."""
-        return join(self.grid, starmap(summarise, self.blocks()), self._scale.steps)
+        blocks, steps = self._scale.blocks, self._scale.steps
+        threads = thread_count(len(blocks), _BYTES_PER_NODE * math.prod(blocks.sides)) if len(blocks) > 1 else 1
+        if threads == 1 or self._model.device.type == "cpu":
+            return join(self.grid, starmap(summarise, self.blocks()), steps)
+        # The cores find the superpixels of the earlier blocks, while the GPU goes on with the next.
+        with closing(in_order(lambda found, _: summarise(*found), self.blocks(), threads, lambda: None)) as parts:
+            return join(self.grid, parts, steps)
 
     def score(self, method: str) -> MulticutProblem:
         """Return the multicut problem that ``method`` makes of the image."""

@@ -1,6 +1,7 @@
 """Superpixels: connected patches of the pixel grid that no likely boundary crosses."""
 
 import math
+from functools import partial
 
 import bioimage_cpp as bic
 import cv2
@@ -10,6 +11,7 @@ from scipy import ndimage, sparse
 from graph_ops import contacts
 from napari_gnnseg.core import boxes
 from napari_gnnseg.core.boxes import Box, grown, shape_of, within
+from napari_gnnseg.core.sharing import spread, together
 from napari_gnnseg.models.heads.predictions import FLOOD_MARGIN, FOREGROUND_LEVEL, PixelPredictions
 from napari_gnnseg.segmentation.watershed import watershed
 
@@ -91,19 +93,25 @@ def _in_pieces(
     sides, labels = list(shape_of(core)), np.empty(shape_of(core), np.int32)
     while math.prod(sides) > _FLOOD_NODES:
         sides[int(np.argmax(sides))] = math.ceil(max(sides) / 2)
-    keys, count = [], 0
-    for piece in boxes.divide(core, sides):
+    pieces = list(boxes.divide(core, sides))
+
+    def flood(piece: Box) -> np.ndarray:
+        """Fill in the piece's own labels, and return the node of each one's seed, or -1 if it is not in the piece."""
         around = grown(piece, [FLOOD_MARGIN[depth.ndim]] * depth.ndim, depth.shape)
         own, seeds = _around_peaks(cut[:, *around], depth[around], None if inside is None else inside[around])
-        own = own[within(piece, around)]
-        labels[within(piece, core)] = shifted(own, count)
+        labels[within(piece, core)] = own = own[within(piece, around)]
         used = np.bincount(own.ravel() + 1, minlength=len(seeds) + 1)[1:] > 0
-        keys.append(np.where(used, np.ravel_multi_index(tuple((seeds + [s.start for s in around]).T), depth.shape), -1))
-        count += len(seeds)
-    used_seeds, table = np.unique(np.append(np.concatenate(keys), -1), return_inverse=True)
-    table = (table - 1).astype(np.int32)
-    for plane in labels.reshape(-1, *labels.shape[-2:]):
-        plane[:] = table[plane]
+        return np.where(used, np.ravel_multi_index(tuple((seeds + [s.start for s in around]).T), depth.shape), -1)
+
+    keys = spread(flood, pieces)
+    used_seeds = np.unique(np.append(np.concatenate(keys), -1))
+
+    def renumber(index: int) -> None:
+        table = np.append(np.searchsorted(used_seeds, keys[index]) - 1, BACKGROUND).astype(np.int32)
+        own = labels[within(pieces[index], core)]
+        own[...] = table[own]
+
+    spread(renumber, range(len(pieces)))
     return labels, np.column_stack(np.unravel_index(used_seeds[1:], depth.shape))
 
 
@@ -111,15 +119,27 @@ def _around_peaks(cut: np.ndarray, depth: np.ndarray, inside: np.ndarray | None)
     """Grow one superpixel from each peak of ``depth``, so that a round object needs only one or two."""
     level = _smooth(depth - cut.sum(0))
     if inside is not None:
-        level[~inside] = -len(cut) - 1
-    peaks = level == _highest_nearby(level)
-    # Both ends count alike, so each node joins its highest neighbour. Otherwise slivers flood along a boundary.
-    affinities = -cut
+        np.copyto(level, -len(cut) - 1, where=~inside)
+    affinities, (markers, places) = together(partial(_affinities, cut, level), partial(_peaks, level, inside))
+    return watershed(affinities, markers, inside) - 1, places
+
+
+def _affinities(cut: np.ndarray, level: np.ndarray) -> np.ndarray:
+    """Return the mean level of each edge's ends, less its ``cut``.
+
+    Both ends count alike, so each node joins its highest neighbour. Otherwise slivers flood along a boundary.
+    """
+    affinities, half = -cut, level / 2
     for axis, plane in enumerate(affinities):
         first, second = ((slice(None),) * axis + (part,) for part in (slice(-1), slice(1, None)))
-        plane[first] += (level[first] + level[second]) / 2
-    markers, places = _markers(peaks if inside is None else peaks & inside)
-    return watershed(affinities, markers, inside) - 1, places
+        plane[first] += half[first] + half[second]
+    return affinities
+
+
+def _peaks(level: np.ndarray, inside: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    """Return the `_markers` of the highest nodes ``inside``."""
+    peaks = level == _highest_nearby(level)
+    return _markers(peaks if inside is None else peaks & inside)
 
 
 def _markers(seeds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -131,14 +151,18 @@ def _markers(seeds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _smooth(x: np.ndarray) -> np.ndarray:
     """Blur an image or volume with OpenCV, which is ten times as fast as scipy at this."""
-    planes = np.stack([cv2.GaussianBlur(plane, (5, 5), 1.0) for plane in x.reshape(-1, *x.shape[-2:])])
+    if x.ndim == 2:
+        return cv2.GaussianBlur(x, (5, 5), 1.0)
+    planes = np.stack([_smooth(plane) for plane in x])
     return cv2.GaussianBlur(planes.reshape(len(planes), -1), (1, 5), 1.0).reshape(x.shape)
 
 
 def _highest_nearby(x: np.ndarray) -> np.ndarray:
     """Apply a maximum filter to an image or volume."""
     window = np.ones((_PEAK_WINDOW, _PEAK_WINDOW), np.uint8)
-    planes = np.stack([cv2.dilate(plane, window) for plane in x.reshape(-1, *x.shape[-2:])])
+    if x.ndim == 2:
+        return cv2.dilate(x, window)
+    planes = np.stack([_highest_nearby(plane) for plane in x])
     return cv2.dilate(planes.reshape(len(planes), -1), window[:, :1].copy()).reshape(x.shape)
 
 

@@ -1,14 +1,17 @@
 import threading
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 
 import napari_gnnseg as gs
-from napari_gnnseg.core import sharing
+from napari_gnnseg.core import blocks, sharing
+from napari_gnnseg.core.intensity.normalisation import to_rgb8
 from napari_gnnseg.core.sharing import cores, spread, spread_range, without_openmp
 from napari_gnnseg.core.threads import using_torch_cores
+from napari_gnnseg.segmentation import inference
 
 
 def test_items_run_side_by_side_on_one_core_each():
@@ -72,3 +75,24 @@ def test_threads_take_turns_on_a_device_like_apples(name, photo, monkeypatch):
     assert most_at_once() > 1
     monkeypatch.setitem(sharing._GPU_LOCKS, "cpu", sharing._GPU_LOCKS["mps"])
     assert most_at_once() == 1
+
+
+def test_blocks_are_summed_up_on_other_cores_while_a_gpu_draws_the_next(draw_nuclei, monkeypatch):
+    """The model says that it is on a GPU only when it is asked how to run the blocks."""
+    monkeypatch.setattr(blocks, "FLAT", (32, 16))
+    image, _ = draw_nuclei((64, 96), [(20, 30), (40, 66)], 11, (1, 1))
+    model, threads = gs.load_model("nuclei"), set()
+    on_gpu = SimpleNamespace(device=torch.device("cuda"), head=model.head, config=model.config)
+    summarise = inference.summarise
+    monkeypatch.setattr(inference, "summarise", lambda *a: threads.add(threading.get_ident()) or summarise(*a))
+
+    def regions(network):
+        threads.clear()
+        with using_torch_cores(3):
+            return inference.FrameInference(network, to_rgb8(image[..., None]), (1, 1), None, lambda *_: None).regions()
+
+    expected, found = regions(model), regions(on_gpu)
+    assert threading.get_ident() not in threads
+    assert found[0].max() > 0
+    np.testing.assert_array_equal(found[0], expected[0])
+    torch.testing.assert_close(found[1], expected[1], atol=0, rtol=0)

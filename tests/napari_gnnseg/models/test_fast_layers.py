@@ -9,6 +9,7 @@ from graph_ops import Grid
 from napari_gnnseg.core.threads import using_torch_cores
 from napari_gnnseg.models import layers
 from napari_gnnseg.models.heads.pixel_net import cut_planes, run_pixel_stage
+from napari_gnnseg.models.kernels import buffers
 from napari_gnnseg.models.layers import convolve, convolve_depthwise, inference, max_pool, sum_at
 
 CPU = torch.device("cpu")
@@ -92,3 +93,13 @@ def test_a_cpu_with_bfloat16_gets_nearly_the_same_maps_from_torch(monkeypatch):
 def test_preparing_an_image_by_a_table_changes_no_value(photo):
     model = gs.load_model("photo")
     assert torch.equal(model.prepare(photo[:50, :70]), model.prepare(photo[:50, :70].astype(np.float32)))
+
+
+def test_memory_is_used_again_only_when_its_last_view_is_gone():
+    first = buffers.empty(300, 1000)
+    address, view = first.ctypes.data, torch.from_numpy(first[5:])[1:]
+    del first
+    second = buffers.empty(300, 1000)
+    assert second.ctypes.data != address
+    del view
+    assert buffers.empty(290, 1000).ctypes.data == address

@@ -132,7 +132,7 @@ class ObjectHead(MapHead):
                 maps[:, TO_CENTRE] *= 1.5
             return [*probabilities(maps), maps[:, SIZE], *_in_three_axes(maps[:, TO_CENTRE], normal, given.anisotropy)]
 
-        cut, others = average_views(draw, SIZE + 4, given, wanted, self.model.device)
+        cut, others = average_views(draw, SIZE + 4, given, wanted, self.model.device, interpolates=True)
         inside, depth = others[FOREGROUND - 2], others[DEPTH - 2]
         thickness = min(given.anisotropy, _THICKEST) if len(wanted) == 3 else 0
         return PixelPredictions(

@@ -41,8 +41,8 @@ def is_layered(anisotropy: float | Tensor) -> Any:
 
 
 def average_views(
-    draw: Draw, count: int, given: BlockInput, wanted: Box, device: torch.device
-) -> tuple[np.ndarray, np.ndarray]:
+    draw: Draw, count: int, given: BlockInput, wanted: Box, device: torch.device, *, interpolates: bool = False
+) -> tuple[np.ndarray, list[np.ndarray]]:
     """Average a network's maps over the directions in which an image or a volume can be cut into planes.
 
     Parameters
@@ -59,25 +59,32 @@ def average_views(
         The part of it for which the maps are returned.
     device : torch.device
         Where ``draw`` runs its network.
+    interpolates : bool
+        Whether to draw only every second section across a stack that `is_stretched`. Those are still closer than its
+        planes, which is enough for solid objects, but not for thin membranes.
 
     Returns
     -------
     cut : array
         The cut probabilities, as (ndim, *shape).
-    others : array
-        The other maps, as (count - 2, *shape).
+    others : list of arrays
+        The other maps.
     """
-    volume, box = given.rgb8.reshape(-1, *given.rgb8.shape[-3:]), (slice(0, 1), *wanted)[-3:]
-    normals = range(3 if len(wanted) == 3 and not is_layered(given.anisotropy) else 1)
+    if len(wanted) == 2:
+        given.tick()
+        zero = np.broadcast_to(np.float32(0), shape_of(wanted))
+        flat = [zero if one is None else one[0].numpy()[wanted] for one in draw(given.rgb8[None], 0, slice(0, 1))]
+        return np.stack(flat[:2]), flat[2:]
+
+    normals = range(1 if is_layered(given.anisotropy) else 3)
     # The cuts along Z, Y and X, and then the other maps.
-    sums = np.zeros((count + 1, *shape_of(box)), np.float32)
+    sums = np.zeros((count + 1, *shape_of(wanted)), np.float32)
 
     def add_view(normal: int) -> None:
         rows, columns = (axis for axis in range(3) if axis != normal)
         stretched = normal > 0 and is_stretched(given.anisotropy)
-        # The sections across such a stack are over twice as close as its planes, so every second one is enough.
-        step = 2 if stretched else 1
-        slab = volume[(slice(None),) * normal + (slice(box[normal].start, box[normal].stop, step),)]
+        step = 2 if stretched and interpolates else 1
+        slab = given.rgb8[(slice(None),) * normal + (slice(wanted[normal].start, wanted[normal].stop, step),)]
         planes = np.moveaxis(_doubled(slab) if stretched else slab, normal, 0)
         totals = [np.moveaxis(sums[index], normal, 0) for index in (rows, columns, *range(3, count + 1))]
         drawn = totals if step == 1 else [np.zeros_like(total[::step]) for total in totals]
@@ -86,7 +93,7 @@ def average_views(
             def add_map(index: int) -> None:
                 if (one := maps[index]) is not None:
                     found = _undoubled(one.numpy(), is_cut=index == 0) if stretched else one.numpy()
-                    drawn[index][batch] += found[:, box[rows], box[columns]]
+                    drawn[index][batch] += found[:, wanted[rows], wanted[columns]]
 
             maps = draw(planes[batch], normal, batch)
             spread(add_map, range(count))
@@ -100,8 +107,7 @@ def average_views(
     if len(normals) > 1:
         sums[:3] /= 2
         sums[3:] /= 3
-    found = sums.reshape(-1, *shape_of(wanted))
-    return found[3 - len(wanted) : 3], found[3:]
+    return sums[:3], list(sums[3:])
 
 
 def _in_batches(work: Callable[[slice], None], planes: np.ndarray, device: torch.device, tick: Tick) -> None:
