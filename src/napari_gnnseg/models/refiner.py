@@ -16,7 +16,7 @@ from graph_ops import spectral_vote
 from napari_gnnseg.core.options import WEIGHTS
 from napari_gnnseg.models.store import TENSORS, fill_weights, write_weights
 
-BASIC_CHANNELS, ALL_CHANNELS = 6, 13
+BASIC_CHANNELS, ALL_CHANNELS = 6, 18
 """How many channels of evidence there are on any object, and on a large one in a flat movie."""
 # The network takes about so many pixels at a time, which fit in a processor's cache.
 _PIXELS = 1 << 16

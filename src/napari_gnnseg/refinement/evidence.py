@@ -27,7 +27,7 @@ _LAB_WEIGHTS = (1.0, 2.0, 2.0)
 # A local fit reaches this share of the object's width.
 _TILE = 0.35
 # The channels that hold votes.
-_VOTES = (2, 6)
+_VOTES = (2, 6, 7)
 
 
 class Scene:
@@ -35,7 +35,7 @@ class Scene:
 
     def __init__(self, crop: ObjectCrop, movie: Tensor | None, model: Model | None, tick: Callable[[], None]) -> None:
         self.large = movie is not None and crop.length >= _LARGE and crop.extent[0] == 1
-        self.embedding: Tensor | None = None
+        self.features: tuple[Tensor, ...] = ()
         self.in_image = crop.in_image().float()
         if movie is None:
             self._colours = torch.zeros_like(self.in_image[:, None])
@@ -57,7 +57,7 @@ class Scene:
             # The CPU finds the flow while a GPU runs the model.
             flow = None if device.type == "cpu" else pool.submit(optical_flow, lab[..., 0])
             if model is not None:
-                self._cut, self.embedding = model_features(model, rgb, tick)
+                self.features = model_features(model, rgb, tick)
             self._flow = Flow(*(x.to(device) for x in (flow.result() if flow else optical_flow(lab[..., 0]))))
         colours = torch.from_numpy(lab[:, None]).to(device).movedim(-1, 1).contiguous().float()
         colours -= colours.mean((0, 2, 3, 4), keepdim=True)
@@ -88,31 +88,40 @@ class Scene:
 
     def _basic(self, signed: Tensor, free: Tensor, sides: Tensor) -> Iterator[Tensor]:
         """Yield the mask, the space that it may take, the votes, a fit to the colours, the edges and the lightness."""
-        yield from (signed, free, votes(signed, self._colours, self.in_image, memory=0.7))
+        yield from (signed, free, *votes(signed, self._colours, self.in_image, None, 0.7))
         colours = self._colours.flatten(2, 3)
-        colours = colours / (colours.square().mean().sqrt() + 1)
-        terms = torch.cat([colours, colours.abs(), torch.ones_like(colours[:, :1])], 1)
+        terms = torch.cat([colours, colours, torch.ones_like(colours[:, :1])], 1)
+        terms[:, :-1] /= colours.square().mean().sqrt() + 1
+        terms[:, colours.shape[1] : -1].abs_()
         yield linear_fit(terms, sides.flatten(2, 3), 0.01).view_as(signed)
+        lightness = (terms[:, 0] / 4).tanh_().view_as(signed)
         del terms
         edges = _around(self._contrast)
-        yield (edges / (4 * edges.mean() + 1)).tanh_()
-        yield (colours[:, 0] / 4).tanh_().view_as(signed)
+        yield from (edges.div_(4 * edges.mean() + 1).tanh_(), lightness)
 
     def _flat(self, signed: Tensor, sides: Tensor, tile: float, moving: Tensor | None) -> Iterator[Tensor]:
         """Yield what the optical flow, the colours nearby and the models say of a large object."""
         colours = self._colours[:, :, 0]
-        yield votes(signed, colours, self.in_image[:, 0], self._flow, memory=0.88)
+        near, far = votes(signed, colours, self.in_image[:, 0], self._flow, 0.5, 0.88)
+        yield from (near, far)
         yield local_fit(cluster(colours, 32), sides, tile)
         forward, backward = (way[..., ::2, ::2] for way in self._flow)
         both_ways = torch.cat([torch.cat([forward, -backward[-1:]]), torch.cat([-forward[:1], backward])], 1)
         yield rescale(motion_fit(both_ways, sides[..., ::2, ::2]), signed.shape)
         yield self.snapped(signed)
         yield torch.zeros_like(signed) if moving is None else moving
-        if self.embedding is not None:
-            yield rescale(_around(self._cut) / 2, signed.shape)
-            zoom = self.embedding.shape[-1] / signed.shape[-1]
-            looks = local_fit(cluster(self.embedding, 48), rescale(sides, self.embedding.shape), zoom * tile)
-            yield rescale(looks, signed.shape)
+        if not self.features:
+            return
+        cut, embedding, descriptors = self.features
+        finer, coarser = rescale(sides, embedding.shape), rescale(sides, descriptors.shape)
+        found = (
+            _around(cut) / 2,
+            *snap(torch.stack([rescale(signed, cut.shape), rescale(far, cut.shape)]), 0.93 * (1 - cut) ** 3),
+            local_fit(cluster(embedding, 48), finer, tile * finer.shape[-1] / signed.shape[-1]),
+            local_fit(cluster(descriptors, 32), coarser, 1e3),
+            linear_fit(F.pad(descriptors, (0, 0, 0, 0, 0, 1), value=1), coarser, 0.01),
+        )
+        yield from (rescale(channel, signed.shape) for channel in found)
 
 
 def cast_doubt(summary: Tensor, trust: float) -> None:

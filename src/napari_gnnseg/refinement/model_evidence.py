@@ -24,26 +24,27 @@ _FINEST, _NODES = 0.75, 12_000
 _SURE = 4
 
 
-def model_features(model: Model, images: np.ndarray, tick: Callable[[], None]) -> tuple[Tensor, Tensor]:
+def model_features(model: Model, images: np.ndarray, tick: Callable[[], None]) -> tuple[Tensor, ...]:
     """Run the pixel stage of ``model`` on the 8-bit RGB ``images`` (T, Y, X, 3).
 
-    It returns the probability (2, T, Y', X') of a boundary below each node and to its right, and the embedding
-    (T, C, Y' / 2, X' / 2).
+    It returns the probability (2, T, Y', X') of a boundary below each node and to its right, the embedding
+    (T, C, Y' / 2, X' / 2), and the descriptors (T, C, Y' / 4, X' / 4).
     """
     zoom = min(math.sqrt(_NODES / math.prod(images.shape[1:3])), _FINEST)
     rows, columns = shape = tuple(4 * max(round(side * zoom / 4), 1) for side in images.shape[1:3])
-    grid, cuts, embeddings = Grid(shape), [], []
+    grid, found = Grid(shape), []
     for picture in images:
         tick()
         image = model.prepare(at_model_scale(picture, shape, model.config))
         with fast_precision(model.device):
             levels = model.encoder(image)
             nodes, embedding = model.pixels(image, levels)
-            descriptors = model.pixels.describe(embedding, levels)
+            descriptors = model.pixels.describe(embedding, levels)[0, :, : rows // 2, : columns // 2].float()
         down, across = grid.by_offset((-model.score_nodes(grid, nodes, shape)[-1]).sigmoid())
-        cuts.append(torch.stack([F.pad(down, (0, 0, 0, 1)), F.pad(across, (0, 1))]))
-        embeddings.append(descriptors[0, :DESCRIPTOR, : rows // 2, : columns // 2].to(torch.float32, copy=True))
-    return torch.stack(cuts, 1), torch.stack(embeddings)
+        cut = torch.stack([F.pad(down, (0, 0, 0, 1)), F.pad(across, (0, 1))])
+        found.append((cut, descriptors[:DESCRIPTOR].clone(), F.avg_pool2d(descriptors, 2)))
+    cuts, embeddings, pooled = zip(*found, strict=True)
+    return torch.stack(cuts, 1), torch.stack(embeddings), torch.stack(pooled)
 
 
 def moving_foreground(model: Model, movie: np.ndarray, tick: Callable[[], None]) -> Tensor:

@@ -1,5 +1,7 @@
 """The other frames' votes on each pixel, which follow the motion for as long as the colour stays the same."""
 
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor
 
@@ -11,8 +13,8 @@ _TOLERANCE = 15
 _ABSTENTION = 0.3
 
 
-def votes(signed: Tensor, colours: Tensor, in_image: Tensor, flow: Flow | None = None, *, memory: float) -> Tensor:
-    """Average the other frames' ``signed`` masks, with weights that fall by ``memory`` for each frame away.
+def votes(signed: Tensor, colours: Tensor, in_image: Tensor, flow: Flow | None, *memories: float) -> Iterator[Tensor]:
+    """Average the other frames' ``signed`` masks, with weights that fall by each of the ``memories`` per frame.
 
     The result tends to 0 where the ``colours`` (T, C, ...) can be followed for only few frames. Without a ``flow``
     the pixels stand still, which is a fair guess because the crop follows its object.
@@ -31,11 +33,13 @@ def votes(signed: Tensor, colours: Tensor, in_image: Tensor, flow: Flow | None =
     # In a noisy movie, all colours change.
     tolerance = (2 * change.flatten()[:: change.numel() // 2000 | 1].median()).clamp(min=_TOLERANCE**2)
     gates = change.div_(-2 * tolerance).clamp_(min=-20).exp_().mul_(in_image[[t for t, _ in steps]])
-    own = torch.stack([signed, torch.ones_like(signed)], 1).mul_(1 - memory).unbind()
-    total, carried = signed.new_zeros(len(signed), *own[0].shape), torch.zeros_like(own[0])
-    for (t, other), gate in zip(steps, gates.unbind(), strict=True):
-        # Each way starts afresh at one end of the window.
-        kept = memory * (0 < other < len(signed) - 1)
-        carried = pull(own[other].add(carried, alpha=kept), t, other).mul_(gate)
-        total[t].add_(carried)
-    return total[:, 0] / (total[:, 1] + _ABSTENTION)
+    for memory in memories:
+        total = signed.new_zeros(len(signed), 2, *signed.shape[1:])
+        own, carried = torch.stack([signed, torch.ones_like(signed)], 1).mul_(1 - memory).unbind(), total[0]
+        for (t, other), gate in zip(steps, gates.unbind(), strict=True):
+            # Each way starts afresh at one end of the window.
+            kept = memory * (0 < other < len(signed) - 1)
+            carried = pull(own[other].add(carried, alpha=kept), t, other).mul_(gate)
+            total[t].add_(carried)
+        del own
+        yield total[:, 0] / total[:, 1].add_(_ABSTENTION)

@@ -71,9 +71,9 @@ def _warped(rng: np.random.Generator, frames: np.ndarray, size: float, most: flo
 def _faults(rng: np.random.Generator, scene: Scene, shape: tuple[int, ...], size: float) -> np.ndarray:
     """Return a field that is low where parts get lost, and high where false blobs appear."""
     field = noise(rng, shape, max(size * log_uniform(rng, 0.12, 0.7), 2.5))
-    if scene.embedding is not None and rng.random() < 0.8:
+    if scene.features and rng.random() < 0.8:
         # Real faults follow what things look like: a method misses the whole wheel, or takes the shadow too.
-        features = scene.embedding.cpu()
+        features = scene.features[rng.integers(1, 3)].cpu()
         directions = torch.from_numpy(drifting(rng, rng.standard_normal((shape[0] + 1, features.shape[1]))))
         looks = torch.einsum("tc,tcyx->tyx", directions, features - features.mean((0, 2, 3), keepdim=True))
         share = rng.uniform(0.6, 1)
