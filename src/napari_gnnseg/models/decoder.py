@@ -35,7 +35,7 @@ class Decoder(nn.Module):
             for count, pca, depth in zip(channels, with_pca, self.depths, strict=True)
         )
         self.colours = nn.Conv2d(3, widths[0], stride + 2, stride, 1)
-        self.narrow = nn.ModuleList(nn.Conv2d(wide, thin, 1) for thin, wide in pairwise(widths))
+        self.narrow: Any = nn.ModuleList(nn.Conv2d(wide, thin, 1) for thin, wide in pairwise(widths))
         self.blocks: Any = nn.ModuleList(ConvBlock(width) for width in widths)
         self.context = ConvBlock(widths[-1], dilation=3)
 

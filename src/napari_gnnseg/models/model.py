@@ -22,9 +22,8 @@ from napari_gnnseg.models.store import check_finite, fill_weights, find_folder, 
 
 ALIGNMENT = 32
 _IMAGENET_MEAN, _IMAGENET_SPREAD = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
-_STANDARDISED = (np.arange(256, dtype=np.float32)[:, None, None] - np.float32(_IMAGENET_MEAN)) / np.float32(
-    _IMAGENET_SPREAD
-)
+_LEVELS = np.arange(256, dtype=np.float32)[:, None, None]
+_STANDARDISED = (_LEVELS - np.array(_IMAGENET_MEAN, np.float32)) / np.array(_IMAGENET_SPREAD, np.float32)
 
 
 class Model(nn.Module):

@@ -42,7 +42,7 @@ class PixelNet(Decoder):
 
     def __init__(self, channels: Sequence[int], strides: Sequence[int], widths: Sequence[int], rounds: int) -> None:
         super().__init__(channels, strides, widths, stride=STRIDE, with_pca=[stride >= 8 for stride in strides])
-        self.embed = nn.ModuleList(nn.Conv2d(width, DESCRIPTOR, 1) for width in widths[1:])
+        self.embed: Any = nn.ModuleList(nn.Conv2d(width, DESCRIPTOR, 1) for width in widths[1:])
         self.gnn: nn.Module = MPGNN.published(widths[0], rounds=rounds, message="linear", log_attention=True)
         self.descriptors = 1 + sum(stride >= 8 for stride in strides)
 
