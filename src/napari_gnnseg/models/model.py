@@ -17,13 +17,12 @@ from napari_gnnseg.core.options import shipped_models
 from napari_gnnseg.core.sharing import taking_turns, without_openmp
 from napari_gnnseg.models.catalog import ENCODERS, import_class
 from napari_gnnseg.models.config import HEADS, Config
+from napari_gnnseg.models.grey import IMAGENET_MEAN, IMAGENET_SPREAD
 from napari_gnnseg.models.heads.base import Head
 from napari_gnnseg.models.store import check_finite, fill_weights, find_folder, read_folder, write_folder
 
 ALIGNMENT = 32
-_IMAGENET_MEAN, _IMAGENET_SPREAD = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
-_LEVELS = np.arange(256, dtype=np.float32)[:, None, None]
-_STANDARDISED = (_LEVELS - np.array(_IMAGENET_MEAN, np.float32)) / np.array(_IMAGENET_SPREAD, np.float32)
+_STANDARDISED = (np.arange(256, dtype=np.float32)[:, None, None] - IMAGENET_MEAN) / IMAGENET_SPREAD
 
 
 class Model(nn.Module):
@@ -88,7 +87,7 @@ class Model(nn.Module):
             rows = cv2.LUT(padded.reshape(-1, *padded.shape[2:]), _STANDARDISED)
             return torch.from_numpy(rows).view(padded.shape).permute(0, 3, 1, 2)
         x = torch.from_numpy(padded).to(self.device).float()
-        mean, spread = (x.new_tensor(one).repeat(x.shape[2]) for one in (_IMAGENET_MEAN, _IMAGENET_SPREAD))
+        mean, spread = (x.new_tensor(one.tolist()).repeat(x.shape[2]) for one in (IMAGENET_MEAN, IMAGENET_SPREAD))
         return x.flatten(2).sub_(mean).div_(spread).view(x.shape).permute(0, 3, 1, 2)
 
     def draw_maps(self, images: np.ndarray) -> Tensor:

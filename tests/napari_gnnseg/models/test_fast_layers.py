@@ -7,7 +7,7 @@ from torch.nn import functional as F
 import napari_gnnseg as gs
 from graph_ops import Grid
 from napari_gnnseg.core.threads import using_torch_cores
-from napari_gnnseg.models import layers
+from napari_gnnseg.models import grey, layers
 from napari_gnnseg.models.heads.pixel_net import cut_planes, run_pixel_stage
 from napari_gnnseg.models.kernels import buffers
 from napari_gnnseg.models.layers import convolve, convolve_depthwise, inference, max_pool, sum_at
@@ -56,7 +56,8 @@ def test_the_other_layers_agree_with_torch(size):
             torch.testing.assert_close(convolve_depthwise(conv, x), conv(x))
 
 
-def test_inference_gives_the_maps_that_training_sees():
+def test_inference_gives_the_maps_that_training_sees(monkeypatch):
+    monkeypatch.setattr("napari_gnnseg.models.strips._FEW_PIXELS", 0)
     model, image = gs.load_model("nuclei"), torch.randn(2, 3, 304, 272)
     levels = model.encoder(image)
     expected = model.pixels(image, levels), model.pixels.narrow[1](model.pixels.decode(image, levels)[2])
@@ -66,6 +67,17 @@ def test_inference_gives_the_maps_that_training_sees():
             found.append(model.pixels.with_descriptors(image, model.encoder(image)))
     torch.testing.assert_close(found[0], expected, atol=1e-3, rtol=0)
     torch.testing.assert_close(found[0], found[1], atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("tint", [0, 1])
+def test_the_stem_of_a_grey_image_is_torchs_up_to_the_rim(tint):
+    model, levels = gs.load_model("nuclei"), np.random.default_rng(0).integers(0, 255, (208, 224, 1), np.uint8)
+    rgb8 = levels.repeat(3, 2)
+    rgb8[-1, -1, 2] += tint
+    image, stem = model.prepare(rgb8), model.encoder.stem
+    assert grey._is_grey(image.permute(0, 2, 3, 1).reshape(-1, 3).numpy()) == (tint == 0)
+    with inference(CPU):
+        torch.testing.assert_close(grey.run_stem(stem, image), stem(image).relu(), atol=1e-4, rtol=0)
 
 
 def test_a_photograph_gets_the_cuts_that_training_sees(photo):

@@ -10,6 +10,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from napari_gnnseg.models.encoders.efficientnet import fold_batch_norm
+from napari_gnnseg.models.grey import run_stem
 from napari_gnnseg.models.layers import convolve, max_pool, uses_kernels
 from napari_gnnseg.models.strips import run_in_strips
 
@@ -31,10 +32,12 @@ class ResNet18(nn.Module):
         )
 
     def forward(self, x: Tensor) -> list[Tensor]:
-        stem = partial(convolve, self.stem, relu_after=True)
-        # torch makes large temporaries here, and the kernels none.
-        levels = [stem(x) if uses_kernels() else run_in_strips(stem, [x])]
-        x = max_pool(*levels) if uses_kernels() else run_in_strips(max_pool, levels)
+        if uses_kernels():
+            levels = [run_stem(self.stem, x)]
+            x = max_pool(*levels)
+        else:
+            levels = [run_in_strips(partial(convolve, self.stem, relu_after=True), [x])]
+            x = run_in_strips(max_pool, levels)
         for stage in self.stages:
             x = stage(x)
             levels.append(x)

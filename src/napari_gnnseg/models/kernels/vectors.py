@@ -77,6 +77,21 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Start to bring the vector at ``index`` into the cache. The index may lie outside the array."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address = builder.bitcast(_address(context, builder, signature, arguments), ir.IntType(8).as_pointer())
+        number = ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, number, number, number])
+        function = builder.module.declare_intrinsic("llvm.prefetch", fnty=kind)
+        # For reading, into the second level of the cache, and as data.
+        builder.call(function, [address, number(0), number(2), number(1)])
+
+    return types.void(array, types.intp), generate
+
+
+@intrinsic
 def full(_: Any, number: Any) -> Any:
     """Return ``number`` in all lanes."""
     return _VECTOR(types.float32), lambda _, builder, __, arguments: _in_all_lanes(builder, *arguments)

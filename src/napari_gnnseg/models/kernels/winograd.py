@@ -8,7 +8,7 @@ import numpy as np
 from numba.extending import register_jitable
 
 from napari_gnnseg.models.kernels.direct import ROWS, add_products, finish, spaced
-from napari_gnnseg.models.kernels.vectors import LANES, Vector, full, inlined, kernel, load, maximum, store
+from napari_gnnseg.models.kernels.vectors import LANES, Vector, full, inlined, kernel, load, maximum, prefetch, store
 
 _G = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
 WEIGHT_TRANSFORM = np.kron(_G, _G).astype(np.float32)
@@ -34,7 +34,7 @@ def convolve_tiles(
     This writes the tiles of ``outputs`` from ``start`` to ``stop``, as `finish` does. ``scratch`` has the shape
     (2, tiles at once, at least 36 * channels).
     """
-    _, height, width, _ = outputs.shape
+    _, height, width, channels = outputs.shape
     rows, columns = tiles_along(height, dilation), tiles_along(width, dilation)
     tiles, products = scratch[0], scratch[1]
     at_once, length = tiles.shape
@@ -43,7 +43,9 @@ def convolve_tiles(
         for tile in range(count):
             place = _place(first + tile, rows, columns, dilation)
             _read_tile(inputs, full(least_input), place, dilation, tiles, tile * length)
-        _multiply(tiles, count, weights, products)
+        image, top, left = _place(first, rows, columns, dilation)
+        corner = ((image * height + top) * width + left) * channels
+        _multiply(tiles, count, weights, products, (inputs, added, outputs), corner)
         for tile in range(count):
             place = _place(first + tile, rows, columns, dilation)
             _write_tile(products, tile * length, bias, added, full(least), place, dilation, outputs)
@@ -96,18 +98,38 @@ def _input(inputs: np.ndarray, least: Vector, line: int, x: int, end: int) -> Ve
 
 
 @inlined
-def _multiply(tiles: np.ndarray, count: int, weights: np.ndarray, products: np.ndarray) -> None:
-    """Multiply the channels at each of the 36 positions of ``count`` tiles by that position's matrix."""
+def _multiply(
+    tiles: np.ndarray, count: int, weights: np.ndarray, products: np.ndarray, maps: tuple[np.ndarray, ...], corner: int
+) -> None:
+    """Multiply the channels at each of the 36 positions of ``count`` tiles by that position's matrix.
+
+    The memory is idle meanwhile, so it fetches what the next steps need of the ``maps``, from the index ``corner`` on.
+    """
     _, groups, depth, _ = weights.shape
     length, zero = tiles.shape[1], full(0)
+    fetched, span = 0, 4 * count * depth
     for position in range(36):
         for group in range(groups):
             column = position * groups + group
             for tile in range(0, count, ROWS):
+                if fetched < span:
+                    _fetch(maps[0], maps[1], maps[2], corner + fetched, span)
+                    fetched += LANES
                 starts = spaced(tile * length + position * depth, length, (count - 1) * length + position * depth)
                 sums = (zero, zero, zero, zero, zero, zero)
                 sums = add_products(sums, tiles, starts, depth, weights, column * depth * LANES)
                 _store_six(products, tile * length + column * LANES, length, sums)
+
+
+@inlined
+def _fetch(inputs: np.ndarray, added: np.ndarray, outputs: np.ndarray, at: int, ahead: int) -> None:
+    """Fetch a vector from each of the four rows that these tiles write, and of the new rows that the next ones read."""
+    line = outputs.shape[2] * outputs.shape[3]
+    for i in range(4):
+        prefetch(outputs, at + i * line)
+        prefetch(inputs, at + (i + 1) * line + ahead)
+        if added.size:
+            prefetch(added, at + i * line)
 
 
 @inlined
