@@ -97,12 +97,13 @@ class CpuFallback:
             return work(self._device)
         except (RuntimeError, MemoryError) as error:
             if lacks_memory(error):
-                problem, kind = "The GPU's memory is full.", MemoryError
+                problem = "The GPU's memory is full."
             elif _MISSING_ON_MPS.search(str(error)):
-                problem, kind = f"Apple's GPU cannot do this work ({_first_sentence(error)}).", ValueError
+                problem = f"Apple's GPU cannot do this work ({_first_sentence(error)})."
             else:
                 raise
             if self._device != "auto":
+                kind = MemoryError if lacks_memory(error) else ValueError
                 raise kind(f'{problem} Pass device="cpu", or "auto" to use the CPU when it is needed.') from error
         # This comes after the handler, which keeps the failed attempt's tensors alive.
         _free_gpu_memory()
