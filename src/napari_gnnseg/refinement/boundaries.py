@@ -37,12 +37,18 @@ class BoundaryRefiner:
                 continue
             if self.movie is None and self.trust is None and not noisy and not _shakes(crop.mask):
                 continue
-            verdict = self._judge(crop, labels)
+            verdict, large = self._judge(crop, labels)
             for part in crop.parts():
                 trust = part.spread(verdict.trust) if self.trust is None else self.trust
                 trust = trust if certainty is None else trust * part.cut(certainty)
                 evidence = part.spread(verdict.evidence)
                 lost = part.own & (evidence <= -trust)
+                if not large and lost.any():
+                    # This evidence is too coarse to overrule most of a piece.
+                    pieces = part.cut(groups.pieces.numbers)[part.own].unique(return_inverse=True)[1]
+                    sizes = pieces.bincount()
+                    doomed = (2 * pieces.bincount(lost[part.own].float()) > sizes) & (sizes > 4 * noisy)
+                    lost[part.own] &= ~doomed[pieces]
                 flat[part.places(lost & ~part.at_contacts(labels, lost))[0]] = 0
                 present = part.own.flatten(1).any(1).view(-1, 1, 1, 1)
                 places, ids = part.places(present & ~part.own & (evidence > trust))
@@ -50,8 +56,8 @@ class BoundaryRefiner:
         return redrawn
 
     @torch.no_grad()
-    def _judge(self, crop: ObjectCrop, labels: Tensor) -> Verdict:
-        """Return the learned filter's verdict on each step of the crop."""
+    def _judge(self, crop: ObjectCrop, labels: Tensor) -> tuple[Verdict, bool]:
+        """Return the learned filter's verdict, and whether the object counts as large."""
         filters, moving = load_refiner(labels.device), None
         scene = Scene(crop, self.movie, self.model, self.tick)
         if (large := scene.large) and self.foreground is not None:
@@ -62,7 +68,7 @@ class BoundaryRefiner:
         if self.trust is not None and large:
             cast_doubt(summary, self.trust)
         del scene  # Its memory is free again before the filter takes its own.
-        return (filters.large if large else filters.small)(channels, summary)
+        return (filters.large if large else filters.small)(channels, summary), large
 
 
 def _shakes(mask: Tensor) -> bool:

@@ -21,6 +21,8 @@ _LEAST_FRAMES = 3
 _AREA_RATIO = 3
 # The share of clear matches between frames that must change their id for ids to count as arbitrary.
 _RENUMBERED = 0.1
+# A piece is beside one of the largest few of its frame if it is within this share of that one's length.
+_HOSTS, _BESIDE = 8, 0.05
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,17 @@ class Groups:
         """Return each object's pieces, in the order of time."""
         order = np.argsort(self.group, kind="stable")
         return np.split(order, np.flatnonzero(np.diff(self.group[order])) + 1)[1:]
+
+    def beside_their_object(self) -> np.ndarray:
+        """Find the specks close to a lasting piece of their id. They may be parts of a partly hidden object."""
+        pieces, beside = self.pieces, np.zeros_like(self.speck)
+        for t in np.unique(pieces.frame[self.speck]):
+            specks, hosts = (np.flatnonzero((pieces.frame == t) & kind) for kind in (self.speck, self.group > 0))
+            for host in hosts[np.argsort(-pieces.area[hosts])[:_HOSTS]]:
+                start, stop = pieces.start[host], pieces.stop[host]
+                gap = np.maximum(start - pieces.stop[specks], pieces.start[specks] - stop).max(1)
+                beside[specks] |= (gap < _BESIDE * (stop - start).max()) & (pieces.id[specks] == pieces.id[host])
+        return beside
 
 
 def find_groups(labels: Tensor) -> Groups:

@@ -34,7 +34,8 @@ def repair(labels: Tensor, tick: Callable[[], None]) -> Tensor:
 def _mend(labels: Tensor, tick: Callable[[], None], *, bold: bool) -> tuple[Tensor, np.ndarray]:
     """Return the mended labels, and the area of each frame's faults as a share of its objects' area."""
     groups = find_groups(labels)
-    pieces, specks, mended, claims, offers = groups.pieces, groups.speck, labels.clone(), [], []
+    pieces, mended, claims, offers = groups.pieces, labels.clone(), [], []
+    specks = groups.speck if bold else groups.speck & ~groups.beside_their_object()
     for t in np.unique(pieces.frame[specks]):
         mended[t].masked_fill_(_look_up(specks, pieces.numbers[t]), 0)
     faults, areas = (np.bincount(pieces.frame, pieces.area * some, len(labels)) for some in (specks, ~specks))
