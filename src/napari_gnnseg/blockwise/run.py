@@ -23,7 +23,7 @@ from napari_gnnseg.plan import Plan
 
 log = logging.getLogger("napari_gnnseg.api")
 # Raised whenever the files of an unfinished run change their meaning.
-_VERSION = 1
+_VERSION = 2
 
 
 def segment_blockwise(

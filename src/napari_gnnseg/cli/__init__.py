@@ -110,7 +110,7 @@ def _parser() -> argparse.ArgumentParser:
     refine("--also", type=Path, nargs="+", default=[], help="other tools' masks of the same movie")
     refine("--axes", help="one letter per axis of a stack (default: the file's, or TYX or TZYX)")
     refine("--model", help="the model that finds outlines in the movie (default: photo, for a colour movie)")
-    refine("--trust", type=float, help="from 0 to redraw outlines to 1 to keep them (default: by their consistency)")
+    refine("--trust", type=float, help="from 0 to redraw outlines to 1 to keep them (default: learned for each pixel)")
     refine("--kind", choices=KINDS, help="what the masks hold; needed only for probabilities saved as integers")
     refine("--window", type=int, default=WINDOW, help=f"how many frames are refined together (default: {WINDOW})")
 

@@ -136,13 +136,14 @@ def model_loader(options: dict[str, Any]) -> Callable[[], dict[str, Any]]:
 
     @cache
     def loaded() -> dict[str, Any]:
-        from napari_gnnseg.core.devices import resolve_device
+        from napari_gnnseg.core.devices import CpuFallback, resolve_device
         from napari_gnnseg.models.model import ready_model
 
-        device = resolve_device(options["device"])
+        resolve_device(options["device"])
         if options["model"] in (None, *shipped_models()):  # These load once anyway.
             return options
-        return options | {"model": ready_model(options["model"], device)}
+        model = CpuFallback(options["device"]).run(lambda device: ready_model(options["model"], resolve_device(device)))
+        return options | {"model": model}
 
     if options["device"] != "auto":  # A device that is not there is then reported once, and not for each file.
         loaded()
