@@ -12,50 +12,25 @@ from composed import KINDS, compose, read
 import napari_gnnseg as gs
 from napari_gnnseg.benchmarking.davis import score_labels
 from napari_gnnseg.metrics.masks import jaccard
+from napari_gnnseg.models.selector import load_selector
 from napari_gnnseg.video import foreground, keyframes
 
 TUNING = ("blackswan", "car-shadow", "drift-chicane", "horsejump-high", "libby")
 
 
-def without_messages(model):
-    """Keep the affinities from before the region MPGNN's first round, and leave the foreground as it is."""
-    judge = model.regions.judge
-
-    def first_round(problem):
-        logits, change = judge(problem)
-        return logits[:1], torch.zeros_like(change)
-
-    return patch.object(model.regions, "judge", first_round)
-
-
-def without_edges_in_time(model):
-    """Pass messages within frames only. The edges in time keep their affinities from before the first round."""
-    judge = model.regions.judge
-
-    def within_frames(problem):
-        # The edges in time come last, and their first feature is 1.
-        count = int((problem.edges[:, 0] == 0).sum())
-        pairs, edges, weights = problem.pairs[:, :count], problem.edges[:count], problem.weights[:count]
-        logits, change = judge(type(problem)(pairs, count, problem.nodes, edges, weights))
-        return torch.cat([logits, model.regions(problem)[:1, count:].expand(len(logits), -1)], dim=1), change
-
-    return patch.object(model.regions, "judge", within_frames)
-
-
-def without_stage(name):
-    """Replace a stage of `foreground` with one that passes its frames on unchanged."""
-    return patch.object(foreground, name, lambda window, core: window[core])
+def keeping_every_track():
+    """Let the selector join tracks, but drop none."""
+    selector = load_selector()
+    return patch.object(selector.gnn, "score_nodes", lambda scores: torch.ones(len(scores.features), 1))
 
 
 # Each gives a context in which one part of the pipeline is changed.
 WAYS = {
-    "default": lambda model: nullcontext(),
-    "every-frame": lambda model: patch.object(keyframes, "KEY_GAP", 1),
-    "no-mpgnn": without_messages,
-    "no-time": without_edges_in_time,
-    "no-votes": lambda model: without_stage("vote_by_appearance"),
-    "no-holding": lambda model: patch.object(foreground, "hold_still_objects", lambda frames, backward=False: frames),
-    "no-spectral": lambda model: without_stage("smooth"),
+    "default": nullcontext,
+    "every-second": lambda: patch.object(keyframes, "KEY_GAP", 2),
+    "every-track": keeping_every_track,
+    "no-holding": lambda: patch.object(foreground, "hold_still_objects", lambda frames, backward=False: frames),
+    "no-spectral": lambda: patch.object(foreground, "smooth", lambda window, core: window[core]),
 }
 
 
@@ -75,7 +50,7 @@ def segmented(model, movie, ways):
     forget = remembering(model)
     found = []
     for way in ways:
-        with WAYS[way](model):
+        with WAYS[way]():
             found.append(gs.segment(movie, axes="TYXC", model=model, progress=False))
     forget()
     del model.encoder.forward

@@ -143,7 +143,10 @@ class RegionNet(nn.Module):
         return self._scores(given).logits
 
     def judge(self, given: RegionFeatures) -> tuple[Tensor, Tensor]:
-        """For a movie, return the affinity logits, and what to add to each node's logit of being on a moving object."""
+        """For a movie, return the affinity logits, and what to add to each node's logit of being on a moving object.
+
+        That is 0 except in models from release 0.1.
+        """
         logits, features = self._scores(given)
         return logits, self.moving(features)[:, 0]
 

@@ -14,7 +14,7 @@ from napari_gnnseg.models.model import ALIGNMENT, Model
 from napari_gnnseg.segmentation.scale import grid_shape
 from napari_gnnseg.video.keyframes import predict_frames
 from napari_gnnseg.video.motion import FrameMotion
-from napari_gnnseg.video.smoothing import REACH, smooth, vote_by_appearance
+from napari_gnnseg.video.smoothing import smooth
 from napari_gnnseg.video.spacetime_graph import FrameGraph, ScoredFrame, frame_graph, score_frames
 from napari_gnnseg.video.still_objects import hold_still_objects
 
@@ -64,14 +64,19 @@ def foreground(
                 preview(predictions.moving)
             yield frame_graph(predictions)
 
+    return settle(model, graphs(), tick)
+
+
+def settle(model: Model, graphs: Iterator[FrameGraph], tick: Callable[[], None]) -> Iterator[ScoredFrame]:
+    """Score the frames' ``graphs``, keep the objects that stand still, and smooth the foreground through time."""
+
     def staged(frames: Iterator, work: Callable[[list, slice], list], *sizes: int) -> Iterator[ScoredFrame]:
         for window, core in windows(frames, *sizes):
             tick()
             yield from work(window, core)
 
     rounds = model.config.region_rounds
-    frames = staged(graphs(), lambda window, core: score_frames(model, window)[core], 24, rounds, rounds)
-    frames = staged(frames, vote_by_appearance, 16, REACH, REACH)
+    frames = staged(graphs, lambda window, core: score_frames(model, window)[core], 24, rounds, rounds)
     frames = hold_still_objects(staged(frames, _hold_backward, LOOK_BACK, 0, LOOK_BACK))
     return staged(frames, smooth, 16, 2, 2)
 

@@ -8,6 +8,7 @@ from functools import cached_property
 import cv2
 import numpy as np
 import torch
+from torch.nn import functional as F
 
 from graph_ops import EdgeList
 from napari_gnnseg.core.boxes import Box
@@ -16,9 +17,16 @@ from napari_gnnseg.models.decoder import DESCRIPTOR
 from napari_gnnseg.segmentation.problem import Edges, MulticutProblem, number_kept
 from napari_gnnseg.segmentation.upsample import upsample
 from napari_gnnseg.video.outline import outline
-from napari_gnnseg.video.spacetime_graph import VELOCITY, Links, ScoredFrame
+from napari_gnnseg.video.spacetime_graph import MOVING, VELOCITY, Links, ScoredFrame
 
+TRAITS = 13
 _LOGIT_RANGE = 10
+# In grid pixels: the centres of superpixels that touch are nearer than this.
+_NEAR = 10
+# In grid pixels per frame: about the flow's own error.
+_SLOW = 0.1
+# The pixel stage is sure that a superpixel is background if its column `MOVING` is below this.
+_BACKGROUND = -0.7
 # The affinity in time of what stands still. The region stage took it for background, so knows nothing of it.
 _SURE = 5.0
 
@@ -43,10 +51,12 @@ class FrameRecord:
     sizes: np.ndarray
     centres: np.ndarray
     """(N, 2), in coordinates that move with the scene."""
+    velocities: np.ndarray
+    """(N, 2), less the camera's."""
     appearance: np.ndarray
-    """(N, C): the PCA features, and the colour."""
-    speeds: np.ndarray
-    certainty: np.ndarray
+    """(N, C): the descriptors, and the colour."""
+    traits: np.ndarray
+    """(N, TRAITS): what speaks for or against being on an object."""
     within: Links
     back: Links
 
@@ -99,6 +109,20 @@ def edges_from(links: Links, count: int) -> Edges:
     return Edges(EdgeList.from_pairs(links.pairs, count), (-affinity).sigmoid(), weights)
 
 
+def joined_links(frames: Sequence[FrameRecord]) -> tuple[Links, Links, Links]:
+    """Return the links in time, those between neighbours, and the long ones, with all nodes in one sequence."""
+    starts = np.cumsum([0, *(len(frame.sizes) for frame in frames)])[:, None]
+    within = [x.within._replace(pairs=x.within.pairs + starts[t]) for t, x in enumerate(frames)]
+    back = [x.back._replace(pairs=x.back.pairs + starts[t : t + 2]) for t, x in enumerate(frames[1:])]
+    in_space, centres = concatenated(within), np.vstack([frame.centres for frame in frames])
+    near = np.hypot(*np.subtract(*centres[in_space.pairs]).T) < _NEAR
+    return concatenated([in_space.take(slice(0)), *back]), in_space.take(near), in_space.take(~near)
+
+
+def concatenated(links: Iterable[Links]) -> Links:
+    return Links(*map(np.hstack, zip(*links, strict=True)))
+
+
 def frame_records(shot: Iterable[ScoredFrame]) -> Iterator[FrameRecord]:
     """Reduce each frame of a shot to its foreground."""
     before, shift = (np.zeros(0, int), np.zeros(0), np.zeros(0, bool)), np.zeros(2)
@@ -106,7 +130,7 @@ def frame_records(shot: Iterable[ScoredFrame]) -> Iterator[FrameRecord]:
         inside, regions = frame.moving > 0, frame.regions
         sizes, held, certainty = (
             np.bincount(frame.superpixels[inside], weights[inside], len(regions.sizes))
-            for weights in (inside, frame.held, frame.moving.clip(max=_LOGIT_RANGE))
+            for weights in (inside, frame.held, frame.moving.clip(max=_LOGIT_RANGE) / 4)
         )
         shares = sizes / regions.sizes.numpy()
         kept = shares > 0.5
@@ -115,18 +139,35 @@ def frame_records(shot: Iterable[ScoredFrame]) -> Iterator[FrameRecord]:
         if (step := frame.motion.back) is not None:
             shift = shift + step.camera.mean((1, 2))
         appearance = regions.appearance.numpy()[kept]
+        traits = [certainty[kept] / sizes[kept], held[kept] / sizes[kept], shares[kept], *_in_context(frame, kept)]
         yield FrameRecord(
             Packed(outline(frame.moving, frame.motion.image)),
             Packed(_nearest(now[0][frame.superpixels], inside)),
             sizes[kept],
             regions.centres.numpy()[kept] + shift,
-            np.hstack([regions.descriptors.numpy()[kept, DESCRIPTOR:], appearance[:, :3]]).astype(np.float16),
-            np.hypot(*np.sinh(appearance[:, VELOCITY]).T),
-            certainty[kept] / sizes[kept],
+            np.sinh(appearance[:, VELOCITY]),
+            np.hstack([regions.descriptors.numpy()[kept], appearance[:, :3]]).astype(np.float16),
+            np.column_stack(traits).astype(np.float16),
             _among(frame.within, now, now),
             _among(frame.back, before, now),
         )
         before = now
+
+
+def _in_context(frame: ScoredFrame, kept: np.ndarray) -> list[np.ndarray]:
+    """Describe the ``kept`` superpixels by how they move against the camera, where they are, and how they stand out."""
+    regions, shape = frame.regions, np.array(frame.moving.shape)
+    appearance, centres = regions.appearance.numpy()[kept], regions.centres.numpy()[kept]
+    velocity, camera = np.sinh(appearance[:, VELOCITY]), frame.motion.camera()[:, *centres.astype(int).T].T
+    speed, camera_speed, image_speed = (np.hypot(*x.T) for x in (velocity, camera, velocity + camera))
+    # Near scenery moves the way that the camera makes the rest move, and an object that is followed the other way.
+    with_camera = (velocity * camera).sum(1) / ((speed + _SLOW) * (camera_speed + _SLOW))
+    # One of a crowd, or a wave, looks like a part of the background.
+    unit = F.normalize(regions.descriptors[:, DESCRIPTOR:].unflatten(1, (-1, DESCRIPTOR)), dim=2).numpy()
+    background = unit[regions.appearance[:, MOVING].numpy() < _BACKGROUND]
+    likeness = (unit[kept].transpose(1, 0, 2) @ background.transpose(1, 2, 0)).max(2, initial=0)
+    speeds = (np.log1p(x / _SLOW) / 2 for x in (speed, camera_speed, image_speed))
+    return [appearance[:, MOVING], *speeds, with_camera, *np.abs(2 * centres / shape - 1).T, *likeness]
 
 
 def _leading(superpixels: np.ndarray, inside: np.ndarray) -> np.ndarray:

@@ -32,7 +32,7 @@ from napari_gnnseg.video.tracks import follow_objects
 
 
 class MovieGraph(SegmentationGraph):
-    """The graph of a movie, in which one multicut over space and time gives the objects and their tracks."""
+    """The graph of a movie, which is cut over space and time into tracks, of which the selector makes objects."""
 
     KIND = "movie"
 

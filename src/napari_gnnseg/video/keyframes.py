@@ -15,14 +15,15 @@ from torch.nn import functional as F
 from graph_ops import Grid
 from napari_gnnseg.core.devices import fast_precision
 from napari_gnnseg.models.heads.pixel_net import cut_planes
+from napari_gnnseg.models.layers import inference
 from napari_gnnseg.models.model import Model
 from napari_gnnseg.video.feature_warping import FeatureWarper
 from napari_gnnseg.video.motion import FrameMotion, motion_maps
 
-KEY_GAP = 2
+KEY_GAP = 4
 """The number of frames from one key frame to the next."""
 # A pool encodes this many key frames in advance.
-_AHEAD = 8
+_AHEAD = 4
 
 
 class FramePredictions(NamedTuple):
@@ -75,7 +76,7 @@ def predict_frame(
     motion, warper = shot[frame], FeatureWarper(shot, frame, list(kept))
     *appearance, pca_features = warper(kept)
     maps = torch.cat([torch.from_numpy(motion_maps(motion))[None], warper.doubt], dim=1)
-    with fast_precision(model.device):
+    with inference(model.device):
         maps = maps.to(model.device, memory_format=torch.channels_last)
         found = model.pixels.watch(model.prepare(motion.image), appearance, maps)
     moving = found.moving[0, 0].float().cpu().numpy()

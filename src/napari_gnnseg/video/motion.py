@@ -1,6 +1,6 @@
 """Optical flow between frames, the objects' motion relative to the camera, and the division into shots."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
 
@@ -48,15 +48,22 @@ class FrameMotion(NamedTuple):
 
     def velocity(self) -> np.ndarray:
         """Return the motion (2, Y, X) that is left after subtracting the camera's."""
-        own = [sign * (step.flow - step.camera) for sign, step in ((-1, self.back), (1, self.ahead)) if step]
-        return np.mean(own, axis=0) if own else np.zeros((2, *self.colours.shape[:2]), np.float32)
+        return self._forwards(lambda step: step.flow - step.camera)
+
+    def camera(self) -> np.ndarray:
+        """Return the motion (2, Y, X) that the camera causes."""
+        return self._forwards(lambda step: step.camera)
+
+    def _forwards(self, part: Callable[[FlowStep], np.ndarray]) -> np.ndarray:
+        ways = [sign * part(step) for sign, step in ((-1, self.back), (1, self.ahead)) if step]
+        return np.mean(ways, axis=0) if ways else np.zeros((2, *self.colours.shape[:2]), np.float32)
 
 
 def frame_motions(images: Iterable[np.ndarray]) -> Iterator[FrameMotion]:
     """Yield each image with its motion. No motion is given across a scene cut."""
     last = None
     for image in images:
-        now = _still(image)
+        now = still_frame(image)
         if last is not None:
             ahead, back = (way[0].numpy() for way in grid_flow([last.image, image]))
             if not _is_cut(last.colours, now.colours, ahead, back):
@@ -78,9 +85,9 @@ def shots(images: Iterable[np.ndarray]) -> Iterator[Iterator[FrameMotion]]:
     return (chain([first], rest(first)) for first in stream)
 
 
-def shot_of(images: Iterable[np.ndarray], flow: Flow) -> list[FrameMotion]:
-    """Return the `frame_motions` of one shot whose `grid_flow` is already known."""
-    found = [_still(image) for image in images]
+def shot_of(images: np.ndarray) -> list[FrameMotion]:
+    """Return the `frame_motions` of images that are known to be one shot."""
+    found, flow = [still_frame(image) for image in images], grid_flow(images)
     for t, (ahead, back) in enumerate(zip(flow.forward.numpy(), flow.backward.numpy(), strict=True)):
         found[t : t + 2] = _joined(found[t], found[t + 1], ahead, back)
     return found
@@ -146,7 +153,8 @@ def _within_bars(first: np.ndarray, second: np.ndarray) -> tuple[slice, slice]:
     return slice(None), slice(None)
 
 
-def _still(image: np.ndarray) -> FrameMotion:
+def still_frame(image: np.ndarray) -> FrameMotion:
+    """Return a frame whose motion is not filled in yet."""
     return FrameMotion(image, cv2.cvtColor(_at_grid_scale(image), cv2.COLOR_RGB2Lab), None, None)
 
 

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from napari_gnnseg.segmentation.saving.archive import Expect
-from napari_gnnseg.video.frame_record import FrameRecord, Packed
+from napari_gnnseg.video.frame_record import TRAITS, FrameRecord, Packed
 from napari_gnnseg.video.spacetime_graph import Links
 
-_PER_NODE = ("sizes", "centres", "appearance", "speeds", "certainty")
+_PER_NODE = ("sizes", "centres", "velocities", "appearance", "traits")
 
 
 def record_tree(record: FrameRecord) -> dict[str, Any]:
@@ -34,9 +34,9 @@ def record_of(tree: dict[str, Any], before: FrameRecord | None) -> FrameRecord:
         Packed(nodes),
         sizes,
         Expect("f", [count, 2]).of(tree["centres"]),
+        Expect("f", [count, 2]).of(tree["velocities"]),
         Expect("f", [count, width]).of(tree["appearance"]),
-        Expect("f", [count]).of(tree["speeds"]),
-        Expect("f", [count]).of(tree["certainty"]),
+        Expect("f", [count, TRAITS]).of(tree["traits"]),
         _links_of(tree["within"], count, count),
         _links_of(tree["back"], 0 if before is None else len(before.sizes), count),
     )

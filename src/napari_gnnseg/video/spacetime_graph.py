@@ -30,11 +30,6 @@ _FAR, _FAR_WEIGHT = (0.09, 0.23, 0.41), 0.3
 _POSSIBLE, _SEED_SPACING = -3.0, (5, 16)
 # An edge in time is unchanged if its last feature, a third of the root of the change in colour, is below this.
 _UNCHANGED = 1.2
-# The network would join pieces that look alike at any distance. They repel past a gap of so many widths, unless one has
-# less than that share of the other's area, as a fragment of a partly hidden object does.
-_APART, _FRAGMENT = 1.5, 0.5
-# And only if this share of a window's frames has such pieces. The two ends of one object are not apart for long.
-_LASTING = 0.7
 
 
 class FrameGraph(NamedTuple):
@@ -46,8 +41,6 @@ class FrameGraph(NamedTuple):
     regions: Regions
     features: RegionFeatures
     """The region network's input."""
-    apart: Tensor
-    """Which of its edges must repel."""
 
 
 class Links(NamedTuple):
@@ -60,6 +53,9 @@ class Links(NamedTuple):
     weights: np.ndarray
     unchanged: np.ndarray
     """For edges in time: whether the colours stay the same along them."""
+
+    def take(self, which: np.ndarray | slice) -> "Links":
+        return Links(*(column[..., which] for column in self))
 
 
 class ScoredFrame(NamedTuple):
@@ -96,15 +92,13 @@ def frame_graph(predictions: FramePredictions) -> FrameGraph:
     features = region_features(regions)
     kept = (regions.appearance[features.pairs, MOVING] > np.tanh(_POSSIBLE / 4)).any(0)
     features = _with_far_edges(features, kept, regions)
-    of_pieces, apart = _compare_pieces(features.pairs, predictions.moving > 0, superpixels, regions)
+    of_pieces = _compare_pieces(features.pairs, predictions.moving > 0, superpixels, regions)
     features = features._replace(edges=torch.cat([of_pieces, features.edges], dim=1))
-    return FrameGraph(motion, predictions.moving, superpixels, regions, features, apart)
+    return FrameGraph(motion, predictions.moving, superpixels, regions, features)
 
 
-def _compare_pieces(
-    pairs: Tensor, inside: np.ndarray, superpixels: np.ndarray, regions: Regions
-) -> tuple[Tensor, Tensor]:
-    """Return features of the edges between two components of the foreground, and which edges must repel.
+def _compare_pieces(pairs: Tensor, inside: np.ndarray, superpixels: np.ndarray, regions: Regions) -> Tensor:
+    """Return features of the edges between two components of the foreground.
 
     The features are 1, the gap in widths, and the differences in motion and appearance. They are 0 on other edges.
     """
@@ -130,9 +124,7 @@ def _compare_pieces(
         (velocity[u] - velocity[v]).norm(dim=1).sqrt(),
         2 - 2 * F.cosine_similarity(descriptors[u], descriptors[v]),
     ]
-    features = torch.column_stack(found) * ((u != v) & (u * v > 0))[:, None]
-    alike = torch.minimum(areas[u], areas[v]) > _FRAGMENT * torch.maximum(areas[u], areas[v])
-    return features, alike & (features[:, 1] > _APART)
+    return torch.column_stack(found) * ((u != v) & (u * v > 0))[:, None]
 
 
 def _with_far_edges(features: RegionFeatures, kept: Tensor, regions: Regions) -> RegionFeatures:
@@ -171,11 +163,7 @@ def score_frames(model: Model, frames: Sequence[FrameGraph]) -> list[ScoredFrame
     features, counts = clip_features(frames)
     with torch.inference_mode():
         logits, change = model.regions.judge(features)
-    affinity = logits[-1].cpu()
-    if np.mean([bool(frame.apart.any()) for frame in frames]) >= _LASTING:
-        apart = F.pad(torch.cat([frame.apart for frame in frames]), (0, sum(counts[len(frames) :])))
-        affinity = torch.where(apart, affinity.clamp(max=-2), affinity)
-    columns = features.pairs, affinity, features.weights, features.edges[:, IN_TIME - 1] < _UNCHANGED
+    columns = features.pairs, logits[-1].cpu(), features.weights, features.edges[:, IN_TIME - 1] < _UNCHANGED
     groups = list(zip(*(column.split(counts, -1) for column in columns), strict=True))
     sizes = [len(frame.features.nodes) for frame in frames]
     starts, scored = np.cumsum([0, *sizes]), []

@@ -1,60 +1,100 @@
-"""Cutting a shot's graph, window by window, into objects whose ids last through time."""
+"""Cutting a shot's graph into tracks, and making objects of the tracks."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
+import torch
+from scipy import sparse
+from scipy.special import expit, logit
 
-from napari_gnnseg.core.id_matching import greedy_matching
-from napari_gnnseg.core.labels import contingency_table
+from graph_ops import EdgeList
 from napari_gnnseg.core.progress import ticking
-from napari_gnnseg.core.windows import windows
+from napari_gnnseg.models.selector import Selector, load_selector
 from napari_gnnseg.segmentation.problem import Edges, solve_multicut
-from napari_gnnseg.video.frame_record import FrameRecord, edges_from
-from napari_gnnseg.video.gaps import bridge_gaps
+from napari_gnnseg.tracking.linking import link
+from napari_gnnseg.tracking.steps import LinkStep
+from napari_gnnseg.video.frame_record import FrameRecord, concatenated, edges_from, joined_links
+from napari_gnnseg.video.object_graph import object_graph
 from napari_gnnseg.video.spacetime_graph import Links
 
-_CORE, _CONTEXT = 48, 12
+# The tracks are cut at a prior that is higher by this, in logits, because the selector can only join them.
+_FINER = 1.5
+# One multicut in space and time covers this many frames.
+_WINDOW = 12
+# Most tracks have no more nodes than this, which is too few to judge them by.
+_CRUMB = 8
 
 
-def follow_objects(shot: Sequence[FrameRecord], prior: float, tick: Callable[[], None] | None) -> list[np.ndarray]:
+def follow_objects(
+    shot: Sequence[FrameRecord], prior: float, tick: Callable[[], None] | None, selector: Selector | None = None
+) -> list[np.ndarray]:
     """Return the object of each node of each frame, numbered from 1 without gaps, or 0 for none."""
-    tracks: list[np.ndarray] = []
-    count = 0
-    for frames, core in ticking(windows(iter(shot), _CORE, _CONTEXT, _CONTEXT), tick):
-        segments = _cut(frames, prior)
-        track_ids = _inherited(frames[: core.start], segments, tracks[len(tracks) - core.start :])
-        new = np.flatnonzero(track_ids < 0)
-        track_ids[new], count = count + np.arange(len(new)), count + len(new)
-        tracks += [track_ids[own] for own in segments[core]]
-    ids = bridge_gaps(shot, tracks, count)
-    return [ids[own] for own in tracks]
+    tracks = find_tracks(shot, prior, tick)
+    if not len(tracks):
+        return _by_frame(tracks, shot)
+    # A second look at the whole objects joins what was left over, and drops what only its fragments spoke for.
+    for _ in ticking(range(2), tick):
+        kept, objects = _choose_objects(shot, tracks, prior, selector or load_selector())
+        is_object, tracks = kept[tracks], objects[tracks]
+    _, first, which = np.unique(tracks[is_object], return_index=True, return_inverse=True)
+    ids = np.zeros(len(tracks), np.uint32)
+    ids[is_object] = first.argsort().argsort()[which] + 1
+    return _by_frame(ids, shot)
 
 
-def costs_of(frames: Sequence[FrameRecord], prior: float) -> Edges:
-    """Return the edges in space and time, with the nodes of all ``frames`` numbered in one sequence."""
-    starts = np.cumsum([0, *(len(frame.sizes) for frame in frames)])
-    groups = [(frame.within, starts[[t, t]]) for t, frame in enumerate(frames)]
-    groups += [(frame.back, starts[[t, t + 1]]) for t, frame in enumerate(frames[1:])]
-    pairs = np.hstack([links.pairs + first[:, None] for links, first in groups])
-    affinity = np.concatenate([links.affinity for links, _ in groups])
-    weights = np.concatenate([links.weights for links, _ in groups])
-    return edges_from(Links(pairs, affinity, weights, np.zeros(0)), int(starts[-1])).at(prior)
+def find_tracks(shot: Sequence[FrameRecord], prior: float, tick: Callable[[], None] | None) -> np.ndarray:
+    """Return the track of each node of all the frames, numbered from 0 without gaps."""
+    segments, finer = [], expit(logit(prior) + _FINER)
+    for start in ticking(range(0, len(shot), _WINDOW), tick):
+        frames = shot[start : start + _WINDOW]
+        (*near, long), count = joined_links(frames), sum(len(frame.sizes) for frame in frames)
+        # The long edges are lifted, so pieces that never touch are left for the selector to join.
+        base, lifted = edges_from(concatenated(near), count), edges_from(long, count)
+        segments += _by_frame(solve_multicut(base, lifted, finer, None) + 1, frames)
+    centres = np.vstack([frame.centres for frame in shot])
+    corner, extent = centres.min(0, initial=0), np.ptp(np.vstack([centres, [0, 0], shot[0].nodes().shape]), axis=0)
+    steps = map(partial(_link_step, corner), shot, segments, [np.zeros(0, int), *segments])
+    lineage = link(steps, np.ceil(extent).astype(int), (1, 1), tick=tick)
+    tracks = np.concatenate([lineage.relabel(t, own) for t, own in enumerate(segments)]).astype(int) - 1
+    return _absorb_crumbs(tracks, concatenated(joined_links(shot)[:2])) if len(tracks) else tracks
 
 
-def _cut(frames: Sequence[FrameRecord], prior: float) -> list[np.ndarray]:
-    """Solve one multicut over space and time. Long edges may connect, because a partly hidden object has pieces."""
-    segments = solve_multicut(costs_of(frames, prior), None, prior, None)
-    return np.split(segments, np.cumsum([len(frame.sizes) for frame in frames[:-1]], dtype=int))
+def _absorb_crumbs(tracks: np.ndarray, links: Links) -> np.ndarray:
+    """Give each track of only a few nodes to the longer track that attracts it most, if any does."""
+    is_crumb = np.bincount(tracks) <= _CRUMB
+    ends = np.hstack([tracks[links.pairs], tracks[links.pairs[::-1]]])
+    pull = np.tile(links.weights * (links.affinity.astype(float) + _FINER), 2) * (is_crumb[ends[0]] > is_crumb[ends[1]])
+    pulls = sparse.csr_array((pull, tuple(ends)), (len(is_crumb),) * 2)
+    owners = np.where(pulls.max(1).toarray().ravel() > 0, pulls.argmax(1), np.arange(len(is_crumb)))
+    return np.unique(owners, return_inverse=True)[1][tracks]
 
 
-def _inherited(
-    shared: Sequence[FrameRecord], segments: Sequence[np.ndarray], known: Sequence[np.ndarray]
-) -> np.ndarray:
-    """Match each segment of a window to the track that it overlaps most in the ``shared`` frames, or to -1."""
-    count = max(int(own.max(initial=-1)) for own in segments) + 1
-    if not sum(len(frame.sizes) for frame in shared):
-        return np.full(count, -1)
-    sizes = np.concatenate([frame.sizes for frame in shared])
-    table = contingency_table(np.concatenate(segments[: len(shared)]), np.concatenate(known), sizes)
-    order = np.argsort(-table.data)
-    return greedy_matching(table.row[order], table.col[order], count)
+def _link_step(corner: np.ndarray, frame: FrameRecord, segments: np.ndarray, before: np.ndarray) -> LinkStep:
+    """Describe a frame's segments to the linker, by their places in the scene and their overlaps along the flow."""
+    (y, x), own_variance = (frame.centres - corner).T, frame.sizes / 12
+    terms = [np.ones(len(y)), y, x, y * y + own_variance, y * x, x * x + own_variance]
+    labels, rows = np.unique(segments, return_inverse=True)
+    sums = np.column_stack([np.bincount(rows, frame.sizes * term) for term in terms])
+    overlaps = before[frame.back.pairs[0]], segments[frame.back.pairs[1]], frame.back.weights.astype(float)
+    return LinkStep(labels, sums[:, :3], sums[:, 3:], None, overlaps)
+
+
+def _choose_objects(
+    shot: Sequence[FrameRecord], tracks: np.ndarray, prior: float, selector: Selector
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return whether each track is on an object, and its segment in a multicut that joins only those that are."""
+    graph = object_graph(shot, tracks)
+    with torch.inference_mode():
+        objectness, affinities = selector(graph)
+    kept = objectness > 0
+    among = kept[graph.pairs].all(0)
+    masses = torch.from_numpy(np.bincount(tracks, np.concatenate([frame.sizes for frame in shot])))
+    weights = masses[graph.pairs[:, among]].prod(0).sqrt().float()
+    joinable = EdgeList.from_pairs(graph.pairs[:, among].numpy(), len(kept))
+    edges = Edges(joinable, (-affinities[-1, among]).sigmoid(), weights)
+    return kept.numpy(), solve_multicut(edges, None, prior, None)
+
+
+def _by_frame(values: np.ndarray, frames: Sequence[FrameRecord]) -> list[np.ndarray]:
+    return np.split(values, np.cumsum([len(frame.sizes) for frame in frames[:-1]], dtype=int))

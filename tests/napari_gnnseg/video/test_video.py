@@ -110,8 +110,7 @@ def test_a_grey_movie_with_a_missing_corner(crossing):
 
 
 def test_ids_hold_from_window_to_window(crossing, monkeypatch):
-    monkeypatch.setattr("napari_gnnseg.video.tracks._CORE", 3)
-    monkeypatch.setattr("napari_gnnseg.video.tracks._CONTEXT", 1)
+    monkeypatch.setattr("napari_gnnseg.video.tracks._WINDOW", 3)
     assert jaccard(segment(crossing[0]) == 1, crossing[1]) > 0.8
 
 
@@ -188,6 +187,8 @@ def test_fbms_scores_only_the_annotated_frames(crossing, tmp_path, capsys):
 def test_the_recipe_runs_and_its_model_opens(davis, tmp_path):
     assert main(["train", str(davis), "--recipe", "video", "--budget", "0.0005", "-o", str(tmp_path / "model")]) == 0
     assert gs.load_model(tmp_path / "model").config.head == "motion"
+    assert tifffile.imread(tmp_path / "model/found/fur.tif").shape == (5, 128, 192)
+    assert (tmp_path / "model/selector/weights.safetensors").is_file()
 
 
 def test_repeated_frames_get_the_same_labels_and_a_blank_one_keeps_the_id(crossing):

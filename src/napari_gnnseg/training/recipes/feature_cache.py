@@ -1,22 +1,16 @@
-"""Training views and clips with their encoder features, which are kept on disk if the encoder is frozen."""
+"""Training views with their encoder features, which are kept on disk if the encoder is frozen."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import NamedTuple
 
-import numpy as np
 import torch
 from safetensors.torch import load_file
 from torch import Tensor
 
-from graph_ops import Flow
 from napari_gnnseg.core.devices import fast_precision
-from napari_gnnseg.models.model import ALIGNMENT, Model
+from napari_gnnseg.models.model import Model
 from napari_gnnseg.models.store import write_tensors
-from napari_gnnseg.segmentation.scale import grid_shape
-from napari_gnnseg.training.recipes.clips import Footage, draw_clip
 from napari_gnnseg.training.recipes.views import View, Views
-from napari_gnnseg.video.motion import grid_flow
 
 STATISTICS_IMAGES = 100
 """The mean, spread and PCA of the encoder's features are measured on at most this many images."""
@@ -64,44 +58,6 @@ class EncodedViews(FeatureCache):
     def _encode(self, image: Tensor) -> list[Tensor]:
         with fast_precision(image.device):
             return self.model.encoder(image)
-
-
-class EncodedClip(NamedTuple):
-    pictures: np.ndarray
-    labels: np.ndarray
-    flow: Flow
-    keys: dict[int, list[Tensor]]
-    """The encoder's levels for two key frames, by frame number."""
-
-
-class EncodedClips(FeatureCache):
-    """Clips with their optical flow and the features of two key frames.
-
-    The first ``count`` clips are for the pixel stage. Of the later ones, every second is crowded with objects.
-    """
-
-    def __init__(self, footage: Sequence[Footage], model: Model, folder: Path, seed: int, count: int) -> None:
-        super().__init__(model, folder)
-        self._footage, self._seed, self.count = footage, seed, count
-        widescreen = grid_shape((9000, 16000), model.config)
-        self._size = [max(round(side * model.config.stride / ALIGNMENT), 2) * ALIGNMENT for side in widescreen]
-
-    def __getitem__(self, index: int) -> EncodedClip:
-        stored = self._load(index, lambda: self._compute(index))
-        keys = {t: self._unpack(stored, f"{t}.") for t in stored["keys"].tolist()}
-        return EncodedClip(stored["pictures"].numpy(), stored["labels"].numpy(), Flow(*stored["flow"].float()), keys)
-
-    def _compute(self, index: int) -> dict[str, Tensor]:
-        crowded = index >= self.count and index % 2 == 1
-        clip = draw_clip(self._footage, index, self._size, self._seed, crowded=crowded)
-        rng = np.random.default_rng([self._seed, 6, index])
-        gap = min(rng.choice([2, 3, 4], p=[0.4, 0.45, 0.15]), len(clip.labels) - 1)
-        keys = rng.integers(len(clip.labels) - gap) + np.array([0, gap])
-        found = {"pictures": torch.from_numpy(clip.pictures), "labels": torch.from_numpy(clip.labels)}
-        found |= {"flow": torch.stack(grid_flow(clip.pictures)).half(), "keys": torch.from_numpy(keys)}
-        for t in keys:
-            found |= self._pack(self.model.encoder(self.model.prepare(clip.pictures[t])), f"{t}.")
-        return found
 
 
 @torch.no_grad()

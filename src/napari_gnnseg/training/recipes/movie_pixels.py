@@ -1,62 +1,73 @@
 """Training the pixel stage for movies."""
 
+from collections.abc import Sequence
+
 import cv2
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from graph_ops import Flow
 from napari_gnnseg.core.devices import fast_precision
 from napari_gnnseg.models.model import Model
 from napari_gnnseg.training.labelled import UNKNOWN
 from napari_gnnseg.training.loop import Run, fit, rate_groups
 from napari_gnnseg.training.pixels import GNN_CROP, far_loss, near_loss
 from napari_gnnseg.training.recipes.affine import rotation
-from napari_gnnseg.training.recipes.clips import IGNORED
-from napari_gnnseg.training.recipes.feature_cache import STATISTICS_IMAGES, EncodedClip, EncodedClips, fit_statistics
+from napari_gnnseg.training.recipes.clips import RESTING
+from napari_gnnseg.training.recipes.encoded_clips import EncodedClip, EncodedClips
+from napari_gnnseg.training.recipes.feature_cache import STATISTICS_IMAGES, fit_statistics
 from napari_gnnseg.video.feature_warping import FeatureWarper
-from napari_gnnseg.video.motion import FlowStep, FrameMotion, make_step, motion_maps, shot_of
+from napari_gnnseg.video.motion import FlowStep, FrameMotion, make_step, motion_maps
 
 _BATCH = 3
+# A step sees this part of a frame, in the pixels of 16x16 of the coarsest level.
+_CROP, _COARSEST = (16, 26), 16
+# The shares of the frames that come from whole sequences, from long clips and from short ones.
+_SHARES = (0.4, 0.2, 0.4)
 
 
-def train_movie_pixels(clips: EncodedClips, run: Run) -> None:
-    """Fit the appearance and motion streams, the decoder and the pixel MPGNN to single frames."""
-    model, count = clips.model, clips.count
-    first_keys = (next(iter(clips[index].keys.values())) for index in range(min(count, STATISTICS_IMAGES)))
-    fit_statistics(model, first_keys)
+def fit_movie_statistics(clips: EncodedClips) -> None:
+    """Fit the decoder's input layers to the first frames of the short clips."""
+    fit_statistics(clips.model, (clips[index].levels(0) for index in clips.short[:STATISTICS_IMAGES]))
+
+
+def train_movie_pixels(model: Model, parts: Sequence[EncodedClips], run: Run, stage: str) -> None:
+    """Fit the appearance and motion streams, the decoder and the pixel MPGNN to single frames of the ``parts``."""
     # Auxiliary heads predict the mask from the coarse levels. They are dropped after training.
     widths = model.config.decoder_channels
     auxiliary = nn.ModuleList(nn.Conv2d(width, 1, 1) for width in (widths[3] // 2, *widths[2:])).to(model.device)
 
+    def draw(rng: np.random.Generator) -> list[Tensor]:
+        clips = parts[rng.integers(len(parts))]
+        kind = (clips.whole, clips.long, clips.short)[rng.choice(3, p=_SHARES)]
+        return _cropped(_frame(model, clips[int(rng.choice(kind))], rng), rng)
+
     def loss_at(step: int, rng: np.random.Generator) -> Tensor:
         with fast_precision(model.device):
-            batch = zip(*(_frame(model, clips[i], rng) for i in rng.integers(count, size=_BATCH)), strict=True)
-            images, motion, labels, *appearance = map(torch.cat, batch)
+            images, motion, labels, *appearance = map(torch.cat, zip(*(draw(rng) for _ in range(_BATCH)), strict=True))
             outputs = model.pixels.watch(images, appearance, motion)
             guesses = [head(x.relu()) for head, x in zip(auxiliary, outputs.coarse, strict=True)]
         loss = _mask_loss(outputs.moving, labels) + 0.15 * sum(_mask_loss(guess, labels) for guess in guesses)
-        for nodes, embedding, ids in zip(outputs.node_features, outputs.embedding, labels[:, 0, ::2, ::2], strict=True):
-            loss = loss + _affinity_loss(model, nodes, embedding, ids, rng) / _BATCH
-        return loss
+        frames = zip(outputs.node_features, outputs.embedding, labels[:, 0, ::2, ::2], strict=True)
+        # The frame with the most objects says most about which pixels belong together.
+        nodes, embedding, ids = max(frames, key=lambda frame: len(frame[2][::4, ::4].unique()))
+        return loss + _affinity_loss(model, nodes, embedding, ids, rng)
 
-    stage = nn.ModuleList([model.pixels, auxiliary])
-    groups = rate_groups(stage, rate=2e-3, decay=0.1)
-    fit(stage, groups, loss_at, run, stage="pixels")
+    networks = nn.ModuleList([model.pixels, auxiliary])
+    fit(networks, rate_groups(networks, rate=2e-3, decay=0.1), loss_at, run, stage=stage)
 
 
 def _frame(model: Model, clip: EncodedClip, rng: np.random.Generator) -> list[Tensor]:
     """Draw a frame of ``clip``, and return its image, motion maps, labels and appearance features."""
-    first, last = clip.keys
-    t = int(rng.integers(first, last + 1))
-    keys = [t] if t in clip.keys else [first, last]
-    start, stop = (max(t - 1, 0), t + 2) if t in clip.keys else (first, last + 1)
-    shot = shot_of(clip.pictures[start:stop], Flow(*(way[start : stop - 1] for way in clip.flow)))
-    carry = FeatureWarper(shot, t - start, [key - start for key in keys])
-    appearance = carry({key - start: model.pixels.keep(clip.keys[key]) for key in keys})
-    frame = shot[t - start]
-    if rng.random() < 0.6:
+    t = int(rng.integers(len(clip.labels)))
+    before, after = max(key for key in clip.keys if key <= t), min(key for key in clip.keys if key >= t)
+    start, stop = max(min(before, t - 1), 0), min(max(after, t + 1) + 1, len(clip.labels))
+    shot = [clip.motion(one) for one in range(start, stop)]
+    kept = {key - start: model.pixels.keep(clip.levels(key)) for key in {before, after}}
+    carry = FeatureWarper(shot, t - start, list(kept))
+    appearance, frame = carry(kept), shot[t - start]
+    if rng.random() < 0.4:
         frame = _with_parallax(shot, t - start, appearance[1], clip.labels[t], rng)
     # The directions of motion and of time say nothing about what is an object, so both are drawn at random.
     maps, angle = motion_maps(frame), rng.uniform(0, 2 * np.pi)
@@ -64,9 +75,23 @@ def _frame(model: Model, clip: EncodedClip, rng: np.random.Generator) -> list[Te
     turn = rotation(angle).astype(np.float32)
     ways[:, :2] = np.einsum("ab,wbyx->wayx", turn, ways[:, :2])
     motion = torch.cat([torch.from_numpy(ways[rng.permutation(2)]).view(1, *maps.shape), carry.doubt], dim=1)
-    labels = torch.from_numpy(clip.labels[t]).int()[None, None].to(model.device)
     motion = motion.to(model.device, memory_format=torch.channels_last)
-    return [model.prepare(clip.pictures[t]), motion, labels.masked_fill(labels == IGNORED, UNKNOWN), *appearance]
+    # One frame cannot tell an object that rests from one that never moves.
+    labels = torch.from_numpy(clip.labels[t].astype(np.int32))[None, None].to(model.device)
+    return [model.prepare(clip.pictures[t]), motion, labels.masked_fill(labels >= RESTING, UNKNOWN), *appearance]
+
+
+def _cropped(maps: list[Tensor], rng: np.random.Generator) -> list[Tensor]:
+    """Cut the same random part out of an image and of its ``maps``, which have several strides."""
+    whole = np.array(maps[0].shape[2:]) // _COARSEST
+    size = np.minimum(_CROP, whole)
+    corner = rng.integers(whole - size + 1)
+
+    def cut(one: Tensor) -> Tensor:
+        (top, left), (bottom, right) = (x * (one.shape[2] // whole[0]) for x in (corner, corner + size))
+        return one[..., top:bottom, left:right].contiguous(memory_format=torch.channels_last)
+
+    return [cut(one) for one in maps]
 
 
 def _with_parallax(
@@ -74,7 +99,7 @@ def _with_parallax(
 ) -> FrameMotion:
     """Return the motion of frame ``t`` as if some scenery were nearer to the camera, and so moved faster.
 
-    The training clips have little parallax. The nearer scenery is the background around a few random positions
+    The nearer scenery is the background around a few random positions
     whose ``appearance`` is like that at the position.
     """
     frame = shot[t]

@@ -72,7 +72,9 @@ def microscopy_example(model: Model, crops: Crops, seed: int, index: int) -> Reg
     return problem._replace(weights=weights), (shares[u] * shares[v]).sum(1).clamp(max=1)
 
 
-def train_regions(model: Model, example: Callable[[int], RegionExample], count: int, run: Run, batch: int) -> None:
+def train_regions(
+    model: Model, example: Callable[[int], RegionExample], count: int, run: Run, batch: int, stage: str = "regions"
+) -> None:
     """Fit the region MPGNN to ``count`` examples, with ``batch`` of them in each step."""
     remembered = cache(torch.no_grad()(example))
 
@@ -87,4 +89,4 @@ def train_regions(model: Model, example: Callable[[int], RegionExample], count: 
         return torch.stack(losses).sum() / batch
 
     groups = [{"params": list(model.regions.parameters()), "lr": 3e-3, "weight_decay": 0.05}]
-    fit(model.regions, groups, loss_at, run, stage="regions")
+    fit(model.regions, groups, loss_at, run, stage=stage)

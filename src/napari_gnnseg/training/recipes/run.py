@@ -24,14 +24,13 @@ from napari_gnnseg.training.object_crops import ObjectCrops
 from napari_gnnseg.training.object_maps import train_object_maps
 from napari_gnnseg.training.recipes.calibration import calibrate_microscopy, calibrate_scenes
 from napari_gnnseg.training.recipes.classifier import read_views, train_classifier
-from napari_gnnseg.training.recipes.clips import read_footage
-from napari_gnnseg.training.recipes.feature_cache import EncodedClips, EncodedViews
+from napari_gnnseg.training.recipes.feature_cache import EncodedViews
+from napari_gnnseg.training.recipes.footage import find_footage
 from napari_gnnseg.training.recipes.left_out import leave_out, score_left_out
 from napari_gnnseg.training.recipes.linker import train_linker
 from napari_gnnseg.training.recipes.microscopy import membrane_data
 from napari_gnnseg.training.recipes.microscopy_sets import cell_data, nuclei_data
-from napari_gnnseg.training.recipes.movie_pixels import train_movie_pixels
-from napari_gnnseg.training.recipes.movie_regions import train_movie_regions
+from napari_gnnseg.training.recipes.movies import MovieNetworks, train_movie_networks
 from napari_gnnseg.training.recipes.object_regions import make_graphs, train_object_regions
 from napari_gnnseg.training.recipes.outliner import read_parts, train_outliner
 from napari_gnnseg.training.recipes.photo_pixels import train_pixels
@@ -41,7 +40,7 @@ from napari_gnnseg.training.recipes.region_stage import microscopy_example, scen
 from napari_gnnseg.training.recipes.track_clips import read_movies
 from napari_gnnseg.training.recipes.views import Views
 
-Trained = Model | Classifier | Linker | Outliner | Refiner
+Trained = Model | Classifier | Linker | Outliner | Refiner | MovieNetworks
 
 
 @dataclass(frozen=True)
@@ -162,16 +161,11 @@ def train_on_membranes(recipe: Recipe, data: Path, work: Path, device: torch.dev
     return model
 
 
-def train_on_movies(recipe: Recipe, data: Path, work: Path, device: torch.device, run: Run) -> Model:
-    """Train a model on DAVIS. It keeps the priors of the recipe's config."""
-    footage = read_footage(data)
-    model = _start(recipe, work, clips=len(footage)).eval().to(device)
-    count = recipe.cached_passes * len(footage)
-    clips = EncodedClips(footage, model, work / "features", recipe.seed, count)
-    train_movie_pixels(clips, run)
-    unseen = range(count, count + recipe.region_passes * len(footage))
-    train_movie_regions(clips, unseen, replace(run, steps=recipe.region_steps))
-    return model
+def train_on_movies(recipe: Recipe, data: Path, work: Path, device: torch.device, run: Run) -> MovieNetworks:
+    """Train a model and a selector on whole sequences. The model keeps the priors of the recipe's config."""
+    footage = find_footage(data)
+    model = _start(recipe, work, sequences=[one.name for one in footage]).eval().to(device)
+    return train_movie_networks(model, footage, recipe.cached_passes, run, recipe.region_steps)
 
 
 def _start(recipe: Recipe, work: Path, **data: object) -> Model:

@@ -2,7 +2,6 @@
 
 from functools import partial
 
-from napari_gnnseg.core.options import METHODS
 from napari_gnnseg.models.config import Config
 from napari_gnnseg.training.recipes.run import (
     Recipe,
@@ -54,11 +53,10 @@ RECIPES = {
     ),
     "video": Recipe(
         train_on_movies,
-        Config(f"{_LARGE}-quick", area=320 * 569, head="motion", background=True, priors=dict.fromkeys(METHODS, 0.67)),
-        pixel_steps=3600,
-        region_steps=1500,
-        region_passes=3,
-        cached_passes=14,
+        Config(f"{_LARGE}-quick", area=320 * 569, head="motion", background=True),
+        pixel_steps=2600,
+        region_steps=800,
+        cached_passes=8,
     ),
     "nuclei": Recipe(
         partial(train_on_objects, cells=False),
