@@ -7,6 +7,7 @@ from pathlib import Path
 
 import napari
 import numpy as np
+import skimage.data
 from PIL import Image
 from qtpy.QtCore import QPoint, Qt
 from qtpy.QtTest import QTest
@@ -56,6 +57,11 @@ def segment(viewer):
     run(viewer, "coffee")
 
 
+def cells(viewer):
+    viewer.add_image(skimage.data.immunohistochemistry(), name="stained tissue")
+    run(viewer, None)
+
+
 def correct(viewer, release=False):
     widget = run(viewer, "astronaut")
     widget.join.native.click()
@@ -101,7 +107,7 @@ if __name__ == "__main__":
     cache = tempfile.TemporaryDirectory()
     # The times in the pictures should not include the loading of the libraries.
     gs.segment(np.eye(64), model="photo", progress=False)
-    for scene in (segment, correct, teach, volume, tracks, video, refine):
+    for scene in (cells, segment, correct, teach, volume, tracks, video, refine):
         if scene.__name__ in sys.argv[1:] or not sys.argv[1:]:
             # No scene should offer to recover the corrections of another, or the user's own.
             os.environ["GNNSEG_CACHE"] = str(Path(cache.name, scene.__name__))

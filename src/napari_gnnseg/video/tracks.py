@@ -24,6 +24,9 @@ _FINER = 1.5
 _WINDOW = 12
 # Most tracks have no more nodes than this, which is too few to judge them by.
 _CRUMB = 8
+# Context alone can take a whole group for one object. So the first look joins two tracks only if their affinities both
+# before and after message passing say so.
+_TRUSTED_ROUNDS = [0, -1], [-1]
 
 
 def follow_objects(
@@ -34,8 +37,8 @@ def follow_objects(
     if not len(tracks):
         return _by_frame(tracks, shot)
     # A second look at the whole objects joins what was left over, and drops what only its fragments spoke for.
-    for _ in ticking(range(2), tick):
-        kept, objects = _choose_objects(shot, tracks, prior, selector or load_selector())
+    for rounds in ticking(_TRUSTED_ROUNDS, tick):
+        kept, objects = _choose_objects(shot, tracks, prior, selector or load_selector(), rounds)
         is_object, tracks = kept[tracks], objects[tracks]
     _, first, which = np.unique(tracks[is_object], return_index=True, return_inverse=True)
     ids = np.zeros(len(tracks), np.uint32)
@@ -81,9 +84,12 @@ def _link_step(corner: np.ndarray, frame: FrameRecord, segments: np.ndarray, bef
 
 
 def _choose_objects(
-    shot: Sequence[FrameRecord], tracks: np.ndarray, prior: float, selector: Selector
+    shot: Sequence[FrameRecord], tracks: np.ndarray, prior: float, selector: Selector, rounds: list[int]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return whether each track is on an object, and its segment in a multicut that joins only those that are."""
+    """Return whether each track is on an object, and its segment in a multicut that joins only those that are.
+
+    An edge takes its least affinity in the ``rounds``.
+    """
     graph = object_graph(shot, tracks)
     with torch.inference_mode():
         objectness, affinities = selector(graph)
@@ -92,7 +98,7 @@ def _choose_objects(
     masses = torch.from_numpy(np.bincount(tracks, np.concatenate([frame.sizes for frame in shot])))
     weights = masses[graph.pairs[:, among]].prod(0).sqrt().float()
     joinable = EdgeList.from_pairs(graph.pairs[:, among].numpy(), len(kept))
-    edges = Edges(joinable, (-affinities[-1, among]).sigmoid(), weights)
+    edges = Edges(joinable, (-affinities[rounds].amin(0)[among]).sigmoid(), weights)
     return kept.numpy(), solve_multicut(edges, None, prior, None)
 
 

@@ -2,7 +2,7 @@
 
 A record is a dictionary of JSON values::
 
-    {"holds": "labels", "command": "segment", "version": "0.1.0",
+    {"holds": "labels", "command": "segment", "version": "0.2.0",
      "inputs": {"image": {"name": "A1.tif", "digest": "9f2c..."}},
      "model": {"name": "nuclei", "digest": "41ab...", "default": True},
      "options": {"detail": 0.5, ...}}
