@@ -67,7 +67,7 @@ def convolve(
     assert conv.bias is not None and conv.groups == 1 and not isinstance(conv.padding, str)
     ending = _in_lanes(conv.bias), _NOTHING if plus is None else _whole_vectors(plus), _least(relu_after)
     is_same_size = conv.kernel_size == (3, 3) and conv.stride == (1, 1) and conv.padding == conv.dilation
-    if is_same_size and conv.in_channels >= LANES:
+    if is_same_size and (conv.in_channels >= LANES or conv.dilation != (1, 1)):
         weights = _remembered(_transformed, conv)
         outputs = _by_winograd(_whole_vectors(x), _least(relu_before), weights, conv.dilation[0], *ending)
     else:

@@ -133,7 +133,8 @@ class _Links:
 
     def groups(self) -> tuple[np.ndarray, np.ndarray]:
         """Return each piece's group, and the number of frames in which that group occurs."""
-        group = connect(*torch.from_numpy(np.hstack(self._pairs)), len(self.forward)).numpy()
+        u, v = torch.from_numpy(np.hstack(self._pairs))
+        group = connect(u, v, len(self.forward)).numpy()
         length = len(self._pieces.numbers)
         return group, np.bincount(np.unique(group * length + self._pieces.frame) // length)[group]
 

@@ -148,7 +148,7 @@ def _enclosed(inside: Tensor, lacking: Tensor) -> Tensor:
     """Return the holes that ``inside`` surrounds within a plane, and that are mostly ``lacking``."""
     parts = find_pieces(~inside.flatten(0, 1)[:, None])
     enclosed = ((parts.start > 0) & (parts.stop < parts.numbers.shape[1:]))[:, 1:].all(1)
-    votes = parts.numbers.view_as(inside)[lacking].bincount(minlength=len(enclosed)).cpu().numpy()
+    votes = parts.numbers.view_as(inside)[lacking].bincount(minlength=len(parts.area)).cpu().numpy()
     return _look_up(enclosed & (votes > 0.7 * parts.area), parts.numbers).view_as(inside)
 
 

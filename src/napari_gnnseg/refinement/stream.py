@@ -81,7 +81,8 @@ def _refiner(
         movie = movie[..., :3]
     model = settings.model and ready_model(settings.model, device)
     if model is not None and model.config.needs_time:
-        model, foreground = None, cache(partial(moving_foreground, model, movie[:, 0], tick))
+        foreground = cache(partial(moving_foreground, model, movie[:, 0], tick))
+        model = None
     if model is None and _in_colour(movie):
         model = ready_model(PHOTO_MODEL, device)
     # Not every device has the other types.

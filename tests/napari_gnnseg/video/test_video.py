@@ -1,5 +1,7 @@
 """The model for movies, on the sample movie and on made-up ones."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import skimage.data
@@ -15,6 +17,7 @@ from napari_gnnseg.metrics.masks import jaccard
 from napari_gnnseg.models.catalog import DINO, SAM
 from napari_gnnseg.plugin.samples import film
 from napari_gnnseg.video.motion import shots
+from napari_gnnseg.video.tracks import follow_objects
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -228,3 +231,26 @@ def test_a_split_of_one_object_is_carried_through_time_past_other_strokes(crossi
         assert sorted([*top, *bottom]) == [1, 2] == np.unique(labels)[1:].tolist()
         for first, second in split:
             assert not {labels[at] for at in first} & {labels[at] for at in second}
+
+
+def test_the_selector_drops_a_faint_brief_track_and_keeps_the_others(sample):
+    shot = sample[1]._shots[0]
+    before = follow_objects(shot, 0.5, None)
+    # For two frames, a slow speck that the model is barely sure of appears far from the objects.
+    speck = {"sizes": 20, "centres": -200, "velocities": 0, "traits": 0.05}
+    longer = list(shot)
+    for t in (10, 11):
+        columns = {name: getattr(shot[t], name) for name in speck}
+        columns = {name: np.append(x, np.full_like(x[:1], speck[name]), axis=0) for name, x in columns.items()}
+        longer[t] = replace(shot[t], appearance=np.vstack([shot[t].appearance, -shot[t].appearance[:1]]), **columns)
+    after = follow_objects(longer, 0.5, None)
+    assert after[10][-1] == after[11][-1] == 0
+    assert np.mean(np.hstack([new[: len(old)] == old for old, new in zip(before, after, strict=True)])) > 0.98
+
+
+def test_a_model_that_corrects_the_foreground_as_those_of_release_0_1_do_still_does(crossing, tmp_path):
+    model = gs.load_model("video")
+    model.regions.moving.bias.data -= 50
+    model.save(tmp_path)
+    assert not gs.segment(crossing[0][:3], axes="TYXC", model=tmp_path, diameter=120).any()
+    assert segment(crossing[0][:3]).any()

@@ -142,8 +142,8 @@ def run_pixel_stage(
 def _cut_in_strips(
     model: Networks, graph_of: Callable[[tuple[int, ...]], Graph], features: Tensor, shape: tuple[int, ...]
 ) -> np.ndarray:
-    """Return the `cut_planes` of a grid. On a CPU, the cores take strips of it, which also stay in their caches."""
-    if model.device.type != "cpu":
+    """Return the `cut_planes` of a grid. On a CPU, the cores take strips of a `Grid`, which stay in their caches."""
+    if model.device.type != "cpu" or graph_of is not Grid:
         return cut_planes(model, graph_of(shape), features, shape)
     # A round carries a message one node further, and an edge needs the node at its far end too.
     halo = model.config.pixel_rounds + 1

@@ -39,7 +39,7 @@ def train_movie_pixels(model: Model, parts: Sequence[EncodedClips], run: Run, st
     auxiliary = nn.ModuleList(nn.Conv2d(width, 1, 1) for width in (widths[3] // 2, *widths[2:])).to(model.device)
 
     def draw(rng: np.random.Generator) -> list[Tensor]:
-        clips = parts[rng.integers(len(parts))]
+        clips = parts[int(rng.integers(len(parts)))]
         kind = (clips.whole, clips.long, clips.short)[rng.choice(3, p=_SHARES)]
         return _cropped(_frame(model, clips[int(rng.choice(kind))], rng), rng)
 

@@ -65,7 +65,7 @@ def _example(problem: RegionFeatures, counts: Tensor) -> RegionExample:
 @torch.no_grad()
 def _zero_unused(net: RegionNet) -> None:
     """Zero the weights of the nodes' descriptors, and the correction of the foreground, which lowers J left out."""
-    for weights in (net.nodes[1].weight[:, :-_OWN_FEATURES], *net.moving.parameters()):
+    for weights in (net.get_parameter("nodes.1.weight")[:, :-_OWN_FEATURES], *net.moving.parameters()):
         weights.zero_()
 
 

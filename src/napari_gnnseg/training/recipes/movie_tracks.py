@@ -42,8 +42,8 @@ def track_examples(shot: Sequence[FrameRecord], labels: np.ndarray, rng: np.rand
     kinds = int((labels[labels != IGNORED] % RESTING).max(initial=0)) + 1
     tables = [_node_areas(frame, ids[::2, ::2], kinds) for frame, ids in zip(shot, labels, strict=True)]
     for variant in range(_VARIANTS):
-        length = rng.integers(min(_LEAST_FRAMES, len(shot)), len(shot) + 1) if variant else len(shot)
-        start = rng.integers(len(shot) - length + 1)
+        length = int(rng.integers(min(_LEAST_FRAMES, len(shot)), len(shot) + 1)) if variant else len(shot)
+        start = int(rng.integers(len(shot) - length + 1))
         first = replace(shot[start], back=shot[start].back.take(slice(0)))
         part = [first, *shot[start + 1 : start + length]]
         if len(tracks := find_tracks(part, expit(rng.normal(-0.4, 0.8) * bool(variant)), None)):

@@ -100,4 +100,4 @@ class MapChooser:
         self._changed()
 
     def _choices(self, _: object = None) -> list[tuple[str, Any]]:
-        return [("none", None), *((layer.name, layer) for layer in self._chooser.image.choices)]
+        return [("none", None), *((layer.name, layer) for layer in self._chooser.image.choices if layer is not None)]

@@ -182,7 +182,7 @@ class Request:
         from napari_gnnseg.io.registry import open_image
 
         self.settle_model()
-        options = self.arguments() | {"detail": detail}
+        options: dict[str, Any] = self.arguments() | {"detail": detail}
         gs.segment(self.image(), **options, out=path, overwrite=not path.exists(), progress=report)
         file = open_image(path, ids=True)
         chunks = tuple(2048 if letter in "YX" else 1 for letter in self.axes.replace("C", ""))
