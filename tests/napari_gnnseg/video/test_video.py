@@ -16,6 +16,7 @@ from napari_gnnseg.io.movies import open_movie
 from napari_gnnseg.metrics.masks import jaccard
 from napari_gnnseg.models.catalog import DINO, SAM
 from napari_gnnseg.plugin.samples import film
+from napari_gnnseg.training.recipes.settings import RECIPES
 from napari_gnnseg.video.motion import shots
 from napari_gnnseg.video.tracks import follow_objects
 
@@ -187,7 +188,9 @@ def test_fbms_scores_only_the_annotated_frames(crossing, tmp_path, capsys):
     assert capsys.readouterr().out.split()[-1] == "0.5000"
 
 
-def test_the_recipe_runs_and_its_model_opens(davis, tmp_path):
+def test_the_recipe_runs_and_its_model_opens(davis, tmp_path, monkeypatch):
+    recipe = RECIPES["video"]
+    monkeypatch.setitem(RECIPES, "video", replace(recipe, config=replace(recipe.config, area=128 * 224)))
     assert main(["train", str(davis), "--recipe", "video", "--budget", "0.0005", "-o", str(tmp_path / "model")]) == 0
     assert gs.load_model(tmp_path / "model").config.head == "motion"
     assert tifffile.imread(tmp_path / "model/found/fur.tif").shape == (5, 128, 192)
