@@ -16,6 +16,7 @@ from napari_gnnseg.core.labels import contingency_table
 from napari_gnnseg.models.decoder import DESCRIPTOR
 from napari_gnnseg.segmentation.problem import Edges, MulticutProblem, number_kept
 from napari_gnnseg.segmentation.upsample import upsample
+from napari_gnnseg.video.motion import SLOW
 from napari_gnnseg.video.outline import outline
 from napari_gnnseg.video.spacetime_graph import MOVING, VELOCITY, Links, ScoredFrame
 
@@ -23,8 +24,6 @@ TRAITS = 13
 _LOGIT_RANGE = 10
 # In grid pixels: the centres of superpixels that touch are nearer than this.
 _NEAR = 10
-# In grid pixels per frame: about the flow's own error.
-_SLOW = 0.1
 # The pixel stage is sure that a superpixel is background if its column `MOVING` is below this.
 _BACKGROUND = -0.7
 # The affinity in time of what stands still. The region stage took it for background, so knows nothing of it.
@@ -161,12 +160,12 @@ def _in_context(frame: ScoredFrame, kept: np.ndarray) -> list[np.ndarray]:
     velocity, camera = np.sinh(appearance[:, VELOCITY]), frame.motion.camera()[:, *centres.astype(int).T].T
     speed, camera_speed, image_speed = (np.hypot(*x.T) for x in (velocity, camera, velocity + camera))
     # Near scenery moves the way that the camera makes the rest move, and an object that is followed the other way.
-    with_camera = (velocity * camera).sum(1) / ((speed + _SLOW) * (camera_speed + _SLOW))
+    with_camera = (velocity * camera).sum(1) / ((speed + SLOW) * (camera_speed + SLOW))
     # One of a crowd, or a wave, looks like a part of the background.
     unit = F.normalize(regions.descriptors[:, DESCRIPTOR:].unflatten(1, (-1, DESCRIPTOR)), dim=2).numpy()
     background = unit[regions.appearance[:, MOVING].numpy() < _BACKGROUND]
     likeness = (unit[kept].transpose(1, 0, 2) @ background.transpose(1, 2, 0)).max(2, initial=0)
-    speeds = (np.log1p(x / _SLOW) / 2 for x in (speed, camera_speed, image_speed))
+    speeds = (np.log1p(x / SLOW) / 2 for x in (speed, camera_speed, image_speed))
     return [appearance[:, MOVING], *speeds, with_camera, *np.abs(2 * centres / shape - 1).T, *likeness]
 
 

@@ -14,8 +14,8 @@ from napari_gnnseg.models.heads.pixel_net import STRIDE
 from napari_gnnseg.segmentation.scale import resize
 from napari_gnnseg.video.camera import camera_flow
 
-# In grid pixels per frame: about the flow's own error.
-_SLOW = 0.1
+SLOW = 0.1
+"""In grid pixels per frame: about the flow's own error."""
 _EXPLAINED = 85
 # At a cut, even along the flow, colours differ by this many 8-bit steps, and their details correlate less than this.
 # The second correlation holds where the flow there and back returns less than that share of the grid pixels.
@@ -118,14 +118,14 @@ def motion_maps(motion: FrameMotion) -> np.ndarray:
         own = sign * (step.flow - step.camera)
         speed = cv2.magnitude(*own)
         sample = speed[::4, ::4]
-        out[:2] = 2 * own / (speed + 2 * sample.mean() + _SLOW)
-        out[2] = np.log(1 + speed / _SLOW) / 2
-        out[3] = np.log(1 + speed / (np.median(sample) + _SLOW / 4)) / 2
+        out[:2] = 2 * own / (speed + 2 * sample.mean() + SLOW)
+        out[2] = np.log(1 + speed / SLOW) / 2
+        out[3] = np.log(1 + speed / (np.median(sample) + SLOW / 4)) / 2
         out[4:6] = np.sqrt(step.change) / 3
         # A camera that travels makes near things seem to move its way, and an object that it follows the other way.
         camera = cv2.magnitude(*step.camera)
-        (y, x), (down, across) = out[:2], sign * step.camera / (camera + 3 * _SLOW)
-        out[6:] = np.log(1 + camera / _SLOW) / 4, y * down + x * across, np.abs(y * across - x * down)
+        (y, x), (down, across) = out[:2], sign * step.camera / (camera + 3 * SLOW)
+        out[6:] = np.log(1 + camera / SLOW) / 4, y * down + x * across, np.abs(y * across - x * down)
     return maps.reshape(-1, *maps.shape[2:])
 
 
