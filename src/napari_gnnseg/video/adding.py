@@ -115,7 +115,7 @@ class MovieFinder:
             mask = window.put_back(found, picture.shape[:2])
             if mask.max() > 0.5:
                 window = window.towards(_Window.around(mask))
-                yield frame, self._enlarged(mask)
+            yield frame, self._enlarged(mask)
 
     def _enlarged(self, mask: np.ndarray) -> Piece:
         inside = resize(mask, self.shape) > 0.5

@@ -54,6 +54,24 @@ def test_a_drawn_outline_takes_up_the_track_that_its_object_has_elsewhere(scene)
     assert_array_equal(session.labels, before)
 
 
+def test_a_still_object_is_taken_from_the_track_that_has_it_unless_that_is_cancelled(scene):
+    graph, truth, _ = scene
+    session, passer = graph.edit(), np.zeros_like(truth)
+    passer[1:3, :, 100:] = True
+    session.paint(np.flatnonzero(passer | truth & passer.any((1, 2), keepdims=True)), 7)
+    before = session.labels.copy()
+
+    def cancel(stage, done, total):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        session.apply("add", [STROKE], progress=cancel)
+    assert_array_equal(session.labels, before)
+    session.apply("add", [STROKE])
+    assert min(map(jaccard, session.labels[:GONE] == session.labels[STROKE[0]], truth)) > 0.85
+    assert (session.labels[passer] == 7).all()
+
+
 @pytest.mark.parametrize(
     "damage",
     [

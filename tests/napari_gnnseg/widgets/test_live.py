@@ -216,6 +216,23 @@ def test_teaching_from_corrections_gives_a_model_to_use_and_to_save(
     assert_array_equal(layer.data, gs.segment(viewer.layers[0], model=tmp_path / "mine"))
 
 
+def test_slow_adds_wait_for_each_other_miss_no_correction_and_can_be_cancelled(widget, nuclei, settle):
+    result = widget.result
+    result.apply("keep", [CENTRES[2]])
+    result.slow_adds.add([CENTRES[0]])
+    widget.cancel.native.click()
+    settle()
+    assert result.session.count == 1
+    for centre in CENTRES[:2]:
+        result.slow_adds.add([centre])
+    result.apply("drop", [CENTRES[2]])
+    settle()
+    assert [one.kind for one in result.session.corrections] == ["keep", "drop", "add", "add"]
+    assert [bool(nuclei.data[centre]) for centre in CENTRES] == [True, True, False]
+    assert_array_equal(nuclei.data, result.session.labels)
+    assert widget.hint.value == "Added."
+
+
 def test_a_download_is_announced_and_the_device_named(widget, qtbot, monkeypatch, tmp_path):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
     assert "download" not in widget.about.value

@@ -1,28 +1,25 @@
 """The actions that bring objects in or take them out: add, drop, keep and paint."""
 
 from collections.abc import Sequence
-from itertools import chain
 
 import numpy as np
 from scipy import ndimage
 
-from napari_gnnseg.core.boxes import grown, shape_of
 from napari_gnnseg.segmentation.corrections.canvas import Canvas
+from napari_gnnseg.segmentation.corrections.finding import add_found, follow_found, known_part
 from napari_gnnseg.segmentation.corrections.following import follow_object
 from napari_gnnseg.segmentation.corrections.lines import connected, normal_of, surrounded
 from napari_gnnseg.segmentation.corrections.pieces import Piece, diameter_of
 from napari_gnnseg.segmentation.corrections.proposing import Search
-from napari_gnnseg.segmentation.corrections.relinking import find_family, merge, reconnect
+from napari_gnnseg.segmentation.corrections.relinking import find_family, reconnect
 from napari_gnnseg.segmentation.corrections.runs import FRAME, OLD, differences, draw, inverse
 from napari_gnnseg.segmentation.corrections.strokes import NoEffect, by_frame
-from napari_gnnseg.segmentation.corrections.workbench import ObjectFinder, Workbench
+from napari_gnnseg.segmentation.corrections.workbench import Workbench
 
 ON_NOTHING = "That stroke is on no object."
 _NEIGHBOURS = 8
 # A rim is thinner than this share of the object within it.
 _RIM = 0.75
-# An object may be partly hidden by what is within so many pixels of it.
-_NEAR = 3
 
 
 def add(bench: Workbench, strokes: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -32,6 +29,9 @@ def add(bench: Workbench, strokes: Sequence[np.ndarray]) -> list[np.ndarray]:
         if (inside := surrounded(places, canvas.layout.space_shape)) is not None:
             _add_outlined(bench, t, inside)
             marks.append(np.append(t, inside.middle)[None])
+        elif bench.finder is not None:
+            if len(known := add_found(bench.finder, bench, t, places)):
+                marks.append(np.append(t, known[0])[None])
         elif len(free := free_places(bench, t, places)) * 2 >= len(places):
             add_object(bench, t, free)
             marks.append(np.append(t, free[0])[None])
@@ -53,7 +53,7 @@ def propose(bench: Workbench, t: int, places: np.ndarray, own: int = 0) -> Piece
     if bench.finder is None:
         found = Search(bench.evidence_of(t), labels, line, own).whole(_usual_diameter(bench, t, places.mean(0)))
     else:
-        found = _free_part(bench, t, bench.finder.outline(t, line))
+        found = known_part(bench, t, bench.finder.outline(t, line))
     found = Piece.of(np.vstack([found.places, places]))
     return Piece(found.box, found.mask & (labels[found.box] == 0))
 
@@ -67,41 +67,12 @@ def add_object(bench: Workbench, t: int, places: np.ndarray) -> None:
 
 def _follow(bench: Workbench, t: int, label: int) -> None:
     if bench.finder is not None:
-        _follow_by(bench.finder, bench, t, label)
+        follow_found(bench.finder, bench, t, bench.canvas.piece(t, label), label)
     elif bench.canvas.layout.length > 1:
         for way in (1, -1):
             follow_object(bench.canvas, bench.evidence_of, label, t, way)
         find_family(bench.canvas, label, t, bench.spacing)
         reconnect(bench.canvas, label, t, bench.spacing)
-
-
-def _follow_by(finder: ObjectFinder, bench: Workbench, t: int, label: int) -> None:
-    """Draw a new object wherever ``finder`` sees it, behind all others. It takes up the tracks that are of it."""
-    canvas, drawn = bench.canvas, bench.canvas.piece(t, label)
-    around = grown(drawn.box, [_NEAR] * 2, canvas.layout.space_shape)
-    is_in_view = np.array_equal(shape_of(around), np.add(drawn.mask.shape, 2 * _NEAR))
-    beside = ndimage.maximum_filter(drawn.seen_in(around), 2 * _NEAR + 1)
-    is_whole = is_in_view and np.isin(canvas.frames[t][around][beside], (0, label)).all()
-    for frame, found in chain(*(finder.follow(drawn, t, way, is_whole=bool(is_whole)) for way in (1, -1))):
-        other, shared = _most_covered(canvas.frames[frame][found.box][found.mask])
-        is_same = other and 3 * shared > found.size + canvas.sizes[frame][other]
-        if is_same and set(canvas.track(label, t)).isdisjoint(canvas.track(other, t)):
-            merge(canvas, other, label, t)
-            label = other
-        elif not is_same and label not in canvas.sizes[frame]:
-            canvas.fill(frame, _free_part(bench, frame, found), label)
-
-
-def _most_covered(under: np.ndarray) -> tuple[int, int]:
-    """Return the object that has most of the ids ``under`` a piece and how many, or zeros if there is none."""
-    labels, counts = np.unique(under[under > 0], return_counts=True)
-    return (int(labels[counts.argmax()]), int(counts.max())) if len(labels) else (0, 0)
-
-
-def _free_part(bench: Workbench, t: int, piece: Piece) -> Piece:
-    """Return those pixels of ``piece`` that are in no object, and not missing from the image."""
-    mask, missing = piece.mask & (bench.canvas.frames[t][piece.box] == 0), bench.evidence_of(t).missing
-    return Piece(piece.box, mask if missing is None else mask & ~missing[piece.box])
 
 
 def _add_outlined(bench: Workbench, t: int, inside: Piece) -> None:

@@ -5,6 +5,7 @@ from itertools import takewhile
 
 import numpy as np
 
+from napari_gnnseg.core.progress import Report, silent
 from napari_gnnseg.core.tracked import Parents
 from napari_gnnseg.segmentation.corrections import adding, parting
 from napari_gnnseg.segmentation.corrections.history import History, Step
@@ -49,12 +50,13 @@ class Editor:
             self._change_parents(last.lost, last.gained)
         return broken
 
-    def do(self, correction: Correction, *, keeps_ids: bool = False) -> Step:
+    def do(self, correction: Correction, report: Report = silent, *, keeps_ids: bool = False) -> Step:
         """Carry out a correction. If that raises, nothing has changed.
 
         With ``keeps_ids``, painting has exactly its ids, and else those that its objects have now.
         """
         canvas, before = self.canvas, dict(self.canvas.parents)
+        self.bench.report = report
         try:
             marks = self._act(correction, keeps_ids)
         except BaseException:
@@ -68,10 +70,10 @@ class Editor:
         self.steps.append(Step(correction, tuple(marks), runs, *_differences(before, canvas.parents)))
         return self.steps[-1]
 
-    def replay(self, correction: Correction) -> None:
+    def replay(self, correction: Correction, report: Report) -> None:
         """Carry out a correction that was made on other labels. If it has no effect on these, it is still kept."""
         try:
-            self.do(correction)
+            self.do(correction, report)
         except NoEffect:
             self.steps.append(Step(correction, (), NO_RUNS, {}, {}))
 

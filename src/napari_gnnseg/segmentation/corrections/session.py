@@ -11,7 +11,7 @@ from napari_gnnseg.core.boxes import Box
 from napari_gnnseg.core.id_matching import matched_ids, unused_ids
 from napari_gnnseg.core.layout import Layout
 from napari_gnnseg.core.options import check_detail
-from napari_gnnseg.core.progress import Report, reporting
+from napari_gnnseg.core.progress import Report, reporting, silent
 from napari_gnnseg.core.tracked import Parents, carrying
 from napari_gnnseg.segmentation.corrections.canvas import ID_LIMIT
 from napari_gnnseg.segmentation.corrections.doubts import Doubt, find_doubts, touched
@@ -140,7 +140,7 @@ class Session:
         is_known = self._editor.history.parents is not None or self._canvas.parents
         return carrying(self.labels.copy(), self.parents if is_known else None)
 
-    def apply(self, kind: str, strokes: Any) -> Change:
+    def apply(self, kind: str, strokes: Any, *, progress: bool | Report = False) -> Change:
         """Make one correction. If it undoes an earlier one, the change says so.
 
         Parameters
@@ -149,8 +149,15 @@ class Session:
             As the options of `SegmentationGraph.cut`. Keeps that follow one another add up.
         strokes : list of strokes
             Each is a point or an array of points, in the labels' coordinates.
+        progress : bool or callable
+            As for `segment`. Only ``"add"`` with the model ``"video"`` reports any. If it raises, nothing has changed.
         """
-        return self._do(read_correction(kind, strokes, self._canvas.layout))
+        with reporting(progress) as report:
+            return self._do(read_correction(kind, strokes, self._canvas.layout), report)
+
+    def copy(self) -> "Session":
+        """Return a new session with the same labels and steps."""
+        return Session(self._access, self._editor.history)
 
     def paint(self, pixels: Any, values: Any) -> Change:
         """Record painting as a step.
@@ -231,12 +238,12 @@ class Session:
         with reporting(progress) as report:
             for done, correction in enumerate(corrections):
                 report("correct", done, len(corrections))
-                self._editor.replay(correction)
+                self._editor.replay(correction, report)
 
-    def _do(self, correction: Correction) -> Change:
+    def _do(self, correction: Correction, report: Report = silent) -> Change:
         editor = self._editor
         try:
-            step = editor.do(correction, keeps_ids=True)
+            step = editor.do(correction, report, keeps_ids=True)
         except NoEffect as reason:
             return self._refusal(str(reason))
         if not (len(step.runs) or step.lost or step.gained):
@@ -262,6 +269,7 @@ class Session:
 
 
 _SO_ALREADY = {
+    "add": "There is that object already. To redraw it, draw all around it.",
     "join": "That is one object already. Draw across two, or from one into the background.",
     "split": "Those are apart already.",
     "keep": "There is no other object.",

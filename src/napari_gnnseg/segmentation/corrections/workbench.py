@@ -6,6 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
+from napari_gnnseg.core.progress import Report, silent
 from napari_gnnseg.segmentation.corrections.canvas import Canvas
 from napari_gnnseg.segmentation.corrections.following import EvidenceOf
 from napari_gnnseg.segmentation.corrections.pieces import Piece
@@ -26,7 +27,7 @@ class ObjectFinder(Protocol):
         """Return the object under the pixels ``line`` of the frame ``t``. It may be empty."""
 
     def follow(self, piece: Piece, t: int, way: int, *, is_whole: bool) -> Iterator[tuple[int, Piece]]:
-        """Yield the frames beyond ``t`` that show the object ``piece``, with its pixels there.
+        """Yield each frame of the shot beyond ``t``, with the pixels of the object ``piece`` there, if there are any.
 
         Unless it ``is_whole``, more of it may come into view.
         """
@@ -43,6 +44,8 @@ class Workbench:
     cuts_tracks: bool
     """Whether one multicut made the tracks, so that a join in one frame holds in all."""
     finder: ObjectFinder | None = None
+    report: Report = silent
+    """A slow action tells it how far it has come."""
     strict: bool = False
     """Whether earlier joins must hold even at the cost of dividing superpixels, and every stroke needs an object."""
     joins: list[np.ndarray] = field(default_factory=list)

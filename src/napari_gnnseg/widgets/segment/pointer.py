@@ -98,6 +98,9 @@ class Pointer:
         self._waiting = strokes if question else []
         if question:
             return question
+        if tool == "add" and result.graph.KIND == "movie" and result.fits():
+            result.slow_adds.add(strokes)
+            return "Following the object through the movie…"
         change = result.apply(tool, strokes)
         return change.message or TOOLS[tool].done
 

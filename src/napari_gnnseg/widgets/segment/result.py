@@ -21,6 +21,7 @@ from napari_gnnseg.widgets.outlines import show_outlines
 from napari_gnnseg.widgets.recorded_calls import Code, box_code, layer_code, python_call
 from napari_gnnseg.widgets.segment.painting import Painting
 from napari_gnnseg.widgets.segment.request import Request
+from napari_gnnseg.widgets.segment.slow_adds import SlowAdds
 
 # A cut that has run this many seconds is cancelled when a newer one is asked for. A shorter one is finished first.
 _RESTART_SECONDS = 0.3
@@ -88,6 +89,7 @@ class Result:
         self.given: Any = None
         self.listener, self.revision, self.autosave = Listener(), 0, Autosave(slot)
         self._job = BackgroundJob(self._failed, self._progress)
+        self.slow_adds = SlowAdds(self)
         self._stale, self._started, self._was_recut, self._is_built_here = False, 0.0, False, False
         self._saved, self._saving = ((), self.detail), threading.Lock()
         show_outlines(layer)
@@ -116,7 +118,7 @@ class Result:
 
     @property
     def busy(self) -> bool:
-        return self._job.running
+        return self._job.running or self.slow_adds.running
 
     @property
     def is_unsaved(self) -> bool:
@@ -127,6 +129,14 @@ class Result:
     def is_corrected(self) -> bool:
         """Return whether the user has changed the labels in any way, even if that is undone now."""
         return not self._painting.catch_up() or self.session.can_undo or self.session.can_redo
+
+    def is_unchanged_since(self, revision: int) -> bool:
+        """Return whether background work that began at this ``revision`` has missed no change."""
+        return self._painting.catch_up() and self.revision == revision
+
+    def fits(self) -> bool:
+        """Return whether the layer's data still has the shape of the labels."""
+        return self._painting.fits()
 
     def count_text(self) -> str:
         return _counted(self.session.count, "track" if "T" in self.graph.axes else "object")
@@ -205,10 +215,14 @@ class Result:
     def recut(self, detail: float) -> None:
         """Cut again soon, at ``detail`` and with all corrections."""
         self.detail, self._stale = detail, True
-        if not self.busy or time.perf_counter() - self._started > _RESTART_SECONDS:
+        if not self._job.running or time.perf_counter() - self._started > _RESTART_SECONDS:
             self._start()
 
     def cancel(self) -> None:
+        self.slow_adds.cancel()
+        self._stop_cutting()
+
+    def _stop_cutting(self) -> None:
         self._job.cancel()
         self._stale, self.detail = False, self.session.detail
 
@@ -294,14 +308,14 @@ class Result:
     def _start(self) -> None:
         """Start a cut in the background. If the user corrects or paints meanwhile, it is made again."""
         detail = self.detail
-        self.cancel()
+        self._stop_cutting()
         if not self._painting.catch_up():
             self.say(_REPLACED)
             return
         session, revision = self.session, self.revision
 
         def returned(other: Any) -> None:
-            if not self._painting.catch_up() or self.revision != revision:
+            if not self.is_unchanged_since(revision):
                 self._start()
                 return
             self.session, self._was_recut = other, True
@@ -316,7 +330,7 @@ class Result:
         self._job.start(lambda report: session.at_detail(detail, progress=report), returned)
 
     def _failed(self, error: Exception) -> None:
-        self.cancel()
+        self._stop_cutting()
         self.listener.changed(self)
         self.say(f"Failed: {error}")
 
