@@ -25,15 +25,13 @@ _BIAS = 1.0
 
 
 @torch.inference_mode()
-def outlines(picture: np.ndarray, points: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
-    """Return the soft masks of three nested objects at the ``points`` (x, y), and the IoU expected of each."""
+def outlines(picture: np.ndarray, points: np.ndarray) -> list[np.ndarray]:
+    """Return the soft masks of three nested objects at the ``points`` (x, y)."""
     sam, prompt = _load(OUTLINE_SIDE), torch.tensor(points, dtype=torch.float32)[None, None]
     *fine, coarse = sam.get_image_embeddings(_pixels(picture))
     sparse, dense = sam.prompt_encoder(prompt, torch.ones(prompt.shape[:3], dtype=torch.long), None, None)
-    logits, quality, *_ = sam.mask_decoder(
-        coarse, sam.get_image_wide_positional_embeddings(), sparse, dense, True, fine
-    )
-    return [_mask(one + _BIAS) for one in logits[0, 0]], quality[0, 0].numpy()
+    logits, *_ = sam.mask_decoder(coarse, sam.get_image_wide_positional_embeddings(), sparse, dense, True, fine)
+    return [_mask(one + _BIAS) for one in logits[0, 0]]
 
 
 class Tracker:

@@ -4,6 +4,7 @@ The first outline is carried by optical flow into every frame in which the objec
 Elsewhere SAM's tracker draws a new one. A mask is a float image here, which is above one half on the object.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -18,6 +19,8 @@ from napari_gnnseg.segmentation.saving.jpeg import Jpeg
 from napari_gnnseg.segmentation.scale import resize
 
 _POINTS = 5
+# The worth of a mask that is e times as large. It was chosen on objects of the training sequences.
+_LARGER = 0.2
 # A window is so many standard deviations of its object wide, which is about twice the object, and has a least side.
 _WIDTH, _LEAST_SIDE = 7, 64
 # An object looks the same if this share of it changes by less than that share of its window's contrast.
@@ -84,11 +87,11 @@ class MovieFinder:
         small = picture.shape[:2]
         along = np.unique(np.linspace(0, len(line) - 1, _POINTS).astype(int))
         points = ((line[along] + 0.5) * small / self.shape - 0.5)[:, ::-1]
-        # The largest object that the stroke may mean gives the scale for a closer look.
-        window = _Window(np.subtract(small[::-1], 1) / 2, np.array(small[::-1]))
-        masks, _ = _outlines(picture, window, points)
-        masks, quality = _outlines(picture, _Window.around(max(masks, key=np.sum)), points)
-        return self._enlarged(masks[quality.argmax()])
+        # The largest object that the stroke may mean gives the scale for a closer look. The first look is too coarse.
+        masks = _outlines(picture, _Window(np.subtract(small[::-1], 1) / 2, np.array(small[::-1])), points)
+        closer = _outlines(picture, _Window.around(max(masks, key=np.sum)), points)
+        closest = _outlines(picture, _Window.around(max(closer, key=np.sum)), points)
+        return self._enlarged(max(closer + closest, key=_merit))
 
     def follow(self, piece: Piece, t: int, way: int, *, is_whole: bool) -> Iterator[tuple[int, Piece]]:
         shot = next(shot for shot in self.shots if t in shot)
@@ -124,11 +127,16 @@ class MovieFinder:
         return Piece(box, inside[box].copy())
 
 
-def _outlines(picture: np.ndarray, window: _Window, points: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
-    """Return SAM's masks of the objects at the ``points``, as it sees them in ``window``, and the quality of each."""
+def _outlines(picture: np.ndarray, window: _Window, points: np.ndarray) -> list[np.ndarray]:
+    """Return SAM's masks of the objects at the ``points``, as it sees them in ``window``."""
     in_crop = cv2.transform(points[None], window.matrix(OUTLINE_SIDE))[0]
-    masks, quality = outlines(window.crop(picture, OUTLINE_SIDE), in_crop)
-    return [window.put_back(mask, picture.shape[:2]) for mask in masks], quality
+    return [window.put_back(mask, picture.shape[:2]) for mask in outlines(window.crop(picture, OUTLINE_SIDE), in_crop)]
+
+
+def _merit(mask: np.ndarray) -> float:
+    """Prefer a large mask, unless SAM is unsure of it. Its own estimate of the IoU would prefer parts of objects."""
+    sure, likely, possible = (np.count_nonzero(mask > level) + 1 for level in (0.73, 0.5, 0.27))
+    return sure / possible + _LARGER * math.log(likely)
 
 
 def _flow(source: np.ndarray, target: np.ndarray, preset: int) -> np.ndarray:
