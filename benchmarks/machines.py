@@ -1,6 +1,6 @@
 """How whole default calls fare on one core and two, on a busy machine, from a cold start, and at ten times the size.
 
-Run it on an idle machine, where it takes about two minutes. Each way of running has a process of its own. The processes
+Run it on an idle machine, where it takes about five minutes. Each way of running has its own process. The processes
 take turns, so that a change in the machine's speed meets them all alike, and each time is a median.
 """
 
@@ -12,6 +12,7 @@ import sys
 import tempfile
 import time
 from contextlib import ExitStack, contextmanager
+from functools import cache, partial
 from pathlib import Path
 
 import cv2
@@ -22,6 +23,7 @@ from PIL import Image
 
 HERE = Path(__file__).resolve().parents[1]
 MEGAPIXELS = ("nuclei", "cells", "photo")
+FEATURES = ("time-lapse", "photo-large", "video", "refine", "train")
 PARTS = ("older", "cores", "busy", "cold", "growth")
 COMMAND = "import sys; from napari_gnnseg.cli import main; sys.exit(main())"
 
@@ -48,8 +50,24 @@ def inputs(data):
     }
 
 
+def other_features(gs):
+    """Return a call of each of the `FEATURES`, on the samples."""
+    from napari_gnnseg.plugin import samples
+
+    lapse, (movie, masks) = samples.time_lapse()[0][0], (layer[0][:12] for layer in samples.noisy_masks())
+    options = {"device": "cpu", "progress": False}
+    labels = cache(partial(gs.segment, lapse, axes="TYX", **options))
+    return {
+        "time-lapse": partial(gs.segment, lapse, axes="TYX", **options),
+        "photo-large": partial(gs.segment, skimage.data.chelsea(), model="photo-large", **options),
+        "video": partial(gs.segment, movie[:5], axes="TYXC", model="video", **options),
+        "refine": partial(gs.refine, masks, image=movie, **options),
+        "train": lambda: gs.train(lapse[0], np.asarray(labels()[0]), base="nuclei", steps=20, **options),
+    }
+
+
 def serve(data):
-    """Segment each case that is named on the input, and answer with the seconds on the clock and of CPU time."""
+    """Run each case that is named on the input, and answer with the seconds on the clock and of CPU time."""
     import torch
 
     import napari_gnnseg as gs
@@ -59,11 +77,13 @@ def serve(data):
     for name in (*MEGAPIXELS, "3D nuclei"):
         image, options = cases[name]
         gs.segment(image[:8, :32, :32] if options else image, **options, device="cpu", progress=False)
+    calls = other_features(gs)
+    for name, (image, options) in cases.items():
+        calls[name] = partial(gs.segment, image, **options, device="cpu", progress=False)
     print("ready", flush=True)
     for line in sys.stdin:
-        image, options = cases[line.strip()]
         start = np.array([time.perf_counter(), time.process_time()])
-        gs.segment(image, **options, device="cpu", progress=False)
+        calls[line.strip()]()
         print(json.dumps(([time.perf_counter(), time.process_time()] - start).tolist()), flush=True)
 
 
@@ -147,8 +167,10 @@ def on_busy_machine(workers, cores, repeats):
         with busy_cores(cores):
             return run(case, worker)
 
-    for case in MEGAPIXELS:
-        compare(case, *in_turns(repeats, lambda case=case: when_busy(case), lambda case=case: run(case, worker)))
+    for case in (*MEGAPIXELS, *FEATURES):
+        run(case, worker)
+        count = repeats if case in MEGAPIXELS else min(repeats, 3)
+        compare(case, *in_turns(count, partial(when_busy, case), partial(run, case, worker)))
 
 
 def from_cold_start(data, cores, repeats):

@@ -95,10 +95,11 @@ def _computed(data: Path, split: str, details: Sequence[float], options: dict[st
     """Segment each photograph of the split at each of the ``details``."""
     details = [check_detail(detail) for detail in details]
     found = examples(data, split)
-    from napari_gnnseg.core.devices import resolve_device
+    from napari_gnnseg.core.devices import CpuFallback, resolve_device
     from napari_gnnseg.models.model import ready_model
 
-    model = ready_model(options.pop("model") or PHOTO_MODEL, resolve_device(options["device"]))
+    name = options.pop("model") or PHOTO_MODEL
+    model = CpuFallback(options["device"]).run(lambda device: ready_model(name, resolve_device(device)))
     for example in _with_progress(found):
         graph = gs.build_graph(example.image(), model=model, progress=False, **options)
         yield example.truth_path, [graph.cut(detail=detail) for detail in details]

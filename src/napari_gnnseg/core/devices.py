@@ -10,6 +10,8 @@ from typing import TypeVar
 import torch
 from torch.nn import functional as F
 
+from napari_gnnseg.core.waiting import sleeping_threads
+
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 # Only CUDA's allocator raises OutOfMemoryError. MPS, the CUDA driver, cuBLAS and cuDNN raise a plain RuntimeError.
@@ -91,6 +93,7 @@ class CpuFallback:
     def __init__(self, device: str) -> None:
         self._device = device
 
+    @sleeping_threads()
     def run(self, work: Callable[[str], T]) -> T:
         """Return ``work(device)``. The work must be safe to start a second time."""
         try:

@@ -9,9 +9,11 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from graph_ops import Grid
-from napari_gnnseg.core.devices import fast_precision
 from napari_gnnseg.core.intensity.normalisation import movie_normalisation, to_rgb8
+from napari_gnnseg.core.progress import ticking
+from napari_gnnseg.core.sharing import spread
 from napari_gnnseg.models.decoder import DESCRIPTOR
+from napari_gnnseg.models.layers import inference
 from napari_gnnseg.models.model import Model
 from napari_gnnseg.segmentation.scale import at_model_scale, resize
 from napari_gnnseg.video.foreground import encoding_pool, foreground, input_shape
@@ -22,6 +24,8 @@ from napari_gnnseg.video.repeats import DistinctFrames
 _FINEST, _NODES = 0.75, 12_000
 # The logit from which on a movie model's foreground counts in full.
 _SURE = 4
+# So many frames go through the model at once.
+_CPU_BATCH, _GPU_BATCH = 2, 8
 
 
 def model_features(model: Model, images: np.ndarray, tick: Callable[[], None]) -> tuple[Tensor, ...]:
@@ -32,19 +36,29 @@ def model_features(model: Model, images: np.ndarray, tick: Callable[[], None]) -
     """
     zoom = min(math.sqrt(_NODES / math.prod(images.shape[1:3])), _FINEST)
     rows, columns = shape = tuple(4 * max(round(side * zoom / 4), 1) for side in images.shape[1:3])
-    grid, found = Grid(shape), []
-    for picture in images:
-        tick()
-        image = model.prepare(at_model_scale(picture, shape, model.config))
-        with fast_precision(model.device):
+    grid = Grid(shape)
+
+    @torch.no_grad()
+    def look(pictures: np.ndarray) -> tuple[Tensor, ...]:
+        image = model.prepare(np.stack([at_model_scale(picture, shape, model.config) for picture in pictures]))
+        with inference(model.device):
             levels = model.encoder(image)
             nodes, embedding = model.pixels(image, levels)
-            descriptors = model.pixels.describe(embedding, levels)[0, :, : rows // 2, : columns // 2].float()
-        down, across = grid.by_offset((-model.score_nodes(grid, nodes, shape)[-1]).sigmoid())
-        cut = torch.stack([F.pad(down, (0, 0, 0, 1)), F.pad(across, (0, 1))])
-        found.append((cut, descriptors[:DESCRIPTOR].clone(), F.avg_pool2d(descriptors, 2)))
-    cuts, embeddings, pooled = zip(*found, strict=True)
-    return torch.stack(cuts, 1), torch.stack(embeddings), torch.stack(pooled)
+            descriptors = model.pixels.describe(embedding, levels)[..., : rows // 2, : columns // 2].float()
+        cuts = (grid.by_offset((-model.score_nodes(grid, own, shape)[-1]).sigmoid()) for own in nodes.split(1))
+        cut = torch.stack([torch.stack([F.pad(down, (0, 0, 0, 1)), F.pad(across, (0, 1))]) for down, across in cuts])
+        return (
+            cut,
+            descriptors[:, :DESCRIPTOR].clone(memory_format=torch.contiguous_format),
+            F.avg_pool2d(descriptors, 2).contiguous(),
+        )
+
+    if model.device.type == "cpu":
+        found = spread(look, (images[t : t + _CPU_BATCH] for t in range(0, len(images), _CPU_BATCH)), tick)
+    else:
+        found = [look(images[t : t + _GPU_BATCH]) for t in ticking(range(0, len(images), _GPU_BATCH), tick)]
+    cuts, embeddings, pooled = map(torch.cat, zip(*found, strict=True))
+    return cuts.transpose(0, 1), embeddings, pooled
 
 
 def moving_foreground(model: Model, movie: np.ndarray, tick: Callable[[], None]) -> Tensor:

@@ -34,7 +34,9 @@ def link(
     linker: "Linker | None" = None,
 ) -> Lineage:
     """Link the objects of each frame to those before them. ``shape`` is a frame's, and ``spacing`` a pixel's."""
-    from napari_gnnseg.tracking.windows import score_movie  # It loads torch, which measuring does not need.
+    # These load torch, which measuring does not need.
+    from napari_gnnseg.core.waiting import sleeping_threads
+    from napari_gnnseg.tracking.windows import score_movie
 
     labels, clumps = list[np.ndarray](), Clumps(shape, spacing)
 
@@ -44,7 +46,8 @@ def link(
             clumps.note(step)
             yield step
 
-    candidates = score_movie(noting_labels(), shape, spacing, tick, linker)
+    with sleeping_threads():
+        candidates = score_movie(noting_labels(), shape, spacing, tick, linker)
     return _lineage(labels, candidates, _choose(candidates, sum(map(len, labels)), tick), clumps)
 
 
