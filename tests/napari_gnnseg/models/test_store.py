@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 
 import napari_gnnseg as gs
 from napari_gnnseg.core.options import WEIGHTS, shipped_models
@@ -91,6 +91,21 @@ def test_a_model_saved_by_an_earlier_release_gives_the_labels_that_it_gave(versi
     assert labels.max() == before.max() > 1
     # A few pixels on the outlines depend on the processor's precision.
     assert region_scores(labels, before[None]).covering > 0.98
+
+
+def test_a_model_for_movies_from_an_earlier_release_opens_whole(tmp_path):
+    """The archive holds a tiny model with random weights that the release saved, and its logits for these waves."""
+
+    def waves(channels, stride):
+        return torch.arange(channels * (32 // stride) ** 2).float().sin().view(1, channels, 32 // stride, -1)
+
+    shutil.unpack_archive(Path(__file__).with_name("saved") / "format-2-movies.zip", tmp_path)
+    model = gs.load_model(tmp_path)
+    saved = {name: weight.float() for name, weight in load_file(tmp_path / "weights.safetensors").items()}
+    torch.testing.assert_close(dict(model.state_dict()), saved, rtol=0, atol=0)
+    appearance = model.pixels.keep(list(map(waves, model.encoder.channels, model.encoder.strides)))
+    moving = model.pixels.watch(waves(3, 1), appearance, waves(24, 2)).moving
+    np.testing.assert_allclose(moving.detach(), np.load(tmp_path / "moving.npy"), atol=1e-4)
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
