@@ -1,4 +1,4 @@
-"""Each feature through Python and the command, cold and warm; start-up; and graph_ops' own calls."""
+"""The time to start up, and that of graph_ops' own calls."""
 
 import subprocess
 import sys
@@ -13,12 +13,11 @@ import skimage.data
 import tifffile
 import torch
 from elf.segmentation.lifted_multicut import lifted_multicut_gaec
-from microscopy_speed import mirrored, seconds
+from microscopy_speed import seconds
 
 import graph_ops as go
 import napari_gnnseg as gs
 from napari_gnnseg.core.intensity.normalisation import to_rgb8
-from napari_gnnseg.plugin import samples
 from napari_gnnseg.segmentation.inference import FrameInference
 
 GNNSEG = Path(sys.executable).with_name("gnnseg")
@@ -38,34 +37,6 @@ def start_up(folder):
     times = np.median([[seconds(call) for call in calls.values()] for _ in range(3)], axis=0)
     for name, value in zip(calls, times, strict=True):
         print(f"{name}: {value:.2f} s, {value / times[1]:.2f} of the imports", flush=True)
-
-
-def features(folder):
-    volume, lapse, (movie, masks) = samples.nuclei_3d()[0][0], samples.time_lapse()[0][0], samples.noisy_masks()
-    cases = [
-        ("segment", skimage.data.rocket(), "YXC", []),
-        ("segment", mirrored(skimage.data.rocket(), (3000, 4000, 3)), "YXC", []),
-        ("segment", volume, "ZYX", []),
-        ("segment", mirrored(lapse, (20, 1024, 1024)), "TYX", ["--table", folder / "a.csv"]),
-        ("refine", masks[0], "TYX", ["--image", folder / "movie.tif"]),
-    ]
-    tifffile.imwrite(folder / "movie.tif", movie[0])
-    print("\nfeature, shape: seconds in Python, first and again; by the command")
-    for name, image, axes, more in cases:
-        tifffile.imwrite(folder / "in.tif", image)
-        call = partial(
-            getattr(gs, name), image, axes=axes, progress=False, **{"image": movie[0]} if name == "refine" else {}
-        )
-        command = process(GNNSEG, name, folder / "in.tif", "-o", folder / "a.tif", "--axes", axes, "--overwrite", *more)
-        print(f"{name}, {image.shape}: {seconds(call):.2f}, {seconds(call):.2f}; {seconds(command):.2f}", flush=True)
-    labels = gs.segment(lapse, axes="TYX", progress=False)
-    large = np.tile(labels, (1, 4, 4))
-    for name, call in {
-        "measure": partial(gs.measure, large, image=large, axes="TYX"),
-        "tracks": partial(gs.tracks, large),
-        "100 steps of train": partial(gs.train, lapse[:3], labels[:3], axes="TYX", steps=100, progress=False),
-    }.items():
-        print(f"{name}: {seconds(call):.2f}", flush=True)
 
 
 def toolkit():
@@ -94,12 +65,6 @@ def toolkit():
 
 
 if __name__ == "__main__":
-    parts = sys.argv[1:] or ["start-up", "features", "graph_ops"]
     with tempfile.TemporaryDirectory() as place:
-        for title, part in (
-            ("start-up", partial(start_up, Path(place))),
-            ("features", partial(features, Path(place))),
-            ("graph_ops", toolkit),
-        ):
-            if title in parts:
-                part()
+        start_up(Path(place))
+    toolkit()
