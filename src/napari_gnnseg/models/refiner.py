@@ -43,12 +43,12 @@ class LearnedFilter(nn.Module):
         *,
         affinities: int,
         iterations: int,
-        calibration: tuple[float, float],
+        extra_trust: float = 0.0,
     ) -> None:
         super().__init__()
         self.widths, self.iterations = list(widths), iterations
-        self.calibration = calibration
-        """A factor on the trust and an addition to it, after training. Real masks do not err quite as made-up ones."""
+        self.extra_trust = extra_trust
+        """It is added to the trust after training. Real masks do not err quite as made-up ones."""
         self.context = nn.Sequential(nn.Linear(2 * channels + 2, 32), nn.ReLU(), nn.Linear(32, sum(widths)))
         self.stem = nn.Conv2d(channels, widths[0], 1)
         self.down = nn.ModuleList(nn.Conv2d(fine, coarse, 3, padding=1) for fine, coarse in pairwise(widths))
@@ -74,8 +74,7 @@ class LearnedFilter(nn.Module):
                 shares = vote(shares[None], pairwise[None], kernel=(1, *_KERNEL))[0]
             else:
                 shares = vote(shares, pairwise.transpose(0, 1), kernel=_KERNEL)
-        factor, addition = (1, 0) if self.training else self.calibration
-        return Verdict(2 * shares - 1, 1.5 * factor * trust + addition)
+        return Verdict(2 * shares - 1, 1.5 * trust + (0 if self.training else self.extra_trust))
 
     def _draw(self, planes: Tensor, context: Tensor) -> Tensor:
         """Return the logits of the trust, and of the unary and pairwise channels, of ``planes`` (N, C, Y, X)."""
@@ -95,8 +94,8 @@ class Refiner(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.large = LearnedFilter(ALL_CHANNELS, (16, 16, 32, 40), affinities=2, iterations=2, calibration=(0.8, 0))
-        self.small = LearnedFilter(BASIC_CHANNELS, (8, 8, 16), affinities=1, iterations=1, calibration=(1, 0.14))
+        self.large = LearnedFilter(ALL_CHANNELS, (16, 16, 32, 40), affinities=2, iterations=2)
+        self.small = LearnedFilter(BASIC_CHANNELS, (8, 8, 16), affinities=1, iterations=1, extra_trust=0.14)
 
     def save(self, folder: str | PathLike[str]) -> None:
         """Write the weights into ``folder``."""

@@ -24,7 +24,9 @@ from napari_gnnseg.training.recipes.damaged_masks import flickering_scores, meth
 from napari_gnnseg.training.recipes.refiner_clips import Clip, cell_clip, real_clip
 
 _DAMAGES = 8
-_EXACT_SHARE, _WITH_FOREGROUND, _WITH_FOUND = 0.15, 0.3, 0.6
+_EXACT_SHARE, _WITH_FOREGROUND, _WITH_FOUND = 0.15, 0.3, 0.35
+# Exact masks of small and of large objects count so many times, so that the filter learns to leave them alone.
+_EXACT_WEIGHTS = 2, 8
 # Each example keeps this many of its frames. A step learns from squares of fewer.
 _KEPT_FRAMES, _FRAMES, _SIDE = 6, 3, 64
 # A score of 1 counts as this logit.
@@ -40,7 +42,7 @@ class Example(NamedTuple):
     shares: Tensor
     """(T, 4, Y, X), up to 255: each step's share of true and of false pixels in the mask, and then outside it."""
     weight: Tensor
-    """The crop's area over the object's, so that the loss follows J. Exact masks count twice."""
+    """The crop's area over the object's, so that the loss follows J. Exact masks count more."""
 
 
 def train_refiner(refiner: Refiner, sequences: Sequence[tuple[Path, Path]], passes: int, run: Run) -> None:
@@ -119,7 +121,7 @@ def _examples(
         moving = None
         if clip.found is not None and rng.random() < _WITH_FOUND:
             moving = _softened(rng, shares_of(cut(clip.found))[:, 0].cpu().numpy()).to(device)
-        elif clip.found is None and large and rng.random() < _WITH_FOREGROUND:
+        elif large and rng.random() < _WITH_FOREGROUND:
             moving = torch.from_numpy(_foreground(rng, scene, share)).to(device)
         evidence, summary = scene.evidence(mask, other_share, moving)
         shares = torch.cat([right, mask - right, true_share - right, free - mask - true_share + right], 1)
@@ -129,7 +131,8 @@ def _examples(
             evidence[kept, 0].cpu().float().clamp(-1, 1).mul(127).round().char(),
             summary.cpu(),
             (shares.clamp(0, 1) * scene.in_image)[kept].mul(255).round().byte().cpu(),
-            (1 + exact) * (mask.numel() / (mask.maximum(true_share).sum() + 1)).clamp(max=12).cpu(),
+            (_EXACT_WEIGHTS[large] if exact else 1)
+            * (mask.numel() / (mask.maximum(true_share).sum() + 1)).clamp(max=12).cpu(),
         )
 
 
