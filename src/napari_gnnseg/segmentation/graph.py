@@ -15,7 +15,8 @@ from napari_gnnseg.core.id_matching import keep_ids, without_gaps
 from napari_gnnseg.core.layout import Layout
 from napari_gnnseg.core.memory import check_memory
 from napari_gnnseg.core.options import check_detail
-from napari_gnnseg.core.progress import Report, reporting, ticking
+from napari_gnnseg.core.progress import Report, reporting, silent, ticking
+from napari_gnnseg.core.sharing import spread
 from napari_gnnseg.core.tracked import Parents, carrying, parents_of
 from napari_gnnseg.segmentation.corrections.canvas import Canvas, runs_of
 from napari_gnnseg.segmentation.corrections.constraints import enforce, read_constraints
@@ -38,6 +39,8 @@ from napari_gnnseg.tracking.steps import steps_of
 
 # The change in the cut prior's logit from detail 0 to detail 1.
 _DETAIL_SPAN = 8.0
+# Frames of up to this size take so little memory that each core can cut one.
+_FEW_PIXELS, _FEW_NODES = 1 << 22, 1 << 16
 MAX_EDGES = 1 << 20
 FrameTick = Callable[[int], None] | None
 """Called with the number of frames that are done. It is None if the work cannot be cancelled."""
@@ -331,7 +334,7 @@ class SegmentationGraph(ABC):
         if detail != session.detail:
             session = session.at_detail(detail, progress=progress)
         session._replay(ordered, progress if callable(progress) else False)
-        enforce(session._editor, constraints, partial(progress, "correct", 0, 1) if callable(progress) else None)
+        enforce(session._editor, constraints, progress if callable(progress) else silent)
         return session
 
     def _workbench(self, detail: float) -> Workbench:
@@ -410,7 +413,8 @@ class FramewiseGraph(SegmentationGraph):
         return self._frames[index]
 
     def _fill(self, outs: Sequence[np.ndarray], prior: float, tick: FrameTick) -> Parents:
-        for index, ((problem, missing), out) in enumerate(zip(self._frames, outs, strict=True)):
+        def cut_frame(index: int) -> None:
+            (problem, missing), out = self._frames[index], outs[index]
             if waiting := tick and partial(tick, index):
                 waiting()
             out[...] = problem.solve(prior, waiting)
@@ -421,6 +425,14 @@ class FramewiseGraph(SegmentationGraph):
                 kept = are_seen(known, sizes, background=problem.sizes is not None)
                 kept[0] = False
                 out[...] = number_kept(kept)[out]
+
+        # Only the caller's thread may tick.
+        is_small = outs[0].size <= _FEW_PIXELS and self._frames[0][0].base.graph.num_nodes() <= _FEW_NODES
+        if tick is None and is_small:
+            spread(cut_frame, range(len(outs)))
+        else:
+            for index in range(len(outs)):
+                cut_frame(index)
         if len(outs) == 1:
             return {}
         length, waiting = self._layout.length, tick and partial(tick, len(outs))

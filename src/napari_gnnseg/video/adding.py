@@ -4,19 +4,22 @@ The first outline is carried by optical flow into every frame in which the objec
 Elsewhere SAM's tracker draws a new one. A mask is a float image here, which is above one half on the object.
 """
 
+import hashlib
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 
+from napari_gnnseg.core.boxes import Box
 from napari_gnnseg.core.flow import warp_by_flow
 from napari_gnnseg.models.prompted_sam import OUTLINE_SIDE, TRACK_SIDE, Tracker, outlines
 from napari_gnnseg.segmentation.corrections.pieces import Piece
 from napari_gnnseg.segmentation.saving.jpeg import Jpeg
 from napari_gnnseg.segmentation.scale import resize
+from napari_gnnseg.video.frame_record import Packed
 
 _POINTS = 5
 # The worth of a mask that is e times as large. It was chosen on objects of the training sequences.
@@ -76,13 +79,34 @@ class _View(NamedTuple):
 
 @dataclass(frozen=True)
 class MovieFinder:
-    """The `ObjectFinder` of a movie whose frames have this ``shape``, given small ``pictures`` of them."""
+    """The `ObjectFinder` of a movie whose frames have this ``shape``, given small ``pictures`` of them.
+
+    It remembers what it has found, because every change of the detail makes the corrections again.
+    """
 
     pictures: Sequence[Jpeg]
     shots: Sequence[range]
     shape: Sequence[int]
+    _outlined: dict[Hashable, Piece] = field(default_factory=dict)
+    _followed: dict[Hashable, list[tuple[int, Box, Packed]]] = field(default_factory=dict)
 
     def outline(self, t: int, line: np.ndarray) -> Piece:
+        if (key := (t, line.tobytes())) not in self._outlined:
+            self._outlined[key] = self._outline(t, line)
+        return self._outlined[key]
+
+    def follow(self, piece: Piece, t: int, way: int, *, is_whole: bool) -> Iterator[tuple[int, Piece]]:
+        key = (t, way, is_whole, hashlib.sha256(piece.places.tobytes()).digest())
+        if key in self._followed:
+            yield from ((frame, Piece(box, mask())) for frame, box, mask in self._followed[key])
+            return
+        packed = []
+        for frame, found in self._follow(piece, t, way, is_whole=is_whole):
+            packed.append((frame, found.box, Packed(found.mask)))
+            yield frame, found
+        self._followed[key] = packed
+
+    def _outline(self, t: int, line: np.ndarray) -> Piece:
         picture = self.pictures[t]()
         small = picture.shape[:2]
         along = np.unique(np.linspace(0, len(line) - 1, _POINTS).astype(int))
@@ -93,7 +117,7 @@ class MovieFinder:
         closest = _outlines(picture, _Window.around(max(closer, key=np.sum)), points)
         return self._enlarged(max(closer + closest, key=_merit))
 
-    def follow(self, piece: Piece, t: int, way: int, *, is_whole: bool) -> Iterator[tuple[int, Piece]]:
+    def _follow(self, piece: Piece, t: int, way: int, *, is_whole: bool) -> Iterator[tuple[int, Piece]]:
         shot = next(shot for shot in self.shots if t in shot)
         frames = range(t + way, shot.stop if way > 0 else shot.start - 1, way)
         picture = self.pictures[t]()

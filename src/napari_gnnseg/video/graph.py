@@ -49,6 +49,8 @@ class MovieGraph(SegmentationGraph):
         super().__init__(layout, spacing, prior, model)
         self._shots, self._missing, self._pictures = shots, missing, pictures
         self._records = [frame for shot in shots for frame in shot]
+        spans = list(starmap(range, pairwise(accumulate(map(len, shots), initial=0))))
+        self._finder = MovieFinder(pictures, spans, layout.space_shape)
 
     def frames(self, *, detail: float | None = None) -> Iterator[np.ndarray]:
         if self._history is not None:
@@ -78,9 +80,7 @@ class MovieGraph(SegmentationGraph):
 
     def _workbench(self, detail: float) -> Workbench:
         follow = partial(follow_split_by_flow, self._records)
-        spans = list(starmap(range, pairwise(accumulate(map(len, self._shots), initial=0))))
-        finder = MovieFinder(self._pictures, spans, self._layout.space_shape)
-        return replace(super()._workbench(detail), follow_split=follow, cuts_tracks=True, finder=finder)
+        return replace(super()._workbench(detail), follow_split=follow, cuts_tracks=True, finder=self._finder)
 
     def _frame_tree(self, index: int) -> dict[str, Any]:
         record, missing, picture = self._records[index], self._missing[index], self._pictures[index]

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import skimage.data
 from numpy.testing import assert_array_equal
+from scipy import ndimage
 
 import napari_gnnseg as gs
 from napari_gnnseg.metrics.masks import jaccard
@@ -70,6 +71,35 @@ def test_a_still_object_is_taken_from_the_track_that_has_it_unless_that_is_cance
     session.apply("add", [STROKE])
     assert min(map(jaccard, session.labels[:GONE] == session.labels[STROKE[0]], truth)) > 0.85
     assert (session.labels[passer] == 7).all()
+
+
+def test_a_still_object_is_taken_from_a_smaller_passer_and_leaves_it_no_rim(scene):
+    graph, truth, _ = scene
+    session, passer = graph.edit(), np.zeros_like(truth)
+    passer[:GONE, :12, 110:] = True
+    too_wide = ndimage.binary_dilation(truth, np.ones((1, 5, 5))) & (np.arange(len(truth)) == 2)[:, None, None]
+    session.paint(np.flatnonzero(passer | too_wide), 7)
+    session.apply("add", [STROKE])
+    assert min(map(jaccard, session.labels[:GONE] == session.labels[STROKE[0]], truth)) > 0.85
+    assert_array_equal(session.labels == 7, passer)
+
+
+def test_the_pieces_under_a_stroke_become_one_track(scene):
+    graph, truth, _ = scene
+    session, piece = graph.edit(), np.zeros_like(truth)
+    for label, columns in ((7, np.s_[:62]), (8, np.s_[66:])):
+        piece[...], piece[2, :, columns] = False, True
+        session.paint(np.flatnonzero(piece & truth), label)
+    session.apply("add", [np.linspace(*STROKE, 17)])
+    assert np.unique(session.labels).tolist() == [0, 1, 7]
+    assert min(map(jaccard, session.labels[:GONE] == 7, truth)) > 0.85
+
+
+def test_an_add_is_not_searched_for_again_at_another_cut(scene, monkeypatch):
+    first = scene[0].cut(add=[STROKE])
+    monkeypatch.delattr("napari_gnnseg.video.adding.outlines")
+    monkeypatch.delattr("napari_gnnseg.video.adding.Tracker")
+    assert_array_equal(scene[0].cut(add=[STROKE]), first)
 
 
 @pytest.mark.parametrize(

@@ -233,6 +233,20 @@ def test_slow_adds_wait_for_each_other_miss_no_correction_and_can_be_cancelled(w
     assert widget.hint.value == "Added."
 
 
+def test_a_slow_add_is_undone_first_and_outlasts_a_failed_one_and_a_run(widget, nuclei, settle):
+    result = widget.result
+    result.apply("keep", [CENTRES[2]])
+    result.slow_adds.add([CENTRES[0]])
+    result.undo()
+    settle()
+    assert [one.kind for one in result.session.corrections] == ["keep"]
+    result.slow_adds.add([(-5, -5)])
+    result.slow_adds.add([CENTRES[0]])
+    widget.run.native.click()
+    settle()
+    assert [one.kind for one in result.session.corrections] == ["keep", "add"]
+
+
 def test_a_download_is_announced_and_the_device_named(widget, qtbot, monkeypatch, tmp_path):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
     assert "download" not in widget.about.value

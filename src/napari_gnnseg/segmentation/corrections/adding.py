@@ -67,7 +67,7 @@ def add_object(bench: Workbench, t: int, places: np.ndarray) -> None:
 
 def _follow(bench: Workbench, t: int, label: int) -> None:
     if bench.finder is not None:
-        follow_found(bench.finder, bench, t, bench.canvas.piece(t, label), label)
+        follow_found(bench.finder, bench, t, bench.canvas.piece(t, label), [label])
     elif bench.canvas.layout.length > 1:
         for way in (1, -1):
             follow_object(bench.canvas, bench.evidence_of, label, t, way)

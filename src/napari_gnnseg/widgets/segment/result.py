@@ -127,8 +127,9 @@ class Result:
         return bool(corrections or self._saved[0]) and (corrections, self.session.detail) != self._saved
 
     def is_corrected(self) -> bool:
-        """Return whether the user has changed the labels in any way, even if that is undone now."""
-        return not self._painting.catch_up() or self.session.can_undo or self.session.can_redo
+        """Return whether the user has changed the labels in any way, even if that is undone now or still under way."""
+        has_steps = self.session.can_undo or self.session.can_redo
+        return not self._painting.catch_up() or has_steps or self.slow_adds.running
 
     def is_unchanged_since(self, revision: int) -> bool:
         """Return whether background work that began at this ``revision`` has missed no change."""
@@ -196,7 +197,8 @@ class Result:
         return self.show(self.session.apply(kind, strokes))
 
     def undo(self) -> None:
-        self._travel(self.session.undo, "Took back the {}.", -1)
+        if not self.slow_adds.take_back():
+            self._travel(self.session.undo, "Took back the {}.", -1)
 
     def redo(self) -> None:
         self._travel(self.session.redo, "Made the {} again.", 1)

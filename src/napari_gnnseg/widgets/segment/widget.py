@@ -321,8 +321,9 @@ class SegmentWidget(Runner):
 
     def _finish(self, message: str) -> None:
         build, self._building = self._building, None
+        is_idle = not (self._job.running or self._sources)
         for bench in self._results.benches:
-            if bench.result.busy and not self._sources:  # With no run to end, Cancel stops the cuts.
+            if bench.result.busy and message and is_idle:  # With no run to end, Cancel stops the cuts.
                 bench.result.cancel()
         super()._finish(message)
         if message:  # Cancelled or failed.
