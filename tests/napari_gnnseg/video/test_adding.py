@@ -90,7 +90,7 @@ def test_the_pieces_under_a_stroke_become_one_track(scene):
     for label, columns in ((7, np.s_[:62]), (8, np.s_[66:])):
         piece[...], piece[2, :, columns] = False, True
         session.paint(np.flatnonzero(piece & truth), label)
-    session.apply("add", [np.linspace(*STROKE, 17)])
+    session.apply("add", [STROKE])
     assert np.unique(session.labels).tolist() == [0, 1, 7]
     assert min(map(jaccard, session.labels[:GONE] == 7, truth)) > 0.85
 

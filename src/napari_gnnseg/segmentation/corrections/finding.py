@@ -18,10 +18,8 @@ from napari_gnnseg.segmentation.corrections.pieces import Piece
 from napari_gnnseg.segmentation.corrections.relinking import merge
 from napari_gnnseg.segmentation.corrections.workbench import ObjectFinder, Workbench
 
-# An object may be partly hidden by what is within so many pixels of it.
+# An object may be partly hidden by what is within so many pixels of it, and a stroke may slip by as many.
 _NEAR = 3
-# A stroke means the tracks that have this share of it.
-_MEANT = 0.25
 # A track is of an object if it lies on it in this share of the frames that have both.
 _OFTEN = 0.75
 
@@ -31,9 +29,10 @@ def add_found(finder: ObjectFinder, bench: Workbench, t: int, places: np.ndarray
     """Add the object at ``places``, or lengthen its track if it has one. Return the places that it covers."""
     canvas, known = bench.canvas, known_part(bench, t, Piece.of(places)).places
     if len(known):
-        found = Piece.of(np.vstack([known_part(bench, t, finder.outline(t, connected(places))).places, known]))
-        labels, counts = np.unique(canvas.frames[t][*known.T], return_counts=True)
-        meant = labels[(labels > 0) & (counts >= min(_MEANT * len(known), counts.max()))].tolist()
+        line = connected(places)
+        found = Piece.of(np.vstack([known_part(bench, t, finder.outline(t, line)).places, known]))
+        labels, counts = np.unique(canvas.frames[t][*line.T], return_counts=True)
+        meant = labels[(labels > 0) & ((counts > _NEAR) | (counts == counts.max()))].tolist()
         label = follow_found(finder, bench, t, _over(canvas, t, found, meant), meant)
         known = known[canvas.frames[t][*known.T] == label]
     return known
