@@ -5,7 +5,6 @@ from functools import partial
 
 import numpy as np
 import torch
-from scipy import sparse
 from scipy.special import expit, logit
 
 from graph_ops import EdgeList
@@ -16,14 +15,11 @@ from napari_gnnseg.tracking.linking import link
 from napari_gnnseg.tracking.steps import LinkStep
 from napari_gnnseg.video.frame_record import FrameRecord, concatenated, edges_from, joined_links
 from napari_gnnseg.video.object_graph import object_graph
-from napari_gnnseg.video.spacetime_graph import Links
 
 # The tracks are cut at a prior that is higher by this, in logits, because the selector can only join them.
 _FINER = 1.5
 # One multicut in space and time covers this many frames.
 _WINDOW = 12
-# Most tracks have no more nodes than this, which is too few to judge them by.
-_CRUMB = 8
 # Context alone can take a whole group for one object. So the first look joins two tracks only if their affinities both
 # before and after message passing say so.
 _TRUSTED_ROUNDS = [0, -1], [-1]
@@ -59,18 +55,7 @@ def find_tracks(shot: Sequence[FrameRecord], prior: float, tick: Callable[[], No
     corner, extent = centres.min(0, initial=0), np.ptp(np.vstack([centres, [0, 0], shot[0].nodes().shape]), axis=0)
     steps = map(partial(_link_step, corner), shot, segments, [np.zeros(0, int), *segments])
     lineage = link(steps, np.ceil(extent).astype(int), (1, 1), tick=tick)
-    tracks = np.concatenate([lineage.relabel(t, own) for t, own in enumerate(segments)]).astype(int) - 1
-    return _absorb_crumbs(tracks, concatenated(joined_links(shot)[:2])) if len(tracks) else tracks
-
-
-def _absorb_crumbs(tracks: np.ndarray, links: Links) -> np.ndarray:
-    """Give each track of only a few nodes to the longer track that attracts it most, if any does."""
-    is_crumb = np.bincount(tracks) <= _CRUMB
-    ends = np.hstack([tracks[links.pairs], tracks[links.pairs[::-1]]])
-    pull = np.tile(links.weights * (links.affinity.astype(float) + _FINER), 2) * (is_crumb[ends[0]] > is_crumb[ends[1]])
-    pulls = sparse.csr_array((pull, tuple(ends)), (len(is_crumb),) * 2)
-    owners = np.where(pulls.max(1).toarray().ravel() > 0, pulls.argmax(1), np.arange(len(is_crumb)))
-    return np.unique(owners, return_inverse=True)[1][tracks]
+    return np.concatenate([lineage.relabel(t, own) for t, own in enumerate(segments)]).astype(int) - 1
 
 
 def _link_step(corner: np.ndarray, frame: FrameRecord, segments: np.ndarray, before: np.ndarray) -> LinkStep:
