@@ -155,13 +155,21 @@ def throughput(device: torch.device) -> Iterator[tuple[str, float]]:
     stack = np.stack([np.roll(picture, 5 * shift, 1) for shift in range(count)])
     clip = torch.from_numpy(stack[..., 1] / np.float32(255)).to(device)
 
-    def rate(call: Callable[[], Any]) -> float:
+    nuclei = samples.time_lapse()[0][0]
+    fields = np.stack([np.tile(nuclei[n % len(nuclei)], (4, 4)) for n in range(count // 4)])
+    segment = partial(gs.segment, device=str(device), progress=False)
+
+    def rate(amount: float, call: Callable[[], Any]) -> float:
         call()
         start = time.perf_counter()
         call()
-        return count / (time.perf_counter() - start)
+        return amount / (time.perf_counter() - start)
 
     # Reading a value waits for the device.
-    yield "frames/s through five spectral iterations", rate(lambda: float(spectral_filter(clip).sum()))
-    end_to_end = rate(lambda: gs.segment(stack, axes="IYXC", model="photo", device=str(device), progress=False))
-    yield "images/s with photo, end to end", end_to_end
+    yield (
+        "frames/s of 480x854 through five spectral iterations",
+        rate(count, lambda: float(spectral_filter(clip).sum())),
+    )
+    yield "images/s of 480x854 with photo", rate(count, partial(segment, stack, axes="IYXC", model=PHOTO_MODEL))
+    megapixels = rate(fields.size / 1e6, partial(segment, fields, axes="IYX", model=MICROSCOPY_MODEL))
+    yield "megapixels/s with nuclei, in images of 1024x1024", megapixels

@@ -55,6 +55,6 @@ def _check(device: torch.device) -> None:
     if failed:
         advice = "Install the package anew in a clean environment" if is_cpu else "Pass --device cpu to other commands"
         raise ValueError(f"The check failed on {device} for {', '.join(failed)}. {advice}.")
-    print(f"\nThroughput on {device} at 480x854")
+    print(f"\nThroughput on {device}, end to end")
     for name, rate in device_check.throughput(device):
         print(f"{rate:10.1f} {name}", flush=True)
