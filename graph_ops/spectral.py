@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from graph_ops.warping import Flow, Warp, warps_around
 
@@ -261,9 +262,10 @@ def _multiply(
                 field = fields(other)[1][index]
                 moved = field if warps is None else warps[t][other].pull(field[None])[0]
                 total = (total.add if total is own else total.add_)(moved, alpha=in_time[abs(other - t) - 1])
-        for axis, taps in enumerate(in_space):
+        in_planes = _convolves_planes(total)
+        for axis, taps in enumerate(in_space[:-2] if in_planes else in_space):
             total = _blur(total, axis, taps)
-        return total
+        return _blur_planes(total, *in_space[-2:]) if in_planes else total
 
     for t, f in enumerate(features):
         product = (len(f) - fields(t)[0]).mul_(blurred(t, 0)).sub_(blurred(t, 1))
@@ -276,6 +278,18 @@ def _multiply(
 def _taps(size: int) -> list[float]:
     """Return the Gaussian's values 1, 2, ... steps from its centre, where it is 1."""
     return [math.exp(-0.5 * (4 * step / (size - 1)) ** 2) for step in range(1, size // 2 + 1)]
+
+
+def _convolves_planes(x: Tensor) -> bool:
+    """Whether one convolution of each plane is faster than sums of shifted copies, which pass over memory ten times."""
+    return x.is_cuda and math.prod(x.shape[:-2]) > 1
+
+
+def _blur_planes(x: Tensor, down: Sequence[float], across: Sequence[float]) -> Tensor:
+    planes = x.reshape(1, -1, *x.shape[-2:]).contiguous()
+    rows, columns = (x.new_tensor([*taps[::-1], 1, *taps]) for taps in (down, across))
+    weights = torch.outer(rows, columns).repeat(planes.shape[1], 1, 1, 1)
+    return F.conv2d(planes, weights, padding=(len(down), len(across)), groups=planes.shape[1]).view(x.shape)
 
 
 class _Blur(torch.autograd.Function):

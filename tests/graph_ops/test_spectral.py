@@ -172,3 +172,17 @@ def test_the_stream_follows_the_offline_result_and_reads_little_ahead(warped):
     gaps = (torch.stack(streamed) - twice).abs().mean((1, 2))
     assert gaps.max() < 0.02
     assert gaps.mean() < 0.2 * (once - twice).abs().mean()
+
+
+@pytest.mark.parametrize("shape", [(4, 9, 7), (3, 2, 2, 6)])
+def test_a_gpus_convolution_of_the_planes_gives_the_same_values_and_gradients(monkeypatch, shape):
+    unary = torch.rand(shape, generator=torch.Generator().manual_seed(0), dtype=torch.float64).requires_grad_()
+
+    def filtered():
+        found = spectral_filter(unary, kernel=(3, 5, 3, 1)[: len(shape)])
+        return found, *torch.autograd.grad(found[0].sum(), unary)
+
+    expected = filtered()
+    monkeypatch.setattr("graph_ops.spectral._at_once", lambda *_: True)
+    monkeypatch.setattr("graph_ops.spectral._convolves_planes", lambda _: True)
+    torch.testing.assert_close(filtered(), expected)
