@@ -9,6 +9,7 @@ from scipy.special import expit, logit
 
 from graph_ops import EdgeList
 from napari_gnnseg.core.progress import ticking
+from napari_gnnseg.core.sharing import without_openmp
 from napari_gnnseg.models.selector import Selector, load_selector
 from napari_gnnseg.segmentation.problem import Edges, solve_multicut
 from napari_gnnseg.tracking.linking import link
@@ -76,7 +77,7 @@ def _choose_objects(
     An edge takes its least affinity in the ``rounds``.
     """
     graph = object_graph(shot, tracks)
-    with torch.inference_mode():
+    with torch.inference_mode(), without_openmp():
         objectness, affinities = selector(graph)
     kept = objectness > 0
     among = kept[graph.pairs].all(0)

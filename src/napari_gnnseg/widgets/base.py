@@ -141,6 +141,9 @@ class Runner(widgets.Container):
         # napari closes a widget by taking it out of its dock.
         if self.native.parent() is None:
             self._finish("Cancelled.")
+            # napari would go on telling it of new layers, and it would go on reading them.
+            for name in ("inserted", "removed", "reordered", "renamed"):
+                self._viewer.layers.events[name].disconnect(self.reset_choices)
 
     def _finish(self, message: str) -> None:
         """End any run, and show ``message`` as the status."""

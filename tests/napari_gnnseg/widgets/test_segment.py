@@ -181,6 +181,12 @@ def test_closing_the_widget_cancels(viewer, widget, stalled, qtbot):
     assert len(viewer.layers) == 1
 
 
+def test_a_closed_widget_leaves_new_images_alone(viewer, widget, photo):
+    viewer.window.remove_dock_widget(widget.native)
+    viewer.add_image(photo)
+    assert widget.image.value is None
+
+
 def test_an_error_is_shown_and_leaves_earlier_results(viewer, widget, run, photo, monkeypatch):
     viewer.add_image(da.from_array(photo))
     first = run()
