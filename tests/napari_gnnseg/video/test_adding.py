@@ -95,6 +95,16 @@ def test_the_pieces_under_a_stroke_become_one_track(scene):
     assert min(map(jaccard, session.labels[:GONE] == 7, truth)) > 0.85
 
 
+def test_an_object_that_is_taken_from_a_track_can_be_joined_to_it_in_the_same_cut(scene, tmp_path):
+    graph, truth, _ = scene
+    session, passer = graph.edit(), np.zeros_like(truth)
+    passer[:GONE, :, 100:] = True
+    session.paint(np.flatnonzero(passer | truth), 7)
+    session.save(path := tmp_path / "work.gnnseg")
+    found = gs.load_graph(path).cut(add=[STROKE], join=[[STROKE[0], (2, 10, 110)]])
+    assert found[STROKE[0]] == found[2, 10, 110] > 0
+
+
 def test_an_add_is_not_searched_for_again_at_another_cut(scene, monkeypatch):
     first = scene[0].cut(add=[STROKE])
     monkeypatch.delattr("napari_gnnseg.video.adding.outlines")
